@@ -1,0 +1,1 @@
+"""What the coordinator and the sites share: settings, tables, requests and models."""
