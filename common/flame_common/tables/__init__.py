@@ -1,0 +1,16 @@
+"""Clinical tables, as people save them, read into frames of float64 and text columns."""
+
+from flame_common.tables.cells import Table, clean_frame
+from flame_common.tables.keys import column_key, find_column, value_key
+from flame_common.tables.numerals import to_numbers
+from flame_common.tables.reader import read_table
+
+__all__ = [
+    "Table",
+    "clean_frame",
+    "column_key",
+    "find_column",
+    "read_table",
+    "to_numbers",
+    "value_key",
+]

@@ -1,0 +1,201 @@
+"""Cell cleaning: what is missing, and which columns are numbers."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flame_common.errors import FlameError
+from flame_common.tables.arrays import TEXT, cell_text, encode, float_or_text, from_series
+from flame_common.tables.keys import column_key, find_columns
+from flame_common.tables.numerals import Floats, Mask, Readings, read_numbers, to_mask
+
+# "None" is absent, because it is a real result in many clinical columns.
+MISSING_WORDS = frozenset(
+    ["", "?", ".", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "Null", "null", "<NA>", "NaT"]
+) | {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A frame of float64 and `str` columns, and phrases that say what was judged in reading it."""
+
+    frame: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """A table's columns, found but not yet cleaned. `separator` is blank unless read from text."""
+
+    source: str
+    names: list[str]
+    columns: list[pa.Array]
+    notes: list[str]
+    separator: str = ""
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 row" or "3 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def clean_frame(
+    frame: pd.DataFrame, *, missing: Sequence[str] = (), as_text: Collection[str] = ()
+) -> Table:
+    """Clean the cells of a frame as `read_table` does. Every row keeps its position."""
+    names = [cell_text(name) for name in frame.columns]
+    columns = [from_series(column) for _, column in frame.items()]
+    if not columns:
+        return Table(pd.DataFrame(index=pd.RangeIndex(len(frame))), ())
+    return clean(RawTable("The table", names, columns, []), missing=missing, as_text=as_text)
+
+
+def clean(raw: RawTable, *, missing: Sequence[str], as_text: Collection[str]) -> Table:
+    """Mark missing cells and give each column its type."""
+    codes = _MissingCodes(missing)
+    notes = list(raw.notes)
+    columns: dict[str, pa.Array | _Written] = {}
+    arrays = _by_name(raw, notes)
+    text_names = find_columns(arrays, as_text)
+    for name, array in arrays.items():
+        keep_text = name in text_names
+        array = float_or_text(array, as_text=keep_text)
+        columns[name] = _sort_text(array, codes, keep_text) if array.type == TEXT else array
+
+    written = {name: column for name, column in columns.items() if isinstance(column, _Written)}
+    marks = _decimal_marks(list(columns.values()), raw.separator) if written else set()
+    if any("," in column.readings.marks for column in written.values()):
+        notes.append("decimal commas")
+    for name, column in written.items():
+        mark = _choose_mark(raw, name, column, marks)
+        columns[name] = pa.array(column.readings.values(mark)).take(column.codes)
+        notes += _remarks(name, column, mark)
+    return Table(_assemble(columns, codes.numbers), tuple(notes))
+
+
+class _MissingCodes:
+    def __init__(self, extra: Sequence[str]) -> None:
+        texts = pa.array([cell_text(code) for code in extra], TEXT)
+        self.defaults = pa.array(sorted(MISSING_WORDS), TEXT)
+        self.words = pc.utf8_lower(texts)
+        readings = read_numbers(texts)
+        self.numbers: Floats = readings.values(".")[readings.is_number & ~readings.is_limit]
+
+    def among(self, texts: pa.Array) -> Mask:
+        """Return where the texts are spelled as a code is."""
+        found = to_mask(pc.or_(texts.is_null(), pc.is_in(texts, self.defaults)))
+        if len(self.words):
+            found = found | to_mask(pc.is_in(pc.utf8_lower(texts), self.words))
+        return found
+
+
+@dataclass(frozen=True)
+class _Written:
+    """A column of numbers whose values may depend on the decimal mark of the whole table."""
+
+    distinct: pa.Array
+    codes: pa.Array
+    readings: Readings
+
+
+def _sort_text(array: pa.Array, missing: _MissingCodes, keep_text: bool) -> "pa.Array | _Written":
+    """Return the column as text with nulls, or as written numbers if it holds nothing else."""
+    distinct, codes = encode(array)
+    absent = missing.among(distinct)
+    if not keep_text or len(missing.numbers):
+        distinct = pc.if_else(absent, None, distinct)
+        readings = read_numbers(distinct)
+        absent = absent | (np.isin(readings.values("."), missing.numbers) & ~readings.is_limit)
+        # Limits with no plain number among them, such as "<30" and ">30", are categories.
+        only_limits = not absent.all() and (readings.is_limit | absent).all()
+        if not keep_text and not only_limits and (readings.is_number | absent).all():
+            return _Written(distinct, codes, readings)
+    return pc.if_else(absent, None, distinct).take(codes)
+
+
+def _decimal_marks(columns: Sequence["pa.Array | _Written"], separator: str) -> set[str]:
+    """Return the decimal marks that the table's numeric columns show."""
+    marks = {mark for c in columns if isinstance(c, _Written) for mark in c.readings.marks}
+    parsed = (c for c in columns if not isinstance(c, _Written) and c.type != TEXT)
+    # A workbook's own numbers say nothing about how people type in its text cells.
+    if separator and any(pc.any(pc.not_equal(c, pc.floor(c))).as_py() for c in parsed):
+        marks.add(".")
+    return marks
+
+
+def _choose_mark(raw: RawTable, name: str, column: _Written, table_marks: set[str]) -> str:
+    """Settle "1,234" and "1.234" by the column's other cells, or else by the other columns."""
+    readings = column.readings
+    if not readings.is_ambiguous.any():
+        return "."
+    examples = column.distinct.filter(readings.is_ambiguous)
+    with_comma = examples.filter(pc.match_substring(examples, ","))
+    if not len(with_comma) and not raw.separator and "," not in readings.marks:
+        return "."
+    marks = readings.marks or table_marks
+    if len(marks) == 1:
+        return next(iter(marks))
+    if not readings.marks and (raw.separator == "," or not (marks or len(with_comma))):
+        return "."
+    example = (with_comma if len(with_comma) else examples)[0].as_py()
+    raise FlameError(
+        f"{raw.source}: in column '{name}', '{example}' could have a decimal mark or a thousands "
+        "separator. Save the numbers with decimal points and no thousands separators."
+    )
+
+
+def _remarks(name: str, column: _Written, mark: str) -> list[str]:
+    readings, remarks = column.readings, []
+    if readings.is_limit.any():
+        count = int(readings.is_limit[np.asarray(column.codes)].sum())
+        example = column.distinct[int(readings.is_limit.argmax())].as_py()
+        remarks.append(f"{counted(count, 'limit')} such as '{example}' read as the limit")
+    if readings.is_percent.any():
+        remarks.append("percent signs dropped")
+    values = readings.values(mark)
+    grouped = readings.is_ambiguous & (np.abs(values) >= 1000)
+    if grouped.any():
+        at = int(grouped.argmax())
+        remarks.append(f"'{column.distinct[at].as_py()}' read as {values[at]:.0f}")
+    return [f"'{name}': {remark}" for remark in remarks]
+
+
+def _by_name(raw: RawTable, notes: list[str]) -> dict[str, pa.Array]:
+    """Name the unnamed columns and drop exact repeats of a column."""
+    columns: dict[str, pa.Array] = {}
+    first: dict[str, int] = {}
+    for position, (typed, array) in enumerate(zip(raw.names, raw.columns, strict=True)):
+        name = typed.strip() or f"Unnamed: {position}"
+        earlier = first.setdefault(column_key(name), position)
+        if earlier == position:
+            columns[name] = array
+            continue
+        one, other = (float_or_text(a, as_text=True) for a in (raw.columns[earlier], array))
+        if one.fill_null("").to_pylist() != other.fill_null("").to_pylist():
+            raise FlameError(
+                f"{raw.source}: columns {earlier + 1} and {position + 1} are both named '{name}' "
+                "(case and spacing aside) but hold different values. Rename or remove one."
+            )
+        notes.append(f"'{name}': identical second column skipped")
+    return columns
+
+
+def _assemble(columns: dict[str, pa.Array], missing_numbers: Floats) -> pd.DataFrame:
+    """Put the numbers in one block, since pandas is slow on thousands of separate columns."""
+    index = pd.RangeIndex(len(next(iter(columns.values()))))
+    texts = {name: pd.array(a, dtype="str") for name, a in columns.items() if a.type == TEXT}
+    numeric = [name for name in columns if name not in texts]
+    block = np.empty((len(numeric), len(index)))
+    for values, name in zip(block, numeric, strict=True):
+        values[:] = columns[name].to_numpy(zero_copy_only=False)
+        values[np.isinf(values)] = np.nan
+        for code in missing_numbers:
+            values[values == code] = np.nan
+    frame = pd.DataFrame(block.T, index, pd.Index(numeric, dtype="str"), copy=False)
+    if not texts:
+        return frame
+    return pd.concat([frame, pd.DataFrame(texts, index)], axis=1)[list(columns)]

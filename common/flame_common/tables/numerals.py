@@ -1,0 +1,113 @@
+"""Numbers as people write them: decimal commas, thousands, percent signs and assay limits."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_SPACE = "[ \u00a0\u2009\u202f]"
+_GAP = "[ \u00a0\u2009\u202f'’]"
+_LIMIT = f"^(?:[<>]=?|[≤≥]){_SPACE}*"
+_PERCENT = f"{_SPACE}*%$"
+
+
+def _pattern(decimal: str, thousands: str) -> str:
+    lead = "[1-9][0-9]{0,2}"
+    grouped = f"{lead}(?:[{thousands}][0-9]{{3}})+|{lead}(?:{_GAP}[0-9]{{3}})+"
+    # ".5" is a common spelling, whereas ",5" is more likely a stray separator.
+    bare = r"|\.[0-9]+" if decimal == "." else ""
+    digits = f"(?:(?:{grouped}|[0-9]+)(?:[{decimal}][0-9]*)?{bare})(?:[eE][+-]?[0-9]+)?"
+    return f"[+−–-]?(?:{digits}|[iI]nf(?:inity)?|INF)"
+
+
+_WITH_POINT = _pattern(".", ",")
+_WITH_COMMA = _pattern(",", ".")
+_NUMBER = re.compile(f"(?:{_LIMIT})?(?:{_WITH_POINT}|{_WITH_COMMA})(?:{_PERCENT})?")
+
+
+def is_number(cell: str) -> bool:
+    """Say whether a stripped cell is a number or a limit under either decimal mark."""
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def matches(texts: pa.Array, pattern: str) -> Mask:
+    """Return where a regular expression is found; never in a null."""
+    return to_mask(pc.match_substring_regex(texts, pattern))
+
+
+def to_mask(flags: pa.Array) -> Mask:
+    """Return Arrow booleans as NumPy's, with nulls false."""
+    return np.asarray(flags.fill_null(False) if flags.null_count else flags, dtype=bool)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """What each of some texts means under either decimal mark; NaN where it is no number."""
+
+    with_point: Floats
+    with_comma: Floats
+    is_limit: Mask
+    is_percent: Mask
+
+    @property
+    def is_number(self) -> Mask:
+        return ~(np.isnan(self.with_point) & np.isnan(self.with_comma))
+
+    @property
+    def is_ambiguous(self) -> Mask:
+        """Mark texts such as "1,234", which are a number either way but not the same one."""
+        return (self.with_point < self.with_comma) | (self.with_point > self.with_comma)
+
+    @property
+    def marks(self) -> set[str]:
+        """Return the decimal marks shown by texts that can be read in only one way."""
+        no_point, no_comma = np.isnan(self.with_point), np.isnan(self.with_comma)
+        shown = {".": no_comma & ~no_point, ",": no_point & ~no_comma}
+        return {mark for mark, where in shown.items() if where.any()}
+
+    def values(self, mark: str) -> Floats:
+        """Return the numbers, taking `mark` as the decimal mark where either would do."""
+        first, second = self.with_point, self.with_comma
+        if mark == ",":
+            first, second = second, first
+        return np.where(np.isnan(first), second, first)
+
+
+def read_numbers(texts: pa.Array) -> Readings:
+    """Read stripped texts as numbers. Arrow's parser rounds correctly, as Python's does."""
+    is_limit, is_percent = matches(texts, _LIMIT), matches(texts, _PERCENT)
+    if is_limit.any() or is_percent.any():
+        texts = pc.replace_substring_regex(texts, f"{_LIMIT}|{_PERCENT}", "")
+    return Readings(
+        _parse(texts, _WITH_POINT, ","), _parse(texts, _WITH_COMMA, "."), is_limit, is_percent
+    )
+
+
+def _parse(texts: pa.Array, pattern: str, thousands: str) -> Floats:
+    values = np.full(len(texts), np.nan)
+    fits = matches(texts, f"^{pattern}$")
+    if fits.any():
+        digits = pc.replace_substring_regex(texts.filter(fits), f"[{thousands}]|{_GAP}", "")
+        for written, plain in ((",", "."), ("−", "-"), ("–", "-")):
+            digits = pc.replace_substring(digits, written, plain)
+        values[fits] = np.asarray(digits.cast(pa.float64()))
+    return values
+
+
+def to_numbers(column: pd.Series) -> Floats:
+    """Return a column as float64, with NaN for each cell that is neither a number nor a limit."""
+    if pd.api.types.is_numeric_dtype(column.dtype):
+        return column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    codes, distinct = pd.factorize(column.astype("str"))
+    readings = read_numbers(pc.utf8_trim_whitespace(pa.array(distinct, pa.large_string())))
+    values = readings.values("," if readings.marks == {","} else ".")
+    values[np.isinf(values)] = np.nan
+    # A missing cell has code -1, which picks the appended NaN.
+    return np.append(values, np.nan)[codes]

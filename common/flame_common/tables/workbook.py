@@ -1,0 +1,111 @@
+"""Excel workbooks: choosing the sheet and reading its cells."""
+
+import io
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import pyarrow as pa
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from flame_common.errors import FlameError, suggest
+from flame_common.tables.arrays import cell_text, text_array
+from flame_common.tables.body import keep_patients
+from flame_common.tables.cells import RawTable
+from flame_common.tables.header import HEAD_ROWS, Row, filled, find_header, hits, top_row
+from flame_common.tables.keys import find_column
+from flame_common.tables.numerals import is_number
+
+Grid = list[list[Any]]
+
+
+def read_workbook(
+    source: str, data: bytes, *, sheet: str | None, names: Sequence[str], expect: Collection[str]
+) -> RawTable:
+    """Read the named sheet, or else the one sheet that best fits the expected names."""
+    grids = _load(source, data, sheet)
+    chosen = _choose(source, grids, [*names, *expect])
+    grid = grids[chosen]
+    source = f"{source}, sheet '{chosen}'"
+    margin = min((_indent(row) for row in grid), default=0)
+    grid = [row[margin:] for row in grid] if margin else grid
+
+    header = find_header(source, _head(grid), names=names, expect=expect)
+    notes = [f"sheet '{chosen}'"]
+    if header.in_file and header.start > 1:
+        notes.append(f"header on row {header.start}")
+    body = grid[header.start :]
+    columns = [_column([row[at] for row in body]) for at in range(len(header.names))]
+    return keep_patients(RawTable(source, header.names, columns, notes))
+
+
+def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
+    """Return the cells of the named sheet, or of every visible one."""
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheets = [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
+        titles = [s.name for s in sheets]
+        if sheet is None:
+            wanted = [s.name for s in sheets if s.visible == SheetVisibleEnum.Visible]
+        elif title := find_column(titles, sheet):
+            wanted = [title]
+        else:
+            raise FlameError(
+                f"{source} has no sheet '{sheet}'.{suggest(sheet, titles)} "
+                f"Set the study key 'sheet' to one of {_listed(titles)}."
+            )
+        return {t: book.get_sheet_by_name(t).to_python(skip_empty_area=False) for t in wanted}
+    except PasswordError:
+        raise FlameError(f"{source} is locked. Save a copy without the password.") from None
+    except CalamineError:
+        raise FlameError(
+            f"{source} is damaged, or is an archive rather than an Excel workbook. "
+            "Unpack it, or save the table again as .xlsx or CSV."
+        ) from None
+
+
+def _choose(source: str, grids: dict[str, Grid], known: Collection[str]) -> str:
+    if len(grids) == 1:
+        return next(iter(grids))
+    heads = {title: _head(grid) for title, grid in grids.items()}
+    fits = {title: _fit(head, known) for title, head in heads.items() if any(map(filled, head))}
+    if not fits:
+        raise FlameError(f"{source} is empty. Export the table again.")
+    best = [title for title, fit in fits.items() if fit == max(fits.values())]
+    if len(best) > 1:
+        raise FlameError(
+            f"{source} has several sheets that could be the table: {_listed(best)}. "
+            "Name one with the study key 'sheet'."
+        )
+    return best[0]
+
+
+def _fit(head: list[Row], known: Collection[str]) -> tuple[int, bool, bool]:
+    """Rank by the names found, then put tables of numbers before cover pages and codebooks."""
+    at = top_row(head, known)
+    below = [row for row in head[at + 1 :] if any(row)]
+    has_numbers = 2 * sum(any(map(is_number, row)) for row in below) > len(below)
+    return hits(head[at], known), bool(below) and filled(head[at]) > 1, has_numbers
+
+
+def _head(grid: Grid) -> list[Row]:
+    return [[cell_text(cell) for cell in row] for row in grid[:HEAD_ROWS]]
+
+
+def _indent(row: list[Any]) -> int:
+    return next((at for at, cell in enumerate(row) if cell != ""), len(row))
+
+
+def _column(cells: list[Any]) -> pa.Array:
+    if all(type(cell) is float or cell == "" for cell in cells):
+        return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
+    return text_array(cells)
+
+
+def _listed(titles: Sequence[str]) -> str:
+    return ", ".join(f"'{title}'" for title in titles)
