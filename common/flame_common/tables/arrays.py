@@ -36,7 +36,7 @@ def text_array(cells: Iterable[object]) -> pa.Array:
 def from_series(column: pd.Series) -> pa.Array:
     """Return a pandas column as an Arrow array, as text where Arrow has no one type for it."""
     if isinstance(column.dtype, pd.SparseDtype):
-        column = column.sparse.to_dense()
+        column = pd.Series(column.to_numpy())
     if column.dtype.kind in "biufM" or isinstance(column.dtype, pd.StringDtype):
         return pa.array(column, from_pandas=True)
     return text_array(column.to_numpy(dtype=object))

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from flame_common.errors import FlameError
 from flame_common.tables.arrays import TEXT, cell_text
 from flame_common.tables.cells import RawTable, counted
-from flame_common.tables.header import Row, filled, is_comment
+from flame_common.tables.header import Row, filled, is_comment, is_prose
 from flame_common.tables.numerals import Mask, is_number, matches, to_mask
 
 _MAX_FOOTER_ROWS = 20
@@ -23,27 +23,25 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _FOOTNOTE = re.compile(
-    r"[*†‡©]|#\s|//|\(?\d+ (rows?|records?)\b|(notes?|sources?)\s*:|end of\b|-{3}|={3}",
+    r"[*†‡©]|#\s|//|\(?\d+ (rows?|records?)\b|(notes?|sources?)\s*:|end of\b|[-=`]{3}",
     re.IGNORECASE,
 )
 
 
 def keep_patients(raw: RawTable) -> RawTable:
     """Drop the rows that are no patients, and columns with neither a name nor a value."""
-    blanks = [_is_blank(column) for column in raw.columns]
-    used = [at for at, name in enumerate(raw.names) if name or not blanks[at].all()]
+    used = [at for at, name in enumerate(raw.names) if name or not _is_blank(raw.columns[at]).all()]
     names = [raw.names[at] or f"Unnamed: {at}" for at in used]
     columns = [raw.columns[at] for at in used]
-    counts = np.zeros(len(blanks[0]), dtype=np.int32)
+    counts = np.zeros(len(columns[0]), dtype=np.int32)
     for at in used:
-        counts += ~blanks[at]
+        counts += ~_is_blank(raw.columns[at])
 
     notes = list(raw.notes)
     keep = counts > 0
-    end = int(np.flatnonzero(keep).max(initial=-1)) + 1
-    if len(columns) == 1:
+    if len(raw.names) == 1 and keep.any():
         # With one column, a blank line between values is a patient whose value is missing.
-        keep[int(keep.argmax()) : end] = True
+        keep[:] = True
     if empty := int((~keep).sum()):
         notes.append(f"{counted(empty, 'empty row')} skipped")
     for noun, rows in (
@@ -73,11 +71,7 @@ def is_remark(row: Row) -> bool:
     first = row[0]
     if is_comment(row) or _FOOTNOTE.match(first) or _SUMMARY.fullmatch(first):
         return True
-    return filled(row) == 1 and _is_prose(first)
-
-
-def _is_prose(cell: str) -> bool:
-    return not is_number(cell) and (len(cell.split()) > 2 or ": " in cell)
+    return filled(row) == 1 and is_prose(first)
 
 
 def _is_blank(column: pa.Array) -> Mask:
@@ -112,9 +106,11 @@ def _footer(columns: list[pa.Array], kept: np.ndarray, counts: np.ndarray) -> li
     """Return the rows at the end that sum up or remark on the rows above."""
     footer: list[int] = []
     tail = [int(at) for at in kept[1:][-_MAX_FOOTER_ROWS:]]
-    gaps = np.flatnonzero(counts[: kept[-1]] == 0) if tail else []
+    gaps = np.flatnonzero(counts[: kept.max(initial=0)] == 0)
     last_gap = int(gaps[-1]) if len(gaps) else len(counts)
     above = kept[kept < last_gap][-1000:]
+    # Other footnotes must not make a footnote look like a usual value.
+    usual = kept[counts[kept] >= min(2, len(columns))][:1000]
     for at in reversed(tail):
         row = _row(columns, at)
         # Unlabelled sums stand apart, under few columns, and lack what every patient starts with.
@@ -126,7 +122,7 @@ def _footer(columns: list[pa.Array], kept: np.ndarray, counts: np.ndarray) -> li
             and all(is_number(cell) for cell in row if cell)
             and not _is_blank(columns[0].take(above)).any()
         )
-        if not (unlabelled or _is_labelled(row, columns, kept[kept < at][:1000])):
+        if not (unlabelled or _is_labelled(row, columns, usual[usual < at])):
             break
         footer.insert(0, at)
     return footer
@@ -135,7 +131,7 @@ def _footer(columns: list[pa.Array], kept: np.ndarray, counts: np.ndarray) -> li
 def _is_labelled(row: Row, columns: list[pa.Array], above: np.ndarray) -> bool:
     """Say whether a row starts with words that mark it as a total or a footnote."""
     position = next((at for at, cell in enumerate(row) if cell), None)
-    if position is None or columns[position].type != TEXT:
+    if position is None or columns[position].type != TEXT or not len(above):
         return False
     label = row[position]
     others = [cell for cell in columns[position].take(above).to_pylist() if cell]
@@ -151,4 +147,4 @@ def _is_labelled(row: Row, columns: list[pa.Array], above: np.ndarray) -> bool:
         return plain and all(map(is_number, rest)) and (numeric or is_id or sparse)
     if _FOOTNOTE.match(label) and filled(row) == 1:
         return not any(map(_FOOTNOTE.match, others[:5]))
-    return filled(row) == 1 and _is_prose(label) and not any(" " in cell for cell in others[:5])
+    return filled(row) == 1 and is_prose(label) and not any(" " in cell for cell in others[:5])

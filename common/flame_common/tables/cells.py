@@ -74,6 +74,8 @@ def clean(raw: RawTable, *, missing: Sequence[str], as_text: Collection[str]) ->
         mark = _choose_mark(raw, name, column, marks)
         columns[name] = pa.array(column.readings.values(mark)).take(column.codes)
         notes += _remarks(name, column, mark)
+        if raw.separator == ";" and not marks and column.readings.is_ambiguous.any():
+            notes.append(f"'{name}': points read as decimal marks, not as thousands separators")
     return Table(_assemble(columns, codes.numbers), tuple(notes))
 
 

@@ -9,27 +9,34 @@ from itertools import islice
 
 import charset_normalizer
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
 
 from flame_common.errors import FlameError
-from flame_common.tables.arrays import TEXT
 from flame_common.tables.body import is_remark, keep_patients
-from flame_common.tables.cells import MISSING_WORDS, RawTable, counted
-from flame_common.tables.header import HEAD_ROWS, Row, extent, filled, find_header, is_comment
+from flame_common.tables.cells import MISSING_WORDS, RawTable
+from flame_common.tables.header import HEAD_ROWS, Row, find_header, is_comment
 from flame_common.tables.keys import fold
 from flame_common.tables.numerals import is_number
+from flame_common.tables.splitting import has_line_break, plain_columns, split, square
 
 # The comma is last, so that it loses a tie: "1,5;2,5" holds decimal commas.
 _SEPARATORS = "\t;|,"
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
+# A separator that no file holds, for a single column of decimal commas.
+_ONE_COLUMN = "\x1f"
+_SMALL_FILE = 1 << 22
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
 def decode(source: str, data: bytes) -> str:
     """Return the text of a file."""
+    # Tables do not look like prose, and on a fair sample the library takes "Aβ42" for mojibake.
+    # A sample of one character leaves it to judge only by what decodes.
     match = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=10,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        preemptive_behaviour=False,
     ).best()
     if match is None:
         raise _not_text(source)
@@ -53,38 +60,37 @@ def read_delimited(
     head = list(islice(_records(source, data, separator), HEAD_ROWS))
     rows = [[cell.strip() for cell in row] for _, row in head]
     if declared:
-        rows[0] = []
+        head, rows = head[1:], rows[1:]
     header = find_header(source, rows, names=names, expect=expect)
-    if header.start == len(head):
+    if header.start == len(head) or (
+        len(head) < HEAD_ROWS and not any(map(any, rows[header.start :]))
+    ):
         raise FlameError(f"{source} has a header but no rows. Export the table again.")
 
-    notes = [] if separator in ",\x1f" else [f"separator {separator!r}"]
+    notes = [] if separator in (",", _ONE_COLUMN) else [f"separator {separator!r}"]
     first_line = head[header.start][0]
-    if header.in_file and header.start > 1 + bool(declared):
-        notes.append(f"header on line {head[header.start - 1][0]}")
-    elif not header.in_file and first_line > 1:
-        notes.append(f"first row on line {first_line}")
+    notes += header.notes("line", [number for number, _ in head])
     sample = [row for row in rows[header.start :] if any(row) and not is_remark(row)]
     columns = header.names
     opening = next(islice(_lines(data), first_line - 1, None))
-    if header.in_file and _has_row_names(columns, sample, separator, opening):
+    if header.at is not None and _has_row_names(columns, sample, separator, opening):
         columns = ["", *columns]
         notes.append("first column read as row names")
 
-    text_keys = set(map(fold, as_text))
-    numeric = _plain_columns(sample[:20], len(columns))
-    numeric -= {
-        at for at, name in enumerate(columns) if fold(name or f"Unnamed: {at}") in text_keys
-    }
     offset = sum(len(line.encode()) for line in islice(_lines(data), first_line - 1))
+    # Where commas may be decimal marks, Arrow must not take "1.234" at face value.
+    continental = separator != "," and data.find(b",", offset) >= 0
+    continental |= separator == ";" and len(data) < _SMALL_FILE
+    numeric = set() if continental else plain_columns(columns, sample[:20], as_text)
+    blank_tail = len(data[-4096:]) - len(data[-4096:].rstrip(b" \r\n"))
+    body = pa.py_buffer(data)[offset : len(data) - blank_tail]
     # Arrow does not see quotes that follow a space.
     padded = any(f'{separator} "' in line or line.startswith(' "') for line in lines)
-    body = pa.py_buffer(data)[offset:]
-    arrays = None if padded else _split(body, separator, len(columns), numeric)
-    if arrays is None or (b'"' in data and any(map(_has_line_break, arrays))):
-        records = islice(_records(source, data, separator), header.start, None)
-        body = _square(source, records, len(columns), separator, notes)
-        arrays = _split(body, ",", len(columns), numeric)
+    arrays = None if padded else split(body, separator, len(columns), numeric)
+    if arrays is None or (b'"' in data and any(map(has_line_break, arrays))):
+        records = (r for r in _records(source, data, separator) if r[0] >= first_line)
+        body = square(source, records, len(columns), separator, notes)
+        arrays = split(body, ",", len(columns), numeric)
     if arrays is None:
         raise FlameError(f"{source} cannot be split into columns. Save it again as CSV.")
     return keep_patients(RawTable(source, columns, arrays, notes, separator))
@@ -126,7 +132,7 @@ def _records(source: str, data: bytes, separator: str) -> Iterator[tuple[int, Ro
 
 
 def _find_separator(lines: list[str], known: Collection[str]) -> str:
-    """Return the separator that gives the most rows one width, or for a single column, "\\x1f"."""
+    """Return the separator that gives the most rows one width."""
     keys = {fold(name) for name in known}
     lines = [line for line in lines if line.strip() and not is_comment([line])][:50]
     scores: dict[str, tuple[bool, int, bool, int]] = {}
@@ -147,9 +153,7 @@ def _find_separator(lines: list[str], known: Collection[str]) -> str:
     if len(lines) > 1 and set(scores) == {","} and "," not in lines[0]:
         single = fold(lines[0].strip().strip('"')) in keys or len(lines[0].split()) == 1
         if single and all(is_number(x.strip()) or x.strip() in MISSING_WORDS for x in lines[1:]):
-            return "\x1f"
-    if not scores and any(len(line.split()) > 2 for line in lines[-1:]):
-        return ","
+            return _ONE_COLUMN
     return max(scores, key=lambda separator: scores[separator], default=",")
 
 
@@ -162,96 +166,3 @@ def _has_row_names(names: list[str], sample: list[Row], separator: str, opening:
     counts_up = len(first) > 1 and first == [str(n + 1) for n in range(len(first))]
     likely = opening.startswith('"') or counts_up or (separator != "," and len(first) > 1)
     return likely and len(set(first)) == len(first)
-
-
-def _plain_columns(sample: list[Row], width: int) -> set[int]:
-    """Return the columns that Arrow may parse as it goes, which saves holding them as text."""
-    if any("," in cell and is_number(cell) for row in sample for cell in row):
-        return set()
-    columns = zip(*(row for row in sample if len(row) >= width), strict=False)
-    return {
-        at
-        for at, cells in enumerate(islice(columns, width))
-        if all(cell in MISSING_WORDS or _PLAIN.fullmatch(cell) for cell in cells)
-    }
-
-
-def _split(body: pa.Buffer, separator: str, width: int, numeric: set[int]) -> list[pa.Array] | None:
-    """Return the columns, or None if the rows are not all of the given width."""
-    types = {str(at): pa.float64() if at in numeric else TEXT for at in range(width)}
-    try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(body),
-            arrow_csv.ReadOptions(column_names=list(types), use_threads=False, block_size=1 << 23),
-            arrow_csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            arrow_csv.ConvertOptions(column_types=types, null_values=[*MISSING_WORDS, " "]),
-        )
-    except pa.ArrowInvalid as error:
-        misfit = re.match(r"In CSV column #(\d+)", str(error))
-        if not (misfit and numeric):
-            return None
-        # Give up on the one column first, and on all of them if there is another.
-        rest = numeric - {int(misfit[1])} if len(numeric) == width else set()
-        return _split(body, separator, width, rest)
-    arrays = [pc.utf8_trim_whitespace(a) if a.type == TEXT else a for a in table.columns]
-    if numeric and _has_void_row(arrays):
-        # Only the text can tell a blank row from a patient whose every value is "NA".
-        return _split(body, separator, width, set())
-    return arrays
-
-
-def _has_void_row(arrays: list[pa.Array]) -> bool:
-    void = pa.scalar(True)
-    for array in arrays:
-        void = pc.and_(
-            void, pc.equal(array, "") if array.type == TEXT else array.is_null(nan_is_null=True)
-        )
-        if not pc.any(void).as_py():
-            return False
-    return True
-
-
-def _has_line_break(array: pa.Array) -> bool:
-    return array.type == TEXT and bool(pc.any(pc.match_substring_regex(array, r"[\r\n]")).as_py())
-
-
-def _square(
-    source: str, records: Iterator[tuple[int, Row]], width: int, separator: str, notes: list[str]
-) -> pa.Buffer:
-    """Write the rows again, all of one width, or name the line that prevents it."""
-    out = io.BytesIO()
-    text = io.TextIOWrapper(out, encoding="utf-8", newline="", write_through=True)
-    writer = csv.writer(text)
-    short: list[tuple[int, int]] = []
-    writes_blanks = False
-    for number, row in records:
-        if len(row) != width:
-            row = [cell.strip() for cell in row]
-            if filled(row) and (is_comment(row) or (2 * len(row) <= width and is_remark(row))):
-                row = [", ".join(filter(None, row))] if not is_number(row[-1]) else row
-            elif extent(row) > width:
-                raise _ragged(source, number, extent(row), width, separator)
-            elif filled(row) and len(row) < width and not is_remark(row):
-                short.append((number, len(row)))
-            row = (row + [""] * width)[:width]
-        elif not row[-1] and any(row):
-            writes_blanks = True
-        writer.writerow(row)
-    # Some programs leave off the blank cells that end a row, but then they always do.
-    if short and (writes_blanks or len(short) == 1):
-        raise _ragged(source, *short[0], width, separator)
-    if short:
-        notes.append(f"{counted(len(short), 'short row')} read as ending in blank cells")
-    return pa.py_buffer(out.getvalue())
-
-
-def _ragged(source: str, line: int, cells: int, width: int, separator: str) -> FlameError:
-    remedy = f"Put quotes around any cell that holds {separator!r}."
-    if cells < width:
-        remedy = f"Give the row a {separator!r} for each blank cell, or remove it."
-    return FlameError(
-        f"{source}, line {line}: {counted(cells, 'cell')} where the table has {width} columns. "
-        + remedy
-    )

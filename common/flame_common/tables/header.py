@@ -1,10 +1,10 @@
 """Finding the column names among a file's first rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from flame_common.errors import FlameError
-from flame_common.tables.cells import MISSING_WORDS
+from flame_common.tables.cells import MISSING_WORDS, counted
 from flame_common.tables.keys import fold
 from flame_common.tables.numerals import is_number
 
@@ -16,11 +16,20 @@ _ROWS_COMPARED = 10
 
 @dataclass(frozen=True)
 class Header:
-    """Column names, and the position of the first row after them."""
+    """Column names, the position of their row if the file has one, and that of the first data."""
 
     names: list[str]
+    at: int | None
     start: int
-    in_file: bool
+
+    def notes(self, unit: str, numbers: Sequence[int]) -> list[str]:
+        """Say what was passed over, given the number by which people know each line or row."""
+        if self.at is None:
+            return [f"first patient on {unit} {numbers[self.start]}"] if self.start else []
+        notes = [f"header on {unit} {numbers[self.at]}"] if self.at else []
+        if self.start > self.at + 1:
+            notes.append(f"units or labels on {unit} {numbers[self.at + 1]} skipped")
+        return notes
 
 
 def filled(row: Row) -> int:
@@ -35,13 +44,18 @@ def extent(row: Row) -> int:
 
 def is_comment(row: Row) -> bool:
     """Say whether a row starts as a comment does. "#", "#12" and "#N/A" are ordinary cells."""
-    return bool(row) and row[0].startswith(("# ", "##", "//"))
+    return bool(row) and row[0].startswith(("# ", "##", "//", "```"))
 
 
 def hits(row: Row, names: Collection[str]) -> int:
     """Count the names that a row holds."""
     keys = {fold(name) for name in names}
     return len(keys & {fold(cell) for cell in row if cell}) if keys else 0
+
+
+def is_prose(cell: str) -> bool:
+    """Say whether a cell reads as a sentence or a caption rather than as a value."""
+    return not is_number(cell) and (len(cell.split()) > 2 or ": " in cell or cell.endswith(":"))
 
 
 def find_header(
@@ -55,61 +69,73 @@ def find_header(
     row, below = rows[at], _below(rows, at)
     if is_comment(row) and hits([row[0].lstrip("#/")], known):
         row = [row[0].lstrip("#/ "), *row[1:]]
-    found, heads_numbers = hits(row, known), _heads_numbers(row, below)
+    found, has_numbers = hits(row, known), any(map(is_number, row))
+    heads_numbers = any(_words_over_numbers(row, below))
+    opening = ", ".join(row[:3])[:40]
 
-    if not names:
-        if not (found or heads_numbers) and any(map(is_number, row)):
-            raise FlameError(
-                f"{source} has no header: its first row starts '{', '.join(row[:3])[:40]}'. "
-                "List the column names, in order, under the study key 'columns'."
-            )
-        return Header(row, at + 1, in_file=True)
-
+    if not names and has_numbers and not (found or heads_numbers):
+        raise FlameError(
+            f"{source} has no header: its first row starts '{opening}'. "
+            "List the column names, in order, under the study key 'columns'."
+        )
     # One cell that equals a name may be a coincidence, as "male" is in a column of sexes.
-    if found > 1 or (found and (heads_numbers or not any(map(is_number, row)))):
-        return Header(row, at + 1, in_file=True)
-    if heads_numbers and _all_words(row):
+    if not names or found > 1 or (found and (heads_numbers or not has_numbers)):
+        return Header(row, at, at + 1 + _has_units(rows, at))
+    if heads_numbers and _all_words(row) and filled(row) > 1:
         raise FlameError(
-            f"{source} has a header ('{', '.join(row[:3])[:40]}'…) that holds none of the names "
-            "under the study key 'columns'. Remove the key, or remove the header from the file."
+            f"{source} has a header, starting '{opening}', with none of the names under the "
+            "study key 'columns'. Remove the key, or remove the header from the file."
         )
-    start = next((i for i in range(at) if _has_data(rows[i])), at)
-    if not max(map(extent, [row, *below])) <= len(names) <= len(row) or not _fits(row, names):
+    width = len(row)
+    if width == len(names) + 1 and not any(other[-1] for other in [row, *below]):
+        width -= 1
+    if width != len(names):
         raise FlameError(
-            f"{source} has {len(row)} columns, but the study key 'columns' lists {len(names)} "
-            "names. List one name for each column, in order."
+            f"{source} has {counted(width, 'column')}, but the study key 'columns' lists "
+            f"{counted(len(names), 'name')}. List one name for each column, in order."
         )
-    return Header(list(names), start, in_file=False)
+    # A sparse row above the first full one is a patient with gaps, unless it reads as a title.
+    start = next((above for above in range(at) if _may_be_patient(rows[above], width)), at)
+    return Header(list(names), None, start)
 
 
 def top_row(rows: Sequence[Row], known: Collection[str]) -> int:
     """Return where the table starts, below any titles, comments and group headings."""
-    counts = [filled(row) for row in rows]
-    ordinary = sorted(n for n, row in zip(counts, rows, strict=True) if n and not is_comment(row))
-    # Nearly the fullest row, so that a wordy title does not set the standard.
-    full = ordinary[len(ordinary) * 3 // 4] if ordinary else max(counts)
-    wide = [at for at, count in enumerate(counts) if 2 * count > full]
-
-    named = [at for at, count in enumerate(counts) if count and not _mostly_numbers(rows[at])]
-    scores = {at: hits(rows[at], known) for at in named}
-    scores = {at: score for at, score in scores.items() if score > 1 or (score and at in wide)}
-    if scores:
-        best = max(scores, key=lambda at: (scores[at], counts[at]))
-        if scores[best] > 1 or not any(_mostly_numbers(rows[at]) for at in wide if at < best - 1):
-            return best
-
-    top = wide[0]
-    for at in wide[1:]:
-        row = rows[at]
-        is_title = counts[top] < counts[at] or not _all_words(rows[top])
-        heads = _all_words(row) and _heads_numbers(row, _below(rows, at))
-        if is_comment(rows[top]):
-            if not _all_words(row) and counts[top] >= counts[at] and _all_words(rows[top]):
-                break
-        elif not (is_title and heads):
+    top = _top_by_shape(rows)
+    if not known:
+        return top
+    keys = set(map(fold, known))
+    best = hits(rows[top], keys)
+    for at, row in enumerate(rows):
+        if best >= len(keys):
             break
-        top = at
+        score = hits([cell for cell in row if not is_number(cell)], keys)
+        # A patient's cell may equal one name, so one name alone must also look like a header.
+        if score > best and (score > 1 or (_heads(rows, at) and not is_comment(row))):
+            top, best = at, score
     return top
+
+
+def _top_by_shape(rows: Sequence[Row]) -> int:
+    counts = [filled(row) for row in rows]
+    plain = [at for at, row in enumerate(rows) if counts[at] and not is_comment(row)]
+    if not plain:
+        return counts.index(max(counts))
+    # Nearly the fullest row, so that a title with many commas does not set the standard.
+    full = sorted(counts[at] for at in plain)[len(plain) * 3 // 4]
+    wide = [at for at in plain if 2 * counts[at] > full]
+    top = wide[0]
+    if full == 1:
+        top = next((at for at in wide[:5] if not is_prose(max(rows[at])) and _heads(rows, at)), top)
+    for at in wide[1:_ROWS_COMPARED]:
+        fuller = at > top and counts[at] > max(counts[other] for other in wide if other < at)
+        below_numbering = at == wide[1] and not _all_words(rows[top]) and not _heads(rows, top)
+        if (fuller or below_numbering) and _heads(rows, at):
+            top = at
+    # NumPy writes the header as a comment, and people start one with "# of visits".
+    above = rows[top - 1] if top else []
+    is_header = is_comment(above) and len(above) == len(rows[top]) > 1 and _all_words(above)
+    return top - 1 if is_header and not _all_words(rows[top]) else top
 
 
 def _below(rows: Sequence[Row], at: int) -> list[Row]:
@@ -124,25 +150,28 @@ def _all_words(row: Row) -> bool:
     return all(_is_word(cell) for cell in row if cell)
 
 
-def _mostly_numbers(row: Row) -> bool:
-    sample = [cell for cell in row[:20] if cell]
-    return sum(map(is_number, sample)) * 2 > len(sample) and not _is_word(row[0] + row[-1][:0])
+def _heads(rows: Sequence[Row], at: int) -> bool:
+    return _all_words(rows[at]) and any(_words_over_numbers(rows[at], _below(rows, at)))
 
 
-def _has_data(row: Row) -> bool:
-    return not is_comment(row) and filled(row) > 0 and any(map(is_number, row[:1] + row[2:]))
-
-
-def _fits(row: Row, names: Sequence[str]) -> bool:
-    """Allow for one trailing separator, but not for a name left off the list."""
-    return len(row) - len(names) <= 1
-
-
-def _heads_numbers(row: Row, below: Sequence[Row]) -> bool:
-    """Say whether some word in the row stands above a column of numbers."""
+def _words_over_numbers(row: Row, below: Sequence[Row]) -> Iterator[str]:
     for at, cell in enumerate(row):
         if _is_word(cell):
             cells = [r[at] for r in below if at < len(r) and r[at] not in MISSING_WORDS]
             if 2 * sum(map(is_number, cells)) > len(cells):
-                return True
-    return False
+                yield cell
+
+
+def _has_units(rows: Sequence[Row], at: int) -> bool:
+    """Say whether the next row has no number, and only dashes or unlike words over numbers."""
+    below = _below(rows, at + 1)
+    if len(below) < 3 or any(map(is_number, rows[at + 1])) or rows[at + 1] == rows[at]:
+        return False
+    words = list(_words_over_numbers(rows[at + 1], below))
+    return len(set(words)) > 1 or words == ["-"] * filled(rows[at + 1]) != []
+
+
+def _may_be_patient(row: Row, width: int) -> bool:
+    if not any(row) or is_comment(row) or is_prose(row[0]):
+        return False
+    return len(row) >= width or is_number(row[0])

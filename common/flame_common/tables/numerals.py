@@ -82,7 +82,7 @@ class Readings:
 
 def read_numbers(texts: pa.Array) -> Readings:
     """Read stripped texts as numbers. Arrow's parser rounds correctly, as Python's does."""
-    is_limit, is_percent = matches(texts, _LIMIT), matches(texts, _PERCENT)
+    is_limit, is_percent = matches(texts, _LIMIT), to_mask(pc.ends_with(texts, "%"))
     if is_limit.any() or is_percent.any():
         texts = pc.replace_substring_regex(texts, f"{_LIMIT}|{_PERCENT}", "")
     return Readings(
@@ -94,9 +94,12 @@ def _parse(texts: pa.Array, pattern: str, thousands: str) -> Floats:
     values = np.full(len(texts), np.nan)
     fits = matches(texts, f"^{pattern}$")
     if fits.any():
-        digits = pc.replace_substring_regex(texts.filter(fits), f"[{thousands}]|{_GAP}", "")
-        for written, plain in ((",", "."), ("−", "-"), ("–", "-")):
-            digits = pc.replace_substring(digits, written, plain)
+        digits = texts.filter(fits)
+        extras = f"[{thousands}]|{_GAP}"
+        if matches(digits, f"{extras}|[−–]").any():
+            digits = pc.replace_substring_regex(digits, extras, "")
+            digits = pc.replace_substring_regex(digits, "[−–]", "-")
+        digits = pc.replace_substring(digits, ",", ".")
         values[fits] = np.asarray(digits.cast(pa.float64()))
     return values
 

@@ -46,7 +46,7 @@ def read_table(
         # Step by step, so that a large file is never in memory three times over.
         text = decode(source, data)
         del data
-        data = text.strip("\ufeff\x1a").encode()
+        data = text.strip("\ufeff\x1a").replace("\0", "").encode()
         del text
         raw = read_delimited(source, data, names=names, as_text=as_text, expect=expect)
     del data

@@ -32,13 +32,11 @@ def read_workbook(
     chosen = _choose(source, grids, [*names, *expect])
     grid = grids[chosen]
     source = f"{source}, sheet '{chosen}'"
-    margin = min((_indent(row) for row in grid), default=0)
+    margin = min(map(_indent, grid), default=0)
     grid = [row[margin:] for row in grid] if margin else grid
 
     header = find_header(source, _head(grid), names=names, expect=expect)
-    notes = [f"sheet '{chosen}'"]
-    if header.in_file and header.start > 1:
-        notes.append(f"header on row {header.start}")
+    notes = [f"sheet '{chosen}'", *header.notes("row", range(1, len(grid) + 1))]
     body = grid[header.start :]
     columns = [_column([row[at] for row in body]) for at in range(len(header.names))]
     return keep_patients(RawTable(source, header.names, columns, notes))
@@ -59,7 +57,8 @@ def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
                 f"{source} has no sheet '{sheet}'.{suggest(sheet, titles)} "
                 f"Set the study key 'sheet' to one of {_listed(titles)}."
             )
-        return {t: book.get_sheet_by_name(t).to_python(skip_empty_area=False) for t in wanted}
+        found = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in wanted}
+        return {t: s.to_python(skip_empty_area=False) if s.height else [] for t, s in found.items()}
     except PasswordError:
         raise FlameError(f"{source} is locked. Save a copy without the password.") from None
     except CalamineError:
