@@ -6,14 +6,15 @@ import time
 from itertools import pairwise
 
 import torch
-from benchmarks import workload
-from benchmarks.isolation import require_loopback_only
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 from flwr.simulation import run_simulation
+
+from benchmarks import workload
+from benchmarks.isolation import require_loopback_only
 
 client_app = ClientApp()
 

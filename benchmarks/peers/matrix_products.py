@@ -6,6 +6,7 @@ import time
 from itertools import pairwise
 
 import torch
+
 from benchmarks import workload
 
 Product = tuple[torch.Tensor, torch.Tensor, torch.Tensor]

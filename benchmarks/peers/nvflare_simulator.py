@@ -12,13 +12,14 @@ from itertools import pairwise
 from pathlib import Path
 
 import nvflare.client as flare
-from benchmarks import workload
-from benchmarks.isolation import require_loopback_only
 from nvflare.app_common.workflows.fedavg import FedAvg
 from nvflare.app_opt.pt.job_config.model import PTModel
 from nvflare.job_config.api import FedJob
 from nvflare.job_config.script_runner import ScriptRunner
 from nvflare.recipe import SimEnv
+
+from benchmarks import workload
+from benchmarks.isolation import require_loopback_only
 
 # By default sites ask for work every 2 s and the server looks for results every 0.5 s.
 POLL_SECONDS = 0.05

@@ -5,6 +5,7 @@ patients, so a score on this cohort says nothing about a score on real ones.
 """
 
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -238,3 +239,21 @@ def _scans(
     values[rng.random(rows) < 0.1, 1 : len(_SUMMARY_VOLUMES) - 1] = np.nan
     values[:, empty] = np.nan
     return dict(zip(measures, values.T, strict=True))
+
+
+def write_study(folder: Path) -> dict[str, object]:
+    """Write the sites' cohort and the coordinator's own, and return the demo's settings."""
+    folder.mkdir(parents=True, exist_ok=True)
+    cohort, reference = folder / "cohort.csv", folder / "reference.csv"
+    synthetic_cohort(seed=0).to_csv(cohort, index=False)
+    synthetic_cohort(seed=1, rows=1000).drop(columns="Test_data").to_csv(reference, index=False)
+    return {
+        "name": "synthetic-demo",
+        "synthetic": True,
+        "data": [cohort],
+        "target": "Diagnosis",
+        "classes": STAGES,
+        "split.column": "Test_data",
+        "trees.reference": reference,
+        "trees.feature_fraction": 0.3,
+    }

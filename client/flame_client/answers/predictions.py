@@ -1,0 +1,37 @@
+"""How a model does on a site's validation or test rows, as counts."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_client.site import Rows, Session
+from flame_common.model import Member, Model
+from flame_common.requests import Answer, Score, Sweep
+from flame_common.scores import confusion, score_histograms
+from flame_common.splits import Part
+
+
+def _by_member(model: Model, rows: Rows) -> dict[Member, NDArray[np.float64]]:
+    return {m: model.probabilities(m, rows.table, rows.source) for m in model.manifest.weights}
+
+
+def sweep(session: Session, request: Sweep) -> Answer:
+    rows, n_classes = session.rows(Part.VALIDATION), len(session.setup.inputs.classes)
+    members = np.array(list(_by_member(request.model(), rows).values()))
+    members_right = members.argmax(axis=2) == rows.labels
+    confusions, discordant = [], []
+    for weights in request.candidates:
+        predicted = np.einsum("m,mrc->rc", weights, members).argmax(axis=1)
+        confusions.append(confusion(rows.labels, predicted, n_classes))
+        differs = members_right != (predicted == rows.labels)
+        discordant.append([np.bincount(rows.labels[d], minlength=n_classes) for d in differs])
+    return {"confusion": np.array(confusions), "discordant": np.array(discordant)}
+
+
+def score(session: Session, request: Score) -> Answer:
+    rows, model = session.rows(Part.TEST), request.model()
+    by_member = _by_member(model, rows)
+    scored = [*(by_member[member] for member in request.members), model.fuse(by_member)]
+    return {
+        "confusion": np.array([confusion(rows.labels, p.argmax(1), p.shape[1]) for p in scored]),
+        "histograms": np.array([score_histograms(rows.labels, p) for p in scored]),
+    }

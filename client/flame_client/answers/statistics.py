@@ -1,0 +1,95 @@
+"""The counts and moments behind preprocessing. Features are read from training rows only."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flame_client.site import Session
+from flame_common.cohort import positions
+from flame_common.requests import Answer, CountBelow, Spread
+from flame_common.schema import Category, Feature, Number
+from flame_common.splits import Part
+from flame_common.tables import to_numbers
+
+_RULE_BINS = 24
+
+
+def _columns(session: Session) -> Iterator[tuple[Feature, pd.Series]]:
+    rows = session.rows(Part.TRAIN)
+    return session.setup.inputs.columns(rows.table, rows.source)
+
+
+def _observed_numbers(session: Session) -> Iterator[NDArray[np.float64]]:
+    for feature, column in _columns(session):
+        if isinstance(feature, Number):
+            values = to_numbers(column)
+            yield values[~np.isnan(values)]
+
+
+def census(session: Session) -> Answer:
+    n_classes = len(session.setup.inputs.classes)
+    by_part = np.array(
+        [np.bincount(session.rows(part).labels + 1, minlength=n_classes + 1) for part in Part]
+    )
+    labels = session.rows(Part.TRAIN).labels + 1
+    present, level_counts, rule_errors = [], [], []
+    for feature, column in _columns(session):
+        present.append(column.count())
+        if isinstance(feature, Category):
+            groups = positions(column, feature.levels) + 1
+            level_counts += list(np.bincount(groups, minlength=len(feature.levels) + 1)[1:])
+        else:
+            groups = _bins(to_numbers(column))
+        rule_errors.append(_rule_errors(groups, labels))
+    return {
+        "rows": by_part[:, 1:],
+        "unlabelled": session.cohort.unlabelled,
+        "unknown_labels": by_part[:, 0].sum(),
+        "present": np.array(present),
+        "totals": np.array([values.sum() for values in _observed_numbers(session)]),
+        "level_counts": np.array(level_counts),
+        "rule_errors": np.array(rule_errors),
+        "guess_errors": _rule_errors(np.zeros_like(labels), labels),
+    }
+
+
+def _bins(values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """A bin for each value if there are few, else for each quantile; gaps get the last."""
+    observed = np.sort(values[~np.isnan(values)])
+    edges = np.unique(observed)
+    if len(edges) > _RULE_BINS:
+        edges = observed[np.linspace(0, len(observed) - 1, _RULE_BINS + 1).astype(int)[1:]]
+    return np.searchsorted(edges, values)
+
+
+def _rule_errors(groups: NDArray[np.intp], labels: NDArray[np.intp]) -> int:
+    """Rows that the other rows of their group would outvote or tie (leave-one-out errors)."""
+    if not len(labels):
+        return 0
+    width = int(labels.max()) + 2
+    cells = np.bincount(groups * width + labels, minlength=(int(groups.max()) + 1) * width)
+    runner_up, winner = np.sort(cells.reshape(-1, width), axis=1)[:, -2:].T
+    return int(len(labels) - winner[winner - 1 > runner_up].sum())
+
+
+def spread(session: Session, request: Spread) -> Answer:
+    present, deviations, squares = [], [], []
+    for values, centre in zip(_observed_numbers(session), request.arrays["centre"], strict=True):
+        present.append(len(values))
+        deviations.append((values - centre).sum())
+        squares.append(np.square(values - centre).sum())
+    return {
+        "present": np.array(present),
+        "deviations": np.array(deviations),
+        "squares": np.array(squares),
+    }
+
+
+def count_below(session: Session, request: CountBelow) -> Answer:
+    present, below = [], []
+    for values, cuts in zip(_observed_numbers(session), request.arrays["cuts"], strict=True):
+        present.append(len(values))
+        below.append(np.searchsorted(np.sort(values), cuts, side="right"))
+    return {"present": np.array(present), "below": np.array(below)}

@@ -1,0 +1,1 @@
+"""The `flame-client` command."""

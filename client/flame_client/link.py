@@ -1,0 +1,42 @@
+"""The hospital's end of the gRPC link. It only ever dials out."""
+
+import queue
+from collections.abc import Callable
+
+import grpc
+from flwr.app import Context, RecordDict, UserConfig
+
+from flame_client.app import app
+from flame_common import flower
+from flame_common.kit import Kit, key_pem, pem
+from flame_common.link import CHANNEL_OPTIONS, JOIN, SERVICE
+
+
+def open_channel(kit: Kit) -> grpc.Channel:
+    credentials = grpc.ssl_channel_credentials(
+        pem(kit.authority), key_pem(kit.key), pem(kit.certificate)
+    )
+    options = [*CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
+    if kit.settings.host in ("localhost", "127.0.0.1", "::1"):
+        options.append(("grpc.enable_http_proxy", 0))
+    return grpc.secure_channel(kit.settings.address, credentials, options)
+
+
+def new_context(node_config: UserConfig) -> Context:
+    return Context(run_id=0, node_id=0, node_config=node_config, state=RecordDict(), run_config={})
+
+
+def attend(kit: Kit, context: Context, on_joined: Callable[[], None] = lambda: None) -> None:
+    """Answer requests until the study ends. Raises `grpc.RpcError` if the stream ends otherwise."""
+    replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    with open_channel(kit) as channel:
+        join: grpc.StreamStreamMultiCallable[bytes, bytes]
+        join = channel.stream_stream(f"/{SERVICE}/{JOIN}")
+        requests = join(iter(replies.get, None))
+        try:
+            if requests.initial_metadata():
+                on_joined()
+            for request in requests:
+                replies.put(flower.to_bytes(app(flower.from_bytes(request), context)))
+        finally:
+            replies.put(None)

@@ -1,0 +1,84 @@
+"""A hospital's rows and state, kept ready between requests."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flame_common.cohort import Cohort, MissingColumnError, positions
+from flame_common.errors import FlameError
+from flame_common.refusals import Reason, RefusalError
+from flame_common.requests import Setup
+from flame_common.splits import Part
+from flame_common.terminal import log
+
+
+@dataclass
+class Rows:
+    """One part of a site's table, under the study's schema."""
+
+    table: pd.DataFrame
+    labels: NDArray[np.intp]  # position among the study's classes; -1 if it is none of them
+    setup: Setup
+    source: str
+
+    @cached_property
+    def network_inputs(self) -> NDArray[np.float32]:
+        return self.setup.inputs.network_inputs(self.table, self.source)
+
+
+@dataclass
+class Session:
+    """A site as one setup of one run sees it."""
+
+    site: "Site"
+    setup: Setup
+    cohort: Cohort
+    networks: dict[object, Any] = field(default_factory=dict)
+    _rows: dict[Part, Rows] = field(default_factory=dict)
+
+    @property
+    def state_folder(self) -> Path:
+        return self.site.state / "runs" / self.setup.run
+
+    def rows(self, part: Part) -> Rows:
+        if part not in self._rows:
+            table, labels = self.cohort.rows(part)
+            classes = positions(labels, self.setup.inputs.classes)
+            self._rows[part] = Rows(table, classes, self.setup, self.cohort.source)
+        return self._rows[part]
+
+
+@dataclass
+class Site:
+    name: str
+    data: Path
+    state: Path
+    models: Path | None = None  # where delivered models go; a simulated site keeps none
+    _session: Session | None = None
+
+    def session(self, setup: Setup) -> Session:
+        last = self._session
+        if last and last.setup is setup:
+            return last
+        same_rows = last and (last.setup.run, last.setup.cohort) == (setup.run, setup.cohort)
+        self._session = Session(
+            self, setup, last.cohort if last and same_rows else self._read(setup)
+        )
+        return self._session
+
+    def _read(self, setup: Setup) -> Cohort:
+        try:
+            cohort = Cohort.read(self.data, setup.cohort)
+            cohort.check(stray_text=False)
+        except MissingColumnError as error:
+            raise RefusalError(Reason.COLUMN, str(error), subject=error.name) from None
+        except FlameError as error:
+            raise RefusalError(Reason.TABLE, str(error)) from None
+        log.info("Study '%s' predicts '%s'.", setup.cohort.name, setup.cohort.target)
+        log.info("%s.", cohort.summary())
+        return cohort

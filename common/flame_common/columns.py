@@ -1,0 +1,91 @@
+"""Judging what a column holds, and so whether it can be a feature."""
+
+import re
+from enum import StrEnum
+
+import numpy as np
+import pandas as pd
+
+from flame_common.tables import to_numbers
+
+
+class Kind(StrEnum):
+    NUMBER = "number"
+    TEXT = "text"
+    CODES = "codes"  # numbers and words side by side, as in 250.83 and V57
+    STRAY_TEXT = "stray text"  # numbers, but for a word or two that probably mean "missing"
+    IDENTIFIER = "identifier"
+    DATE = "date"
+    EMPTY = "empty"
+
+
+_PERSON = r"(patient|pat|pt|subject|subj|participant|person|individual|case)"
+_NUMBER = r"(id|identifier|no|nr|nbr|num|number|code|key)"
+_PATIENT_NAME = re.compile(rf"{_PERSON} ?{_NUMBER}?|id {_PERSON}|r?id|pid|eid|usubjid|mrn")
+_INDEX_NAME = re.compile(r"unnamed \d+|(row ?)?(names?|index|idx)|row ?(id|no|number)?|level 0|")
+_ID_ENDING = re.compile(r"(.* )?(id|uid|uuid|identifier|nbr|no|nr|number|key)")
+_DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
+    r"|\d\d?[-/. ]*[^\W\d]{3,9}[-/., ]*\d{2,4}|[^\W\d]{3,9}\.? \d\d?,? \d{4})([ T]\d\d?:\d\d.*)?"
+)
+# Below this many rows, distinct values say little about a column.
+_ENOUGH_ROWS = 30
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.replace("#", " no" if name != "#" else ""))
+    return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
+
+
+def names_patients(name: str, column: pd.Series) -> bool:
+    """Whether a column is named like a patient id, and is not a flag such as `case` (0 or 1)."""
+    if not _PATIENT_NAME.fullmatch(_words(name)):
+        return False
+    values = column.dropna()
+    return _is_countable(values) and values.nunique() > min(10, max(2, len(values) // 2))
+
+
+def _is_countable(values: pd.Series) -> bool:
+    return values.dtype != np.float64 or bool((values % 1 == 0).all())
+
+
+def _is_identifier(name: str, values: pd.Series) -> bool:
+    if not _is_countable(values):
+        return False
+    if names_patients(name, values):
+        return True
+    rows, distinct = len(values), values.nunique()
+    if _INDEX_NAME.fullmatch(_words(name)) and distinct == rows > 2:
+        return True
+    if rows < _ENOUGH_ROWS:
+        return False
+    if _ID_ENDING.fullmatch(_words(name)) and distinct > rows / 2:
+        return True
+    if values.dtype != np.float64 or distinct < rows:
+        return False
+    # Measurements collide (the birthday problem): n whole numbers drawn from a range R all
+    # differ with a chance of at most exp(-n²/2R), which is under 1 in 20,000 here.
+    return bool(rows**2 / (2 * (values.max() - values.min())) > 10)
+
+
+def judge_column(name: str, column: pd.Series, *, may_identify: bool = True) -> Kind:
+    values = column.dropna()
+    if values.empty:
+        return Kind.EMPTY
+    if may_identify and _is_identifier(name, values):
+        return Kind.IDENTIFIER
+    if values.dtype == np.float64:
+        return Kind.NUMBER
+    distinct = pd.Series(values.unique())
+    if distinct.head(200).map(lambda text: bool(_DATE.fullmatch(text))).mean() > 0.8:
+        return Kind.DATE
+    is_number = ~np.isnan(to_numbers(distinct))
+    if is_number.sum() > 10 and (~is_number).sum() <= 3:
+        return Kind.STRAY_TEXT
+    return Kind.CODES if is_number.any() else Kind.TEXT
+
+
+def first_stray_text(column: pd.Series) -> str | None:
+    """Describe the first cell that is neither a number nor missing."""
+    stray = column[column.notna().to_numpy() & np.isnan(to_numbers(column))]
+    return None if stray.empty else f"'{stray.iloc[0]}' in data row {stray.index[0] + 1}"

@@ -1,0 +1,126 @@
+"""A kit: the folder that holds one party's key, certificate and the federation's address."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
+
+from flame_common.errors import FlameError
+from flame_common.settings_file import read_settings, validate
+from flame_common.study import Settings
+
+SETTINGS, AUTHORITY, CERTIFICATE, KEY = "kit.yaml", "ca.pem", "certificate.pem", "key.pem"
+
+
+class KitSettings(Settings):
+    format_version: Literal[1] = 1
+    role: Literal["server", "site"]
+    host: str
+    port: int
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def pem(document: x509.Certificate | x509.CertificateSigningRequest) -> bytes:
+    return document.public_bytes(serialization.Encoding.PEM)
+
+
+def named(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def name_of(document: x509.Certificate | x509.CertificateSigningRequest) -> str:
+    names = document.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+    return str(names[0].value) if names else ""
+
+
+def read_certificate(path: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(_read(path))
+    except ValueError:
+        raise FlameError(f"{path} is not a certificate. Ask the admin for a new kit.") from None
+
+
+def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    try:
+        key = serialization.load_pem_private_key(_read(path), password=None)
+    except (ValueError, TypeError):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise FlameError(f"{path} is not a FLAME private key. Ask the admin for a new kit.")
+    return key
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        what = "private key" if path.name.endswith(KEY) else "certificate"
+        raise FlameError(f"The kit has no {what}: {path} is missing. Copy the whole kit.") from None
+    except OSError as error:
+        raise FlameError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def certificate_fault(certificate: x509.Certificate, authority: x509.Certificate) -> str | None:
+    """Why a certificate is no good, as the end of the sentence "The certificate …"."""
+    try:
+        certificate.verify_directly_issued_by(authority)
+    except (ValueError, TypeError, InvalidSignature):
+        return "belongs to another federation"
+    now = datetime.now(UTC)
+    if now > certificate.not_valid_after_utc:
+        return f"expired on {certificate.not_valid_after_utc:%Y-%m-%d}"
+    if now < certificate.not_valid_before_utc:
+        return "is not valid yet, so this machine's clock is probably wrong"
+    return None
+
+
+@dataclass(frozen=True)
+class Kit:
+    folder: Path
+    settings: KitSettings
+    authority: x509.Certificate
+    certificate: x509.Certificate
+    key: ec.EllipticCurvePrivateKey
+
+    @property
+    def name(self) -> str:
+        return name_of(self.certificate)
+
+    @classmethod
+    def open(cls, folder: Path, role: Literal["server", "site"]) -> "Kit":
+        """Read a kit, and raise with the remedy if the other side would refuse it."""
+        if not (folder / SETTINGS).is_file():
+            raise FlameError(f"{folder} is not a kit. Give a folder that `flame provision` wrote.")
+        settings = validate(KitSettings, read_settings(folder / SETTINGS), str(folder / SETTINGS))
+        if settings.role != role:
+            raise FlameError(f"{folder} is a {settings.role}'s kit. Give the {role}'s own kit.")
+        authority = read_certificate(folder / AUTHORITY)
+        certificate, key = read_certificate(folder / CERTIFICATE), read_key(folder / KEY)
+        fault = certificate_fault(certificate, authority)
+        if not fault and certificate.public_key() != key.public_key():
+            fault = f"was not issued for the kit's {KEY}"
+        if fault:
+            raise FlameError(
+                f"The certificate {folder / CERTIFICATE} {fault}. The admin can issue a new one "
+                f"with `flame provision --renew {name_of(certificate)}`."
+            )
+        return cls(folder, settings, authority, certificate, key)

@@ -1,0 +1,145 @@
+"""The saved model: preprocessing, members and fusion weights, in files that hold no code."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from flame_common.errors import FlameError
+from flame_common.files import write_atomically
+from flame_common.forest import Forest
+from flame_common.schema import Category, Schema
+from flame_common.study import Architecture, Settings, TableFormat
+from flame_common.tables import clean_frame
+
+if TYPE_CHECKING:
+    from flame_common.networks.base import FlatNetwork
+
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+Member = Literal["network", "trees"]
+MEMBER_FILES: dict[Member, str] = {"network": "network.safetensors", "trees": "trees.txt"}
+
+
+class Manifest(Settings):
+    format_version: int = FORMAT_VERSION
+    target: str
+    id: str | None
+    synthetic: bool
+    table: TableFormat
+    inputs: Schema
+    architecture: Architecture
+    weights: dict[Member, float]  # each member's share of the fused probability
+
+
+class Model:
+    """A trained classifier, with scikit-learn's `predict`, `predict_proba` and `classes_`."""
+
+    def __init__(self, manifest: Manifest, members: Mapping[Member, bytes]) -> None:
+        self.manifest = manifest
+        self.members = dict(members)
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes]) -> "Model":
+        if (version := json.loads(files[MANIFEST])["format_version"]) != FORMAT_VERSION:
+            raise FlameError(f"The model has format {version}, which needs a newer FLAME.")
+        manifest = Manifest.model_validate_json(files[MANIFEST])
+        return cls(manifest, {member: files[MEMBER_FILES[member]] for member in manifest.weights})
+
+    def to_files(self) -> dict[str, bytes]:
+        files = {MEMBER_FILES[member]: data for member, data in self.members.items()}
+        return {**files, MANIFEST: self.manifest.model_dump_json(indent=1).encode()}
+
+    def save(self, folder: Path) -> None:
+        for name, data in self.to_files().items():
+            write_atomically(folder / name, data)
+
+    @cached_property
+    def classes_(self) -> NDArray[Any]:
+        """The labels in the study's order, as numbers or booleans if that is how they read."""
+        classes = self.manifest.inputs.classes
+        if {label.casefold() for label in classes} == {"false", "true"}:
+            return np.array([label.casefold() == "true" for label in classes])
+        for number_type in (int, float):
+            try:
+                if all(str(number_type(label)) == label for label in classes):
+                    return np.array([number_type(label) for label in classes])
+            except ValueError:
+                continue
+        return np.array(classes, dtype=object)
+
+    @property
+    def text_columns(self) -> list[str]:
+        features = self.manifest.inputs.features
+        return [feature.name for feature in features if isinstance(feature, Category)]
+
+    def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
+        """One row for each row of `frame`, one column for each of `classes_`."""
+        if not isinstance(frame, pd.DataFrame):
+            raise FlameError("Pass a pandas DataFrame: features are matched by column name.")
+        table = clean_frame(frame, missing=self.manifest.table.missing, as_text=self.text_columns)
+        return self.fused_probabilities(table.frame, "The data frame")
+
+    def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
+        return np.asarray(self.classes_[self.predict_proba(frame).argmax(axis=1)])
+
+    def fused_probabilities(self, table: pd.DataFrame, source: str) -> NDArray[np.float64]:
+        used = [member for member, weight in self.manifest.weights.items() if weight]
+        return self.fuse({member: self.probabilities(member, table, source) for member in used})
+
+    def fuse(self, by_member: Mapping[Member, NDArray[np.float64]]) -> NDArray[np.float64]:
+        weighted = [self.manifest.weights[member] * p for member, p in by_member.items()]
+        return np.asarray(np.sum(weighted, axis=0))
+
+    def probabilities(
+        self, member: Member, table: pd.DataFrame, source: str
+    ) -> NDArray[np.float64]:
+        schema = self.manifest.inputs
+        if member == "trees":
+            return self._forest.probabilities(schema.tree_inputs(table, source))
+        return self._network.probabilities(schema.network_inputs(table, source))
+
+    @cached_property
+    def _forest(self) -> Forest:
+        schema = self.manifest.inputs
+        try:
+            text = self.members["trees"].decode()
+            return Forest.parse(text, len(schema.input_names), len(schema.classes))
+        except (ValueError, KeyError):
+            raise _damaged(MEMBER_FILES["trees"]) from None
+
+    @cached_property
+    def _network(self) -> "FlatNetwork":
+        from flame_common.networks import build_network  # torch takes a second to import
+
+        schema = self.manifest.inputs
+        network = build_network(
+            self.manifest.architecture, len(schema.input_names), len(schema.classes)
+        )
+        try:
+            network.load_named_arrays(safetensors.numpy.load(self.members["network"]))
+        except (safetensors.SafetensorError, RuntimeError):
+            raise _damaged(MEMBER_FILES["network"]) from None
+        return network
+
+
+def _damaged(what: object) -> FlameError:
+    return FlameError(f"The model's {what} is damaged. Copy the model folder again.")
+
+
+def load_model(run: str | Path) -> Model:
+    """Open the model of a run folder, or a model folder itself."""
+    folder = Path(run) if (Path(run) / MANIFEST).is_file() else Path(run) / "model"
+    if not (folder / MANIFEST).is_file():
+        raise FlameError(f"{run} holds no model. Give the folder of a finished run.")
+    paths = [folder / name for name in (MANIFEST, *MEMBER_FILES.values())]
+    try:
+        return Model.from_files({path.name: path.read_bytes() for path in paths if path.exists()})
+    except (ValueError, KeyError, TypeError):
+        raise _damaged(f"folder {folder}") from None

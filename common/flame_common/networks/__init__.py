@@ -1,0 +1,25 @@
+"""The networks and their one trainer. Importing this package imports torch."""
+
+import torch
+
+from flame_common.networks.base import FlatNetwork
+from flame_common.networks.dnn import DNN
+from flame_common.study import Architecture
+
+_HIDDEN_WIDTHS = {"dnn5": (256, 256, 128, 128, 64)}
+
+
+def build_network(
+    architecture: Architecture, n_inputs: int, n_classes: int, seed: int = 0
+) -> FlatNetwork:
+    """Build a network on the GPU if there is one. Its initial weights do not depend on that."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        module = DNN(
+            d_in=n_inputs,
+            d_hidden=_HIDDEN_WIDTHS[architecture.model],
+            d_out=n_classes,
+            norm=architecture.norm,
+            dropout=architecture.dropout,
+        )
+    return FlatNetwork(module.to("cuda" if torch.cuda.is_available() else "cpu"))

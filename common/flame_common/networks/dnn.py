@@ -1,0 +1,108 @@
+"""The FLAME paper's fully connected network."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from flame_common.networks.base import Network
+
+_layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
+_relu_backward = torch.ops.aten.threshold_backward.default
+_EPSILON = 1e-5
+
+
+class DNN(Network):
+    """Linear, normalisation, ReLU and dropout for each hidden width, then a linear head."""
+
+    def __init__(
+        self,
+        *,
+        d_in: int,
+        d_hidden: Sequence[int],
+        d_out: int,
+        norm: Literal["layer", "batch"],
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        normalisation = nn.LayerNorm if norm == "layer" else nn.BatchNorm1d
+        self.linears = nn.ModuleList(nn.Linear(*shape) for shape in pairwise([d_in, *d_hidden]))
+        self.norms = nn.ModuleList(normalisation(width, eps=_EPSILON) for width in d_hidden)
+        self.head = nn.Linear(d_hidden[-1], d_out)
+        self.d_hidden = list(d_hidden)
+        self.norm = norm
+        self.dropout = dropout
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        hidden = inputs
+        for linear, norm in zip(self.linears, self.norms, strict=True):
+            hidden = nn.functional.dropout(norm(linear(hidden)).relu(), self.dropout, self.training)
+        logits: Tensor = self.head(hidden)
+        return logits
+
+    def write_gradient(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
+        """Backpropagate by hand: at clinical batch sizes autograd costs as much as the algebra."""
+        if self.norm != "layer":
+            return super().write_gradient(inputs, targets, rng)
+        *layers, head = self._views
+        hidden, tape = inputs, []
+        for layer, mask in zip(layers, self.dropout_masks(inputs, rng), strict=True):
+            summed = torch.addmm(layer.bias, hidden, layer.weight_t)
+            output, mean, inverse_sd = torch.native_layer_norm(
+                summed, layer.shape, layer.gain, layer.shift, _EPSILON
+            )
+            tape.append((layer, hidden, summed, mean, inverse_sd, mask, output))
+            hidden = output.relu_().mul_(mask)
+
+        log_probabilities = torch.addmm(head.bias, hidden, head.weight_t).log_softmax(1)
+        targets = targets / len(inputs)
+        loss = -log_probabilities.view(-1).dot(targets.view(-1))
+        delta = log_probabilities.exp_().mul_(targets.sum(1, keepdim=True)).sub_(targets)
+        head.write_linear_gradient(delta, hidden)
+
+        above = head
+        for layer, below, summed, mean, inverse_sd, mask, output in reversed(tape):
+            delta = _relu_backward(delta.mm(above.weight).mul_(mask), output, 0)
+            delta, gain_gradient, shift_gradient = _layer_norm_backward(
+                delta, summed, layer.shape, mean, inverse_sd, layer.gain, layer.shift, [True] * 3
+            )
+            layer.gain_gradient.copy_(gain_gradient)
+            layer.shift_gradient.copy_(shift_gradient)
+            layer.write_linear_gradient(delta, below)
+            above = layer
+        return loss
+
+    def dropout_masks(self, inputs: Tensor, rng: np.random.Generator) -> list[Tensor]:
+        """Scaled masks from one random byte a unit, some twenty times faster than torch's own."""
+        rows, units = len(inputs), len(inputs) * sum(self.d_hidden)
+        threshold = round(self.dropout * 256)
+        draws = rng.bit_generator.random_raw(units // 8 + 1).view(np.uint8)[:units]
+        scaled = (draws >= threshold).astype(np.float32)
+        scaled *= 256 / (256 - threshold)
+        masks = torch.from_numpy(scaled).to(inputs.device)
+        return [m.view(rows, -1) for m in masks.split_with_sizes([rows * d for d in self.d_hidden])]
+
+    @cached_property
+    def _views(self) -> list["_LayerViews"]:
+        return [*map(_LayerViews, self.linears, self.norms), _LayerViews(self.head)]
+
+
+class _LayerViews:
+    """A layer's tensors, looked up once: `nn.Module` attribute access is slow."""
+
+    def __init__(self, linear: Any, norm: Any = None) -> None:
+        self.weight, self.weight_gradient = linear.weight.data, linear.weight.grad
+        self.bias, self.bias_gradient = linear.bias.data, linear.bias.grad
+        self.weight_t = self.weight.t()
+        self.shape = [len(self.bias)]
+        if norm:
+            self.gain, self.gain_gradient = norm.weight.data, norm.weight.grad
+            self.shift, self.shift_gradient = norm.bias.data, norm.bias.grad
+
+    def write_linear_gradient(self, delta: Tensor, inputs: Tensor) -> None:
+        torch.mm(delta.t(), inputs, out=self.weight_gradient)
+        torch.sum(delta, 0, out=self.bias_gradient)

@@ -1,0 +1,116 @@
+"""The one local trainer: minibatch SGD with momentum, clipping and an optional drift term."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.optim.sgd import sgd
+
+from flame_common.networks.base import FlatNetwork, one_thread
+from flame_common.study import NetworkSettings
+
+
+@dataclass(frozen=True)
+class Trained:
+    loss: float  # mean over steps
+    step_weight: float
+
+
+def step_weight(steps: int, momentum: float) -> float:
+    """How many learning rates the weights move in `steps` under a constant unit gradient.
+
+    This is ‖a‖₁ of Wang et al. (2020), section 5; without momentum it is the number of steps.
+    """
+    return (steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)
+
+
+def train(
+    network: FlatNetwork,
+    inputs: NDArray[np.float32],
+    labels: NDArray[np.intp],
+    class_weights: NDArray[np.float64],
+    settings: NetworkSettings,
+    *,
+    epochs: int,
+    rng: np.random.Generator,
+    proximal_mu: float = 0.0,
+    correction: NDArray[np.float32] | None = None,
+) -> Trained:
+    """Train in place.
+
+    `proximal_mu` adds μ/2·‖w − w₀‖² to the loss. `correction` is added to each gradient after
+    clipping, so that a site can recover its own mean gradient from how far it moved.
+    """
+    device, weights, gradient = network.device, network.parameters, network.gradient
+    rows = torch.from_numpy(inputs).to(device)
+    targets = torch.from_numpy(np.diag(class_weights).astype(np.float32)[labels]).to(device)
+    pull = proximal_mu * weights if proximal_mu else None
+    drift = None if correction is None else torch.from_numpy(correction).to(device)
+    velocity = torch.zeros_like(weights) if settings.momentum else None
+    batch_sizes = _batch_sizes(len(labels), settings.batch_size)
+    _set_training_mode(network.module, min(batch_sizes))
+
+    total_loss = torch.zeros((), device=device)
+    with one_thread(), torch.no_grad(), torch.random.fork_rng([device] * (device.type == "cuda")):
+        _seed_torch(device, int(rng.integers(2**63)))
+        for _ in range(epochs):
+            order = torch.from_numpy(rng.permutation(len(labels))).to(device)
+            for batch in order.split_with_sizes(batch_sizes):
+                total_loss += network.module.write_gradient(
+                    rows.index_select(0, batch), targets.index_select(0, batch), rng
+                )
+                if pull is not None:
+                    gradient.add_(weights, alpha=proximal_mu).sub_(pull)
+                excess = _excess_norm(gradient, settings.clip_norm)
+                if drift is not None:
+                    torch.addcdiv(drift, gradient, excess, out=gradient)
+                sgd(
+                    [weights],
+                    [gradient],
+                    [velocity],
+                    fused=True,
+                    grad_scale=excess if drift is None else None,
+                    lr=settings.learning_rate,
+                    momentum=settings.momentum,
+                    weight_decay=settings.weight_decay,
+                    dampening=0.0,
+                    nesterov=False,
+                    maximize=False,
+                )
+    steps = epochs * len(batch_sizes)
+    return Trained(float(total_loss) / steps, step_weight(steps, settings.momentum))
+
+
+def _seed_torch(device: torch.device, seed: int) -> None:
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
+def _excess_norm(gradient: Tensor, clip_norm: float) -> Tensor:
+    """What to divide the gradient by. It stays a tensor, so a GPU never waits for the host."""
+    if not clip_norm:
+        return gradient.new_ones(())
+    return gradient.dot(gradient).sqrt_().div_(clip_norm).clamp_(min=1)
+
+
+def _batch_sizes(rows: int, batch_size: int) -> list[int]:
+    """A last row on its own joins the batch before it: BatchNorm cannot train on one row."""
+    full, rest = divmod(rows, batch_size)
+    sizes = [batch_size] * full
+    if rest == 1 and sizes:
+        sizes[-1] += 1
+    elif rest:
+        sizes.append(rest)
+    return sizes
+
+
+def _set_training_mode(module: nn.Module, smallest_batch: int) -> None:
+    module.train()
+    if smallest_batch == 1:
+        for layer in module.modules():
+            if isinstance(layer, nn.BatchNorm1d):
+                layer.eval()

@@ -1,0 +1,224 @@
+"""The closed list of what a coordinator may ask a site, and the shape of each answer."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, Field
+
+from flame_common.columns import Kind
+from flame_common.model import Member, Model
+from flame_common.schema import Category, Number, Schema
+from flame_common.scores import SCORE_BINS
+from flame_common.splits import Part
+from flame_common.study import CohortSettings, NetworkSettings, Settings
+from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Layout, Summand
+
+
+class Setup(Settings):
+    """Sent with every request, so a site that restarts needs no catching up."""
+
+    run: str = Field(pattern="^[0-9a-f]{32}$")
+    cohort: CohortSettings
+    inputs: Schema = Schema(classes=(), features=())
+
+    @cached_property
+    def text(self) -> str:
+        return self.model_dump_json()
+
+    def with_inputs(self, inputs: Schema) -> "Setup":
+        return Setup(run=self.run, cohort=self.cohort, inputs=inputs)
+
+
+class Request(Settings):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+    message_type: ClassVar[str] = "query"
+
+    arrays: dict[str, np.ndarray] = Field({}, exclude=True, repr=False)
+
+
+class Hello(Request):
+    """Who are you? Answered with a `Greeting`."""
+
+
+class Greeting(Settings):
+    name: str = Field(max_length=200)
+
+
+class Describe(Request):
+    """What does your table hold? Answered with a `Description`."""
+
+
+class ColumnDescription(Settings):
+    kind: Kind
+    levels: tuple[str, ...] = ()  # only those that enough patients share
+
+
+class Description(Settings):
+    id: str | None
+    labels: tuple[str, ...]
+    columns: dict[str, ColumnDescription]
+    ignored: tuple[str, ...]  # which of the study's `ignore` names the table has
+
+
+class ModelRequest(Request):
+    """A request whose arrays are a model's files."""
+
+    @classmethod
+    def carrying(cls, model: Model, **fields: Any) -> Self:
+        files = model.to_files()
+        return cls(arrays={n: np.frombuffer(data, np.uint8) for n, data in files.items()}, **fields)
+
+    def model(self) -> Model:
+        return Model.from_files({name: data.tobytes() for name, data in self.arrays.items()})
+
+
+class Deliver(ModelRequest):
+    """Here is the final model. Answered with a `Receipt`."""
+
+
+class Receipt(Settings):
+    pass
+
+
+class SumRequest(Request):
+    """A request whose answers the coordinator only adds up."""
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        raise NotImplementedError
+
+    def layout(self, schema: Schema) -> Layout:
+        return Layout(self.summands(schema))
+
+
+class Census(SumRequest):
+    """Rows by part and class, and the first moments and level counts of the training rows."""
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        numbers = sum(isinstance(feature, Number) for feature in schema.features)
+        levels = sum(len(f.levels) for f in schema.features if isinstance(f, Category))
+        return {
+            "rows": Summand(COUNT, (len(Part), len(schema.classes))),
+            "unlabelled": Summand(COUNT),
+            "unknown_labels": Summand(COUNT),
+            "present": Summand(COUNT, (len(schema.features),)),
+            "totals": Summand(MOMENT, (numbers,)),
+            "level_counts": Summand(COUNT, (levels,)),
+            # Mistakes of the best rule on each feature alone, and of always guessing one class.
+            "rule_errors": Summand(COUNT, (len(schema.features),)),
+            "guess_errors": Summand(COUNT),
+        }
+
+
+class Spread(SumRequest):
+    """Deviations of each numeric feature from `centre`, and their squares."""
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        shape = self.arrays["centre"].shape
+        return {
+            "present": Summand(COUNT, shape),
+            "deviations": Summand(MOMENT, shape),
+            "squares": Summand(MOMENT, shape),
+        }
+
+
+class CountBelow(SumRequest):
+    """For each numeric feature (first axis), the training values at or below each of `cuts`."""
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        shape = self.arrays["cuts"].shape
+        return {"present": Summand(COUNT, shape[:1]), "below": Summand(COUNT, shape)}
+
+
+class Validate(SumRequest):
+    """How the network with `weights` does on the validation rows."""
+
+    message_type: ClassVar[str] = "evaluate"
+
+    network: NetworkSettings
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        n_classes = len(schema.classes)
+        return {
+            "confusion": Summand(COUNT, (n_classes, n_classes)),
+            "log_losses": Summand(REAL, (n_classes,)),
+        }
+
+
+class Train(Validate):
+    """Validate `weights`, then train from them: one round trip serves both.
+
+    Every trained quantity is multiplied by the site's share of the federation's training rows.
+    SCAFFOLD also sends the global `variate`.
+    """
+
+    message_type: ClassVar[str] = "train"
+
+    round: int = Field(ge=1)
+    class_counts: tuple[int, ...]
+    n_parameters: int
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        summands = {
+            **super().summands(schema),
+            "rows": Summand(COUNT),
+            "loss": Summand(REAL),
+            "step_weight": Summand(REAL),
+            "buffers": Summand(REAL, (len(self.arrays["weights"]) - self.n_parameters,)),
+            "update": Summand(UPDATE, (self.n_parameters,)),
+        }
+        if self.network.strategy == "scaffold":
+            summands["variate_update"] = Summand(UPDATE, (self.n_parameters,))
+        return summands
+
+
+class Sweep(ModelRequest, SumRequest):
+    """Validation results of each candidate weighting of the model's members."""
+
+    message_type: ClassVar[str] = "evaluate"
+
+    candidates: tuple[tuple[float, ...], ...]
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        n_classes = len(schema.classes)
+        n_candidates, n_members = np.shape(self.candidates)
+        return {
+            "confusion": Summand(COUNT, (n_candidates, n_classes, n_classes)),
+            # Rows of each class that the candidate gets right and the member wrong, or the reverse.
+            "discordant": Summand(COUNT, (n_candidates, n_members, n_classes)),
+        }
+
+
+class Score(ModelRequest, SumRequest):
+    """Test results of each of `members`, then of their fusion."""
+
+    message_type: ClassVar[str] = "evaluate"
+
+    members: tuple[Member, ...]
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        n_classes, n_models = len(schema.classes), len(self.members) + 1
+        return {
+            "confusion": Summand(COUNT, (n_models, n_classes, n_classes)),
+            "histograms": Summand(COUNT, (n_models, n_classes, 2, SCORE_BINS)),
+        }
+
+
+Answer = Mapping[str, NDArray[Any] | float]
+REQUESTS: dict[str, type[Request]] = {
+    kind.__name__: kind
+    for kind in (
+        Hello,
+        Describe,
+        Census,
+        Spread,
+        CountBelow,
+        Validate,
+        Train,
+        Sweep,
+        Score,
+        Deliver,
+    )
+}

@@ -1,0 +1,59 @@
+"""Statistics of predictions that add across sites."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.study import NetworkSettings
+
+SCORE_BINS = 2048
+_LOGIT_LIMIT = 36.0  # float64 cannot tell a probability beyond it from 1
+
+
+def balanced_weights(class_counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Weights that give each class present the same total, and the rows a mean of 1."""
+    present = class_counts > 0
+    return np.asarray(present * class_counts.sum() / np.maximum(present.sum() * class_counts, 1))
+
+
+def class_weights(
+    settings: NetworkSettings, own_labels: NDArray[np.intp], federation_counts: Sequence[int]
+) -> NDArray[np.float64]:
+    if settings.class_weights == "none":
+        return np.ones(len(federation_counts))
+    own_counts = np.bincount(own_labels, minlength=len(federation_counts))
+    counts = own_counts if settings.class_weights == "site" else federation_counts
+    return balanced_weights(np.array(counts, np.float64))
+
+
+def confusion(
+    labels: NDArray[np.intp], predicted: NDArray[np.intp], n_classes: int
+) -> NDArray[np.intp]:
+    """Counts by true class (rows) and predicted class (columns)."""
+    cells = np.bincount(labels * n_classes + predicted, minlength=n_classes**2)
+    return cells.reshape(n_classes, n_classes)
+
+
+def log_losses(labels: NDArray[np.intp], probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The total log loss of each true class."""
+    own = np.maximum(probabilities[np.arange(len(labels)), labels], 1e-15)
+    return np.bincount(labels, -np.log(own), probabilities.shape[1]).astype(np.float64)
+
+
+def score_histograms(
+    labels: NDArray[np.intp], probabilities: NDArray[np.float64]
+) -> NDArray[np.intp]:
+    """For each class, its probability's histogram among other rows [0] and its own rows [1].
+
+    Bins are even in asinh(logit): fine near one half, yet able to rank 0.9999 below 0.99999.
+    """
+    n_classes = probabilities.shape[1]
+    with np.errstate(divide="ignore"):
+        logits = np.log(probabilities) - np.log1p(-np.minimum(probabilities, 1))
+    position = np.arcsinh(np.clip(logits, -_LOGIT_LIMIT, _LOGIT_LIMIT)) / np.arcsinh(_LOGIT_LIMIT)
+    bins = np.minimum(((position + 1) / 2 * SCORE_BINS).astype(np.intp), SCORE_BINS - 1)
+    classes = np.arange(n_classes)
+    cells = (classes * 2 + (labels[:, None] == classes)) * SCORE_BINS + bins
+    counts = np.bincount(cells.ravel(), minlength=n_classes * 2 * SCORE_BINS)
+    return counts.reshape(n_classes, 2, SCORE_BINS)

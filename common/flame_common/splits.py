@@ -1,0 +1,43 @@
+"""Dividing patients among training, validation and test."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.study import Split
+
+
+class Part(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+def split_patients(
+    strata: NDArray[np.intp], given: NDArray[np.int8] | None, split: Split, seed: int
+) -> NDArray[np.int8]:
+    """Return each patient's part, stratified. `given` is a predefined split, which is kept."""
+    rng = np.random.default_rng([seed, len(strata)])
+    if given is None:
+        parts = np.full(len(strata), Part.TRAIN, np.int8)
+        _move_from_training(parts, strata, Part.TEST, split.test, rng)
+    else:
+        parts = given.copy()
+    if not (parts == Part.VALIDATION).any():
+        _move_from_training(parts, strata, Part.VALIDATION, split.validation, rng)
+    return parts
+
+
+def _move_from_training(
+    parts: NDArray[np.int8],
+    strata: NDArray[np.intp],
+    part: Part,
+    fraction: float,
+    rng: np.random.Generator,
+) -> None:
+    for stratum in np.unique(strata):
+        candidates = rng.permutation(np.flatnonzero((strata == stratum) & (parts == Part.TRAIN)))
+        # Random rounding keeps the fraction right over many small classes and sites.
+        count = int(len(candidates) * fraction + rng.random())
+        parts[candidates[: min(count, len(candidates) - 1)]] = part

@@ -1,0 +1,124 @@
+"""Fixed-point numbers that add exactly, so a total does not depend on the order of its terms.
+
+Each summand is declared with a shape and a `FixedPoint`. A site checks its values against its
+share of the range before encoding them, so a total can neither wrap nor be clipped.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Words = NDArray[Any]  # integers modulo 2**bits: unsigned, or Python's own beyond 64 bits
+Totals = dict[str, NDArray[np.float64]]
+
+
+class OutOfRangeError(ValueError):
+    """A value is not finite, or too large for its declared range."""
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    bits: int
+    fraction_bits: int
+
+    def limit(self, sites: int) -> float:
+        """The magnitude that each site must stay under. The margin absorbs rounding."""
+        return 0.999 * 2.0 ** (self.bits - 1 - self.fraction_bits) / sites
+
+    def encode(self, values: NDArray[Any], sites: int) -> Words:
+        limit = self.limit(sites)
+        if values.size and not (-limit < values.min() and values.max() < limit):
+            raise OutOfRangeError(f"not finite, or beyond ±{limit:.3g}")
+        # Scaling by a power of two is exact, so float32 needs no widening.
+        exact = values.dtype == np.float32 and self.bits <= 64
+        scaled = (values if exact else values.astype(np.float64)) * 2.0**self.fraction_bits
+        np.rint(scaled, out=scaled)
+        if self.bits > 64:
+            return np.array([int(value) for value in scaled], dtype=object)
+        return scaled.astype(f"<i{self.bits // 8}").view(f"<u{self.bits // 8}")
+
+    def decode(self, words: Words) -> NDArray[np.float64]:
+        if self.bits > 64:
+            half = 1 << (self.bits - 1)
+            signed = ((words + half) % (2 * half) - half).astype(np.float64)
+        else:
+            signed = words.view(f"<i{self.bits // 8}")
+        values: NDArray[np.float64] = signed * 2.0**-self.fraction_bits
+        return values
+
+    def to_bytes(self, words: Words) -> bytes:
+        if self.bits <= 64:
+            return words.tobytes()
+        return b"".join((w % (1 << self.bits)).to_bytes(self.bits // 8, "little") for w in words)
+
+    def from_bytes(self, data: memoryview) -> Words:
+        width = self.bits // 8
+        if self.bits <= 64:
+            return np.frombuffer(data, f"<u{width}")
+        starts = range(0, len(data), width)
+        return np.array([int.from_bytes(data[at : at + width], "little") for at in starts], object)
+
+
+COUNT = FixedPoint(32, 0)
+UPDATE = FixedPoint(32, 24)  # a site's weighted share of a change in weights
+REAL = FixedPoint(64, 24)  # losses, step counts and normalisation statistics
+MOMENT = FixedPoint(256, 128)  # measurements in any unit, and their squares
+
+
+@dataclass(frozen=True)
+class Summand:
+    encoding: FixedPoint
+    shape: tuple[int, ...] = ()
+
+    @property
+    def n_bytes(self) -> int:
+        return math.prod(self.shape) * self.encoding.bits // 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The named summands of one reply, laid end to end in one byte string."""
+
+    summands: Mapping[str, Summand]
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(summand.n_bytes for summand in self.summands.values())
+
+    def encode(self, values: Mapping[str, ArrayLike], sites: int) -> list[Words]:
+        encoded = []
+        for name, summand in self.summands.items():
+            flat = np.asarray(values[name]).reshape(math.prod(summand.shape))
+            try:
+                encoded.append(summand.encoding.encode(flat, sites))
+            except OutOfRangeError as error:
+                raise OutOfRangeError(f"'{name}' is {error}") from None
+        return encoded
+
+    def decode(self, encoded: list[Words]) -> Totals:
+        return {
+            name: summand.encoding.decode(words).reshape(summand.shape)
+            for (name, summand), words in zip(self.summands.items(), encoded, strict=True)
+        }
+
+    def to_bytes(self, encoded: list[Words]) -> bytes:
+        pairs = zip(self.summands.values(), encoded, strict=True)
+        return b"".join(summand.encoding.to_bytes(words) for summand, words in pairs)
+
+    def from_bytes(self, data: bytes | memoryview) -> list[Words]:
+        encoded, rest = [], memoryview(data)
+        for summand in self.summands.values():
+            encoded.append(summand.encoding.from_bytes(rest[: summand.n_bytes]))
+            rest = rest[summand.n_bytes :]
+        return encoded
+
+    def zeros(self) -> list[Words]:
+        return [words.copy() for words in self.from_bytes(bytes(self.n_bytes))]
+
+    def add(self, total: list[Words], data: bytes | memoryview) -> None:
+        for running, words in zip(total, self.from_bytes(data), strict=True):
+            running += words

@@ -1,0 +1,67 @@
+"""Agreeing on classes and features, and fitting their preprocessing from sums."""
+
+from flame_common.errors import FlameError
+from flame_common.requests import Census, Describe, Description
+from flame_common.schema import Schema
+from flame_common.settings_file import update
+from flame_common.splits import Part
+from flame_common.study import Settings, Study
+from flame_server.federation import Federation
+from flame_server.preprocessing.agreement import agree
+from flame_server.preprocessing.statistics import find_giveaways, fit_features
+
+
+class Prepared(Settings):
+    sites: tuple[str, ...]
+    id: str | None
+    inputs: Schema
+    rows: dict[str, tuple[int, ...]]  # by part, then class
+    unlabelled: int
+    left_out: dict[str, str]  # column: why
+    warnings: tuple[str, ...]
+
+
+def prepare(federation: Federation, study: Study) -> Prepared:
+    descriptions = federation.collect(Describe(), Description)
+    federation.enrol(descriptions)
+    draft = agree(descriptions, study)
+    federation.setup = federation.setup.with_inputs(draft.schema)
+
+    census = federation.sum(Census())
+    if census["unknown_labels"]:
+        raise FlameError(
+            f"{census['unknown_labels']:.0f} rows have a label in '{study.target}' that too few "
+            "patients share for any site to name it. List every class under `classes`."
+        )
+    if (census["rows"][Part.TRAIN] > 0).sum() < 2:
+        raise FlameError(
+            f"The training rows hold fewer than two classes of '{study.target}'. "
+            "A classifier needs at least two; check the target and the split."
+        )
+    features, dropped = fit_features(federation, draft.schema, census)
+    left_out = draft.left_out | dropped
+    if not features:
+        reasons = "; ".join(f"{name}: {why}" for name, why in list(left_out.items())[:5])
+        raise FlameError(f"No column is left to learn from ({reasons or 'there is none'}).")
+
+    schema = update(draft.schema, features=features)
+    federation.setup = federation.setup.with_inputs(schema)
+    untrained = [
+        f"Class '{name}' has no training rows, so it is never predicted."
+        for name, rows in zip(schema.classes, census["rows"][Part.TRAIN], strict=True)
+        if not rows
+    ]
+    giveaways = [
+        f"'{name}' alone all but gives '{study.target}' away. If it is not known at the time "
+        "of prediction, leave it out with --ignore."
+        for name in find_giveaways(draft.schema, census)
+    ]
+    return Prepared(
+        sites=federation.sites,
+        id=draft.id,
+        inputs=schema,
+        rows={part.name.lower(): tuple(map(int, census["rows"][part])) for part in Part},
+        unlabelled=int(census["unlabelled"]),
+        left_out=left_out,
+        warnings=(*draft.warnings, *untrained, *giveaways),
+    )

@@ -1,0 +1,95 @@
+"""From the sites' descriptions to one list of classes and features, matched by name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from flame_common.cohort import natural_order
+from flame_common.columns import Kind
+from flame_common.errors import FlameError, suggest
+from flame_common.requests import ColumnDescription, Description
+from flame_common.schema import Category, Feature, Number, Schema
+from flame_common.study import Study
+from flame_common.tables import column_key
+
+
+@dataclass(frozen=True)
+class Draft:
+    schema: Schema  # its statistics are placeholders
+    id: str | None
+    left_out: dict[str, str]
+    warnings: list[str]
+
+
+def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
+    classes = tuple(
+        study.classes or natural_order(n for d in descriptions.values() for n in d.labels)
+    )
+    if len(classes) < 2:
+        found = f"only the class '{classes[0]}'" if classes else "no class"
+        raise FlameError(
+            f"'{study.target}' has {found} that enough patients share. A classifier needs at "
+            "least two; check the target, or list the classes under `classes`."
+        )
+    by_name = _match_columns(descriptions)
+    for name in study.ignore:
+        if not any(name in description.ignored for description in descriptions.values()):
+            raise FlameError(f"No table has the column '{name}' to ignore.{suggest(name, by_name)}")
+
+    features, warnings = [], []
+    left_out = dict.fromkeys(study.ignore, "ignored")
+    if study.id:
+        left_out[study.id] = "id"
+    for name, by_site in by_name.items():
+        if lacking := [site for site in descriptions if site not in by_site]:
+            left_out[name] = "not at every site"
+            warnings.append(f"'{name}' is left out: it is missing at {', '.join(lacking)}.")
+        elif isinstance(judged := _judge(name, by_site), str):
+            left_out[name] = judged
+        else:
+            features.append(judged)
+    if len(warnings) > len(by_name) / 2:
+        raise FlameError(
+            f"The sites share only {len(by_name) - len(warnings)} of {len(by_name)} columns. "
+            f"{warnings[0]} Align their names, or list the shared ones under `features`."
+        )
+    ids = sorted(description.id for description in descriptions.values() if description.id)
+    first_identifier = next((name for name, why in left_out.items() if why == "id"), None)
+    schema = Schema(classes=classes, features=tuple(features), preprocessing=study.preprocessing)
+    return Draft(schema, ids[0] if ids else first_identifier, left_out, warnings)
+
+
+def _match_columns(
+    descriptions: Mapping[str, Description],
+) -> dict[str, dict[str, ColumnDescription]]:
+    """Group columns by key, in an order and a spelling that no site's name affects."""
+    spelling: dict[str, str] = {}
+    by_name: dict[str, dict[str, ColumnDescription]] = {}
+    for site in sorted(descriptions, key=lambda site: list(descriptions[site].columns)):
+        for name, column in descriptions[site].columns.items():
+            by_name.setdefault(spelling.setdefault(column_key(name), name), {})[site] = column
+    return by_name
+
+
+def _judge(name: str, by_site: Mapping[str, ColumnDescription]) -> Feature | str:
+    """The feature that a column makes, or why it makes none."""
+    kinds = {column.kind for column in by_site.values()} - {Kind.EMPTY}
+    if not kinds:
+        return "empty"
+    if Kind.IDENTIFIER in kinds:
+        return "id"
+    if Kind.DATE in kinds:
+        return "dates"
+    if kinds == {Kind.NUMBER}:
+        return Number(name=name, median=0, mean=0, scale=1)
+    if Kind.CODES not in kinds and kinds & {Kind.NUMBER, Kind.STRAY_TEXT}:
+        textual = [
+            s for s, column in by_site.items() if column.kind in (Kind.TEXT, Kind.STRAY_TEXT)
+        ]
+        raise FlameError(
+            f"'{name}' holds numbers, but also text at {', '.join(textual)}. Correct it there, "
+            "list that text under `missing`, or list the column under `categorical` or `ignore`."
+        )
+    levels = natural_order(level for column in by_site.values() for level in column.levels)
+    if not levels:
+        return "free text, or values too rare to share"
+    return Category(name=name, levels=tuple(levels), mode=None)

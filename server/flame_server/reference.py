@@ -1,0 +1,78 @@
+"""The rows that the coordinator itself may train on: its own table, or a simulation's pool."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flame_common.cohort import Cohort, positions
+from flame_common.errors import FlameError
+from flame_common.schema import Schema
+from flame_common.settings_file import update
+from flame_common.splits import Part
+from flame_common.study import Split, Study
+from flame_common.tables import find_column
+from flame_common.terminal import log
+
+_WARM_START_EPOCHS = 20
+
+
+@dataclass(frozen=True)
+class Reference:
+    source: str
+    table: pd.DataFrame
+    labels: NDArray[np.intp]
+    # Pooled rows that are also the sites' validation rows: off limits until fusion is settled.
+    held_out: NDArray[np.bool_]
+
+
+def read_reference(path: Path, study: Study) -> Cohort:
+    """The table needs no id, site or split column; but if it marks test rows, they stay out."""
+    settings = update(study.cohort, id=None, site_column=None, split=Split(test=0, validation=0))
+    cohort = Cohort.read(path, settings)
+    if study.split.column and find_column(cohort.table.columns, study.split.column):
+        split = Split(validation=0, column=study.split.column)
+        cohort = Cohort.read(path, update(settings, split=split))
+    return cohort
+
+
+def load_reference(study: Study, schema: Schema, pooled: Path | None) -> Reference | None:
+    path = study.trees.reference or pooled
+    if not path or not (study.trees.mode == "central" or study.network.warm_start_epochs):
+        return None
+    cohort = read_reference(path, study)
+    if not pooled:
+        log.info("%s. This is the coordinator's own table.", cohort.summary())
+    usable = cohort.parts != Part.TEST
+    table, labels = cohort.table[usable], positions(cohort.labels[usable], schema.classes)
+    if (labels < 0).any():
+        raise FlameError(
+            f"{cohort.source} has the label '{cohort.labels[usable][labels < 0].iloc[0]}', which "
+            "no site has. List every class under `classes`, or remove those rows."
+        )
+    if len(np.unique(labels)) < 2:
+        raise FlameError(f"{cohort.source} (trees.reference) needs rows of at least two classes.")
+    schema.tree_inputs(table, cohort.source)  # name a missing column before training, not after
+    held_out = (cohort.parts[usable] == Part.VALIDATION) & bool(pooled)
+    return Reference(cohort.source, table, labels, held_out)
+
+
+def settle_members(study: Study, *, may_pool: bool) -> Study:
+    """Resolve the settings that depend on whether the coordinator can have rows."""
+    network, trees = study.network, study.trees
+    has_rows = may_pool or bool(trees.reference)
+    mode = trees.mode or ("central" if has_rows else "none")
+    epochs = network.warm_start_epochs
+    if epochs is None or network.model == "none":
+        epochs = _WARM_START_EPOCHS if trees.reference and network.model != "none" else 0
+    if not has_rows and (mode == "central" or epochs or network.model == "none"):
+        needy = "network.warm_start_epochs" if epochs and mode == "none" else "trees.mode=central"
+        raise FlameError(
+            f"{needy} needs the coordinator's own table, since hospitals' rows are never pooled. "
+            "Set trees.reference, or train the network alone."
+        )
+    return update(
+        study, trees=update(trees, mode=mode), network=update(network, warm_start_epochs=epochs)
+    )

@@ -1,0 +1,1 @@
+"""Simulations: the deployment on loopback, with the hospitals in processes of their own."""

@@ -1,0 +1,58 @@
+"""Dealing one table's patients to simulated hospitals."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.cohort import Cohort, factorize
+from flame_common.errors import FlameError
+from flame_common.study import MAX_SITES, Partition, Study
+
+DEFAULT_SITES = 5
+_FEWEST_PATIENTS = 10
+
+
+def deal(cohort: Cohort, study: Study) -> tuple[NDArray[np.intp], list[str]]:
+    """Return each row's site, and the sites' names."""
+    if study.site_column:
+        return _by_column(cohort, study.site_column)
+    n_sites, strata = study.sites or DEFAULT_SITES, cohort.patient_strata
+    if n_sites > len(strata):
+        raise FlameError(
+            f"{cohort.source} has {len(strata)} patients, too few for {n_sites} sites. "
+            "Lower --sites."
+        )
+    rng = np.random.default_rng([study.seed, n_sites])
+    sites = deal_patients(strata, n_sites, study.partition, rng)
+    width = len(str(n_sites))
+    return sites[cohort.patients], [f"site-{n:0{width}}" for n in range(1, n_sites + 1)]
+
+
+def deal_patients(
+    strata: NDArray[np.intp], n_sites: int, partition: Partition, rng: np.random.Generator
+) -> NDArray[np.intp]:
+    if partition.method == "iid":
+        return rng.permutation(len(strata)) % n_sites
+    sites = np.empty(len(strata), np.intp)
+    for stratum in np.unique(strata):
+        shares = rng.dirichlet(np.full(n_sites, partition.alpha))
+        sites[strata == stratum] = rng.choice(n_sites, (strata == stratum).sum(), p=shares)
+    # A small α can leave a site with next to nobody; it takes patients from the largest.
+    fewest = min(_FEWEST_PATIENTS, len(strata) // n_sites)
+    while (sizes := np.bincount(sites, minlength=n_sites)).min() < fewest:
+        sites[rng.choice(np.flatnonzero(sites == sizes.argmax()))] = sizes.argmin()
+    return sites
+
+
+def _by_column(cohort: Cohort, name: str) -> tuple[NDArray[np.intp], list[str]]:
+    column = cohort.column(name, "the site column")
+    sites, names = factorize(column)
+    if (sites < 0).any():
+        raise FlameError(
+            f"'{name}' in {cohort.source} is empty in data row {column.index[sites < 0][0] + 1}. "
+            "Give every row a site."
+        )
+    if len(names) > MAX_SITES:
+        raise FlameError(
+            f"'{name}' has {len(names)} different values, and a study can have {MAX_SITES} sites."
+        )
+    return sites, names

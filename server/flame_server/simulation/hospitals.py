@@ -1,0 +1,45 @@
+"""Starting and ending `flame_client.fleet`. This is the server's only contact with the client."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+# Five processes with a thread for each core are several times slower than with one thread each.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+@dataclass
+class Hospitals:
+    process: subprocess.Popen[bytes]
+    scratch: Path
+
+    def start(self, sites: list[dict[str, str]]) -> None:
+        assert self.process.stdin
+        plan = {"sites": sites, "scratch": str(self.scratch)}
+        self.process.stdin.write(json.dumps(plan).encode() + b"\n")
+        self.process.stdin.flush()
+
+
+@contextmanager
+def standby() -> Iterator[Hospitals]:
+    """Launch the fleet early: it imports torch while the coordinator reads the tables."""
+    with tempfile.TemporaryDirectory(prefix="flame-") as scratch:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "flame_client.fleet"],
+            stdin=subprocess.PIPE,
+            env={**os.environ, **ONE_THREAD},
+            start_new_session=True,  # Ctrl-C reaches the coordinator alone, which then ends them
+        )
+        try:
+            yield Hospitals(process, Path(scratch))
+        finally:
+            assert process.stdin
+            with suppress(BrokenPipeError):
+                process.stdin.close()
+            process.wait()

@@ -1,0 +1,100 @@
+"""Running a staged study: over the gRPC link here, or through any other `Runtime`."""
+
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from flwr.app import UserConfig
+
+from flame_common import kit
+from flame_common.errors import FlameError
+from flame_common.files import write_atomically
+from flame_common.kit import Kit
+from flame_common.settings_file import dump_settings, load_study, update
+from flame_common.terminal import log
+from flame_server import demo
+from flame_server.app import run_on
+from flame_server.authority import SERVER, Authority
+from flame_server.link.service import open_link
+from flame_server.run_folder import RunFolder
+from flame_server.simulation.hospitals import Hospitals
+from flame_server.simulation.staging import Stage, stage
+from flame_server.spreadsheets import write_csv
+
+# Given the authority, each site's node config and the run config, runs the ServerApp to its end.
+Runtime = Callable[[Authority, list[dict[str, str]], UserConfig], None]
+_START_SECONDS = 300
+
+
+def run_simulation(
+    study_file: Path | None,
+    overrides: Mapping[str, Any],
+    out: Path | None,
+    scratch: Path,
+    runtime: Runtime,
+) -> RunFolder:
+    folder = RunFolder.choose(out)
+    existed = folder.path.exists()
+    study = load_study(study_file, overrides)
+    is_demo = not (study_file or study.data or study.target)
+    if is_demo:
+        log.info("Running the demo on a synthetic cohort. Use --data and --target for your own.")
+        settings = demo.write_study(scratch / "synthetic")
+        study = load_study(None, {**settings, **overrides})
+    staged = stage(study, scratch)
+    folder.create(staged.study)
+    try:
+        if is_demo:
+            _keep_demo_tables(staged, scratch / "synthetic", folder)
+        write_csv(folder.path / "split.csv", staged.split)
+        authority = Authority.create(scratch / "kits", "127.0.0.1", 0, days=365)
+        kits = {name: authority.folder / f"site-{n}" for n, name in enumerate(staged.tables)}
+        authority.add(kits)
+        sites = [
+            {"kit": str(kits[name]), "data": str(table), "state": str(kits[name] / "state")}
+            for name, table in staged.tables.items()
+        ]
+        config = {"out": str(folder.path), "pooled": str(staged.pooled or "")}
+        runtime(authority, sites, {**config, "sites": len(sites)})
+    except FlameError:
+        # Nothing was trained, so let the corrected command use the same --out.
+        if '"network"' not in folder.rounds.read_text():
+            shutil.rmtree(folder.path)
+            if existed:
+                folder.path.mkdir()
+        raise
+    log.info("The run is in %s", folder.path)
+    return folder
+
+
+def _keep_demo_tables(staged: Stage, tables: Path, folder: RunFolder) -> None:
+    """Copy them into the run, so that `flame predict` has a file to try and study.yaml reruns."""
+    shutil.copytree(tables, folder.path / tables.name)
+    study = staged.study
+
+    def kept(path: Path | None) -> Path | None:
+        return Path(tables.name, path.name) if path and path.parent == tables.resolve() else path
+
+    trees = update(study.trees, reference=kept(study.trees.reference))
+    folder.write_study(update(study, data=tuple(map(kept, study.data)), trees=trees))
+
+
+def over_the_link(hospitals: Hospitals) -> Runtime:
+    def run(authority: Authority, sites: list[dict[str, str]], run_config: UserConfig) -> None:
+        server = Kit.open(authority.folder / SERVER, "server")
+        with open_link(server, "127.0.0.1:0", patient=False) as (grid, port):
+            settings = dump_settings(update(server.settings, role="site", port=port)).encode()
+            for site in sites:
+                write_atomically(Path(site["kit"], kit.SETTINGS), settings)
+            hospitals.start(sites)
+            connected: set[str] = set()
+            deadline = time.monotonic() + _START_SECONDS
+            while len(connected) < len(sites):
+                if hospitals.process.poll() is not None or time.monotonic() > deadline:
+                    raise FlameError("The hospital processes did not start.")
+                connected = grid.wait_for_change(connected, timeout=0.5)
+            run_on(grid, run_config)
+
+    return run

@@ -1,0 +1,117 @@
+"""FedAvg (McMahan et al. 2017), which the others extend, and FedProx (Li et al. 2020)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+from numpy.typing import NDArray
+
+from flame_common.requests import Train, Validate
+from flame_common.scores import balanced_weights
+from flame_common.study import NetworkSettings
+from flame_common.sums import Totals
+from flame_common.terminal import log
+from flame_server.federation import Federation, QuorumError
+from flame_server.metrics import label_metrics
+
+State = dict[str, NDArray[Any]]
+
+
+def to_record(state: State) -> ArrayRecord:
+    return ArrayRecord({name: Array(values) for name, values in state.items()})
+
+
+def from_record(record: ArrayRecord) -> State:
+    return {name: array.numpy() for name, array in record.items()}
+
+
+class FedAvg(Strategy):
+    """w ← w + Σ pᵢ·Δᵢ, where pᵢ is site i's share of the rows that took part.
+
+    The array record is the strategy's whole state: `weights` (parameters, then buffers) and
+    whatever a subclass adds. A round's metrics include validation of the weights it started from.
+    """
+
+    def __init__(
+        self,
+        federation: Federation,
+        settings: NetworkSettings,
+        class_counts: tuple[int, ...],
+        n_parameters: int,
+    ) -> None:
+        self.settings = settings
+        self.n_parameters = n_parameters
+        self._federation = federation
+        self._class_counts = class_counts
+
+    def initial_state(self, weights: NDArray[np.float32]) -> State:
+        return {"weights": weights}
+
+    def step(self, state: State, totals: Totals, share: float) -> None:
+        """Update the parameters. `share` is the part of all training rows behind `totals`."""
+        state["weights"][: self.n_parameters] += totals["update"] / share
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._training = Train(
+            network=self.settings,
+            round=server_round,
+            class_counts=self._class_counts,
+            n_parameters=self.n_parameters,
+            arrays=from_record(arrays),
+        )
+        return self._federation.messages(self._training)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        totals = self._federation.total(self._training, replies)
+        if totals["rows"] <= 0:
+            raise QuorumError(f"No site that answered round {server_round} has training rows.")
+        share = float(totals["rows"]) / sum(self._class_counts)
+        state = self._training.arrays
+        self.step(state, totals, share)
+        # Normalisation statistics are not trained, so under every strategy they are only averaged.
+        state["weights"][self.n_parameters :] += totals["buffers"] / share
+        metrics = _validation_metrics(totals)
+        metrics["train_loss"] = float(totals["loss"]) / share
+        return to_record(state), metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        weights = {"weights": arrays["weights"].numpy()}
+        self._validation = Validate(network=self.settings, arrays=weights)
+        return self._federation.messages(self._validation)
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
+        return _validation_metrics(self._federation.total(self._validation, replies))
+
+    def summary(self) -> None:
+        log.info(
+            "Training %s (%s parameters) with %s for up to %d rounds.",
+            self.settings.model,
+            f"{self.n_parameters:,}",
+            type(self).__name__,
+            self.settings.rounds,
+        )
+
+
+class FedProx(FedAvg):
+    """FedAvg's step. The sites add μ/2·‖w − w₀‖² to their loss."""
+
+
+def _validation_metrics(totals: Totals) -> MetricRecord:
+    support = totals["confusion"].sum(axis=1)
+    if not support.any():
+        return MetricRecord()
+    return MetricRecord(
+        {
+            "loss": float(balanced_weights(support) @ totals["log_losses"] / support.sum()),
+            "macro_f1": float(label_metrics(totals["confusion"])["macro_f1"]),
+        }
+    )

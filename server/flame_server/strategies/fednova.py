@@ -1,0 +1,16 @@
+"""FedNova (Wang et al. 2020)."""
+
+from flame_common.sums import Totals
+from flame_server.strategies.fedavg import FedAvg, State
+
+
+class FedNova(FedAvg):
+    """w ← w + τ_eff·Σ pᵢ·Δᵢ/aᵢ with τ_eff = Σ pᵢ·aᵢ, where aᵢ is the momentum-aware step weight.
+
+    Sites send Δᵢ/(η·aᵢ): it has a gradient's size however many steps they took, which suits a
+    fixed-point sum.
+    """
+
+    def step(self, state: State, totals: Totals, share: float) -> None:
+        stride = self.settings.learning_rate * totals["step_weight"] / share
+        state["weights"][: self.n_parameters] += totals["update"] * (stride / share)

@@ -1,0 +1,22 @@
+"""SCAFFOLD (Karimireddy et al. 2020)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.sums import Totals
+from flame_server.strategies.fedavg import FedAvg, State
+
+
+class Scaffold(FedAvg):
+    """FedAvg's step, and c ← c + Σ pᵢ·(cᵢ⁺ − c). Sites descend along g − cᵢ + c.
+
+    With every site present that is the paper's c + Σ pᵢ·(cᵢ⁺ − cᵢ). When one is lost for good,
+    the paper's form would keep its last variate in c for ever; this one forgets it.
+    """
+
+    def initial_state(self, weights: NDArray[np.float32]) -> State:
+        return {"weights": weights, "variate": np.zeros(self.n_parameters, np.float32)}
+
+    def step(self, state: State, totals: Totals, share: float) -> None:
+        super().step(state, totals, share)
+        state["variate"] += totals["variate_update"] / share

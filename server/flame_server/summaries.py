@@ -1,0 +1,88 @@
+"""What the terminal shows before and after training."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from flame_common.schema import Number
+from flame_common.terminal import log
+from flame_server.preprocessing import Prepared
+
+_METRICS = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "macro_f1": "Macro-F1",
+    "weighted_f1": "Weighted F1",
+    "precision": "Macro precision",
+    "recall": "Macro recall",
+    "kappa": "Kappa",
+    "mcc": "MCC",
+    "roc_auc": "ROC-AUC",
+}
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def show_cohort(prepared: Prepared) -> None:
+    schema = prepared.inputs
+    rows = ", ".join(f"{sum(counts):,} {part}" for part, counts in prepared.rows.items())
+    by_class = zip(schema.classes, *prepared.rows.values(), strict=True)
+    numbers = sum(isinstance(feature, Number) for feature in schema.features)
+    log.info("Sites: %s", some(prepared.sites))
+    log.info(
+        "Rows: %s", rows + f", {prepared.unlabelled:,} with no label" * bool(prepared.unlabelled)
+    )
+    log.info("Classes: %s", ", ".join(f"{name} ({sum(counts):,})" for name, *counts in by_class))
+    log.info("Features: %d numeric, %d categorical", numbers, len(schema.features) - numbers)
+    for reason in dict.fromkeys(prepared.left_out.values()):
+        names = [name for name, why in prepared.left_out.items() if why == reason]
+        log.info("Left out (%s): %s", reason, some(names))
+    for warning in prepared.warnings:
+        log.warning("%s", warning)
+
+
+def _table(rows: Iterable[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n" + "\n".join(lines)
+
+
+def _figure(value: float | None, interval: Sequence[float] | None = None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.3f}" + (f" ({interval[0]:.2f}–{interval[1]:.2f})" if interval else "")
+
+
+def show_results(metrics: dict[str, Any]) -> None:
+    fusion, test = metrics["fusion"], metrics["test"]
+    if len(fusion["weights"]) > 1:
+        weights = ", ".join(
+            f"{member} {weight:.2f}" for member, weight in fusion["weights"].items()
+        )
+        log.info("Fusion weights: %s (%s).", weights, fusion["reason"])
+    if not test:
+        log.info("There are no test rows, so there are no test figures.")
+        return
+    log.info("\nOn %s test rows, with 95%% intervals:", f"{test['rows']:,}")
+    models = test["models"]
+    figures = (
+        [title, *(_figure(model[key], model["intervals"][key]) for model in models.values())]
+        for key, title in _METRICS.items()
+    )
+    log.info("%s", _table([["", *models], *figures]))
+    fused, keys = models["fused"], ("precision", "recall", "f1")
+    header = ["Fused", "Rows", "Precision", "Recall", "F1", "Predicted as:", *metrics["classes"]]
+    by_class = (
+        [name, row["support"], *(_figure(row[key]) for key in keys), "", *predicted]
+        for (name, row), predicted in zip(
+            fused["per_class"].items(), fused["confusion"], strict=True
+        )
+    )
+    log.info("%s\n", _table([header, *by_class]))
+    if metrics["pooled_rows"]:
+        log.info("The coordinator trained on rows pooled from the sites, as only a simulation can.")
+    if metrics["synthetic"]:
+        log.info("The data are synthetic, so these figures say nothing about real patients.")
