@@ -28,6 +28,7 @@ network:
   keep: last
   learning_rate: 0.01
   momentum: 0.9
+  server_momentum: 0
   weight_decay: 1.0e-4
   clip_norm: 1.0
   proximal_mu: 0.01

@@ -24,9 +24,13 @@ def _site(kit: str, data: str, state: str, models: str = "") -> Site:
     )
 
 
+def site_of(context: Context) -> Site:
+    return _site(**context.node_config)
+
+
 @app.query()
 @app.train()
 @app.evaluate()
 def answer(message: Message, context: Context) -> Message:
     with _turn:
-        return respond(_site(**context.node_config), message)
+        return respond(site_of(context), message)

@@ -1,1 +1,67 @@
-"""The `flame-client` command."""
+"""The `flame-client` command. Each subcommand imports what it needs, so `--help` is instant."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from flame_common.errors import FlameError
+from flame_common.terminal import CommandLine
+
+
+def _state(arguments: argparse.Namespace) -> Path:
+    return Path(arguments.state or arguments.kit / "state")
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from flame_common.kit import Kit
+
+    kit = Kit.open(arguments.kit, "site")
+    if not arguments.data.is_file():
+        raise FlameError(f"There is no file {arguments.data}. Check --data.")
+    from flame_client.daemon import take_part
+
+    paths = {
+        "kit": arguments.kit,
+        "data": arguments.data,
+        "state": _state(arguments),
+        "models": arguments.out or _state(arguments) / "models",
+    }
+    take_part(kit, {key: str(path) for key, path in paths.items()}, stay=arguments.stay)
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from flame_client.check import check
+    from flame_common.settings_file import load_study
+
+    study = load_study(arguments.study).cohort if arguments.study else None
+    return 0 if check(arguments.kit, arguments.data, _state(arguments), study) else 1
+
+
+def _request(arguments: argparse.Namespace) -> None:
+    from flame_client.enrolment import write_request
+
+    write_request(arguments.name, arguments.kit)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    line = CommandLine("flame-client", "Take part in a FLAME study from inside a hospital.")
+    run = line.command("run", _run, "take part in the server's study")
+    check = line.command("check", _check, "test the kit, the connection and the table")
+    request = line.command("request", _request, "make a key here, and ask the admin to certify it")
+
+    for command in (run, check, request):
+        command.add_argument("--kit", type=Path, required=True, help="this hospital's kit folder")
+    for command in (run, check):
+        command.add_argument(
+            "--data", type=Path, required=command is run, metavar="FILE", help="the table"
+        )
+        command.add_argument(
+            "--state", type=Path, metavar="DIR", help="where the site keeps state (KIT/state)"
+        )
+    run.add_argument("--out", type=Path, metavar="DIR", help="where models go (STATE/models)")
+    run.add_argument("--stay", action="store_true", help="stay up for the next study")
+    check.add_argument(
+        "--study", type=Path, metavar="STUDY.yaml", help="the study, if the server is not up yet"
+    )
+    request.add_argument("--name", required=True, help="this hospital's name in the federation")
+    return line.run(argv)

@@ -17,7 +17,7 @@ def open_channel(kit: Kit) -> grpc.Channel:
         pem(kit.authority), key_pem(kit.key), pem(kit.certificate)
     )
     options = [*CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-    if kit.settings.host in ("localhost", "127.0.0.1", "::1"):
+    if kit.settings.is_loopback:
         options.append(("grpc.enable_http_proxy", 0))
     return grpc.secure_channel(kit.settings.address, credentials, options)
 
@@ -26,7 +26,12 @@ def new_context(node_config: UserConfig) -> Context:
     return Context(run_id=0, node_id=0, node_config=node_config, state=RecordDict(), run_config={})
 
 
-def attend(kit: Kit, context: Context, on_joined: Callable[[], None] = lambda: None) -> None:
+def attend(
+    kit: Kit,
+    context: Context,
+    on_joined: Callable[[], None] = lambda: None,
+    must_leave: Callable[[], bool] = lambda: False,
+) -> None:
     """Answer requests until the study ends. Raises `grpc.RpcError` if the stream ends otherwise."""
     replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     with open_channel(kit) as channel:
@@ -38,5 +43,7 @@ def attend(kit: Kit, context: Context, on_joined: Callable[[], None] = lambda: N
                 on_joined()
             for request in requests:
                 replies.put(flower.to_bytes(app(flower.from_bytes(request), context)))
+                if must_leave():
+                    replies.put(None)  # the server reads that last reply, then ends the stream
         finally:
             replies.put(None)

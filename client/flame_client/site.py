@@ -59,6 +59,8 @@ class Site:
     data: Path
     state: Path
     models: Path | None = None  # where delivered models go; a simulated site keeps none
+    has_model: bool = False
+    stopped_by: RefusalError | None = None
     _session: Session | None = None
 
     def session(self, setup: Setup) -> Session:

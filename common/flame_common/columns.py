@@ -19,9 +19,11 @@ class Kind(StrEnum):
     EMPTY = "empty"
 
 
-_PERSON = r"(patient|pat|pt|subject|subj|participant|person|individual|case)"
+_PERSON = r"(patient|subject|subj|participant|person|individual|case)"
 _NUMBER = r"(id|identifier|no|nr|nbr|num|number|code|key)"
-_PATIENT_NAME = re.compile(rf"{_PERSON} ?{_NUMBER}?|id {_PERSON}|r?id|pid|eid|usubjid|mrn")
+_PATIENT_NAME = re.compile(
+    rf"{_PERSON}|({_PERSON}|pat|pt) ?{_NUMBER}|id {_PERSON}|[rpe]?id|usubjid|mrn"
+)
 _INDEX_NAME = re.compile(r"unnamed \d+|(row ?)?(names?|index|idx)|row ?(id|no|number)?|level 0|")
 _ID_ENDING = re.compile(r"(.* )?(id|uid|uuid|identifier|nbr|no|nr|number|key)")
 _DATE = re.compile(

@@ -1,5 +1,6 @@
 """A kit: the folder that holds one party's key, certificate and the federation's address."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,8 +26,20 @@ class KitSettings(Settings):
     port: int
 
     @property
+    def is_loopback(self) -> bool:
+        return bool(re.fullmatch(r"localhost|127(\.\d+){3}|::1", self.host))
+
+    @property
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def check_site_name(name: str) -> None:
+    """A name must serve as a folder's and as a certificate's."""
+    if not re.fullmatch(r"\w([\w .'-]*\w)?", name) or len(name.encode()) > 64:
+        raise FlameError(
+            f"'{name}' cannot name a site. Use up to 64 letters, digits, spaces, dots and hyphens."
+        )
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:

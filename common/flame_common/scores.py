@@ -1,11 +1,7 @@
 """Statistics of predictions that add across sites."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
-
-from flame_common.study import NetworkSettings
 
 SCORE_BINS = 2048
 _LOGIT_LIMIT = 36.0  # float64 cannot tell a probability beyond it from 1
@@ -15,16 +11,6 @@ def balanced_weights(class_counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """Weights that give each class present the same total, and the rows a mean of 1."""
     present = class_counts > 0
     return np.asarray(present * class_counts.sum() / np.maximum(present.sum() * class_counts, 1))
-
-
-def class_weights(
-    settings: NetworkSettings, own_labels: NDArray[np.intp], federation_counts: Sequence[int]
-) -> NDArray[np.float64]:
-    if settings.class_weights == "none":
-        return np.ones(len(federation_counts))
-    own_counts = np.bincount(own_labels, minlength=len(federation_counts))
-    counts = own_counts if settings.class_weights == "site" else federation_counts
-    return balanced_weights(np.array(counts, np.float64))
 
 
 def confusion(

@@ -5,6 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from flame_common.tables import value_key
+
 MAX_SITES = 500
 MAX_CLASSES = 50
 
@@ -59,20 +61,20 @@ class Architecture(Settings):
     """The federated network."""
     norm: Literal["layer", "batch"] = "layer"
     """Normalisation after each hidden layer."""
-    dropout: float = Field(0.3, ge=0, le=0.95)
+    dropout: float = Field(0.15, ge=0, le=0.95)
     """Dropout after each hidden layer."""
 
 
 class NetworkSettings(Architecture):
     strategy: StrategyName = "fedavg"
     """How the sites' updates are combined."""
-    rounds: int = Field(60, ge=1)
+    rounds: int = Field(100, ge=1)
     """The most rounds to run."""
     local_epochs: int = Field(3, ge=1)
     """Passes over a site's training rows in a round."""
     batch_size: int = Field(32, ge=1)
     """Rows in a step."""
-    patience: int = Field(15, ge=0)
+    patience: int = Field(30, ge=0)
     """Stop after this many rounds with no better validation score; 0 never stops early."""
     keep: Literal["best", "last"] = "best"
     """Which round's network is kept."""
@@ -80,6 +82,8 @@ class NetworkSettings(Architecture):
     """Step size of SGD."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """Momentum of SGD; it restarts each round."""
+    server_momentum: float | None = Field(None, ge=0, lt=1)
+    """Momentum from round to round; 0 is the strategy as published. Unset: 0.8, SCAFFOLD 0."""
     weight_decay: float = Field(1e-4, ge=0)
     """L2 penalty."""
     clip_norm: float = Field(1.0, ge=0)
@@ -141,6 +145,9 @@ class FederationSettings(Settings):
     wait: float = Field(60, ge=0)
     """Seconds to wait for the other sites at the start, once a quorum is there."""
 
+    def to_go_on(self, sites: int) -> int:
+        return self.quorum or sites // 2 + 1
+
 
 class TableFormat(Settings):
     sheet: str | None = None
@@ -173,6 +180,18 @@ class CohortSettings(TableFormat):
     seed: int = Field(0, ge=0, lt=2**31)
     """Seed of splits, initial weights and batches."""
     split: Split = Split()
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        groups = self.classes.values() if isinstance(self.classes, dict) else ()
+        for labels in (list(self.classes), [label for group in groups for label in group]):
+            keys = [value_key(label) for label in labels]
+            for index, key in enumerate(keys):
+                if key in keys[:index]:
+                    raise ValueError(f"`classes` lists '{labels[index]}' twice.")
+        if len(self.classes) > MAX_CLASSES:
+            raise ValueError(f"`classes` lists more than the {MAX_CLASSES} that a study can have.")
+        return self
 
 
 class Study(CohortSettings):

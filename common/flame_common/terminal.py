@@ -1,12 +1,15 @@
 """How both commands talk to a person: progress on stdout, a mistake as a line or two on stderr."""
 
+import argparse
 import logging
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
+from flame_common import __version__
 from flame_common.errors import FlameError
 
 log = logging.getLogger("flame")
@@ -46,17 +49,38 @@ def showing(level: int = logging.INFO) -> Iterator[None]:
         log.propagate = before[1]
 
 
-def run_command(command: Callable[[], int | None]) -> int:
-    # A service manager's stop then unwinds like Ctrl-C, and cleans up.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with showing():
-            return command() or 0
-    except FlameError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-    except OSError as error:
-        print(f"Error: {error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("\nStopped.", file=sys.stderr)
-        return 130
-    return 1
+Action = Callable[[argparse.Namespace], int | None]
+
+
+class CommandLine:
+    def __init__(self, program: str, description: str) -> None:
+        self.parser = argparse.ArgumentParser(
+            program,
+            description=description,
+            epilog="FLAME is research software, not a medical device.",
+        )
+        self.parser.add_argument("--version", action="version", version=f"FLAME {__version__}")
+
+    @cached_property
+    def _commands(self) -> "argparse._SubParsersAction[argparse.ArgumentParser]":
+        return self.parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(self, name: str, action: Action, summary: str) -> argparse.ArgumentParser:
+        subparser = self._commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(action=action)
+        return subparser
+
+    def run(self, argv: Sequence[str] | None) -> int:
+        """Run the chosen `action`, and return the exit status."""
+        arguments = self.parser.parse_args(argv)
+        # A service manager's stop then unwinds like Ctrl-C, and cleans up.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with showing():
+                return arguments.action(arguments) or 0
+        except (FlameError, OSError) as error:
+            print(f"Error: {printable(str(error))}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("\nStopped.", file=sys.stderr)
+            return 130

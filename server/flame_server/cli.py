@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from flame_common import __version__
-from flame_common.terminal import run_command
+from flame_common.terminal import CommandLine
 
 _STUDY_FLAGS = ("data", "target", "id", "ignore", "sites", "site_column", "seed")
 
@@ -71,33 +70,71 @@ def _predict(arguments: argparse.Namespace) -> None:
     predict_file(arguments.run, arguments.file, arguments.out)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="flame",
-        description="Train one clinical classifier across hospitals, with no patient row shared.",
-        epilog="FLAME is research software, not a medical device.",
+def _provision(arguments: argparse.Namespace) -> None:
+    from flame_server.provision import provision
+
+    options = ("host", "port", "sites", "sign", "renew", "revoke", "days")
+    provision(arguments.out, **{key: getattr(arguments, key) for key in options})
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from flame_server.deployment import serve
+
+    serve(
+        arguments.study,
+        overrides(arguments),
+        arguments.kit,
+        arguments.out,
+        resume=arguments.resume,
+        listen=arguments.listen,
     )
-    parser.add_argument("--version", action="version", version=f"FLAME {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def command(name: str, action: Any, summary: str) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=summary, description=summary)
-        subparser.set_defaults(action=action)
-        return subparser
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    line = CommandLine("flame", "Train one clinical classifier across hospitals, sharing no rows.")
     add_simulation_arguments(
-        command("simulate", _simulate, "run a study on this machine; with no table, the demo")
+        line.command("simulate", _simulate, "run a study on this machine; with no table, the demo")
     )
 
-    predict = command("predict", _predict, "apply a run's model to a table")
+    predict = line.command("predict", _predict, "apply a run's model to a table")
     predict.add_argument("run", type=Path, metavar="RUN", help="a run folder or a model folder")
     predict.add_argument("file", type=Path, metavar="FILE", help="the table to predict for")
     predict.add_argument(
         "--out", type=Path, metavar="FILE.csv", help="where to write (FILE-predictions.csv)"
     )
-    return parser
 
+    provision = line.command("provision", _provision, "issue, renew and revoke the kits")
+    provision.add_argument("--out", type=Path, required=True, metavar="KITS", help="their folder")
+    provision.add_argument("--host", help="the name or address that hospitals dial")
+    provision.add_argument("--port", type=int, help="the port that they dial")
+    for flag, purpose in (
+        ("--sites", "hospitals to issue kits for, now or later"),
+        ("--renew", "sites, or server, to give a new certificate"),
+        ("--revoke", "sites to shut out"),
+    ):
+        provision.add_argument(
+            flag, type=_names, action="extend", default=[], metavar="NAME,...", help=purpose
+        )
+    provision.add_argument(
+        "--sign",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="NAME.csr",
+        help="a request from a site that keeps its own key; repeatable",
+    )
+    provision.add_argument("--days", type=float, default=730, help="a certificate's life (730)")
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    return run_command(lambda: arguments.action(arguments))
+    serve = line.command("serve", _serve, "coordinate a study across real hospitals")
+    add_study_arguments(serve)
+    serve.add_argument("--kit", type=Path, required=True, help="the server's kit, KITS/server")
+    serve.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
+    serve.add_argument("--resume", action="store_true", help="go on from the last finished round")
+    serve.add_argument(
+        "--listen", metavar="ADDRESS:PORT", help="where to listen, if not on the kit's port"
+    )
+    return line.run(argv)

@@ -67,7 +67,7 @@ class Federation:
         """Fix the study's sites. A resumed study first gives each of them time to answer."""
         attendance = self._attendance
         self.sites = tuple(sorted(sites))
-        self._needed = self._settings.quorum or len(sites) // 2 + 1
+        self._needed = self._settings.to_go_on(len(sites))
         for name in attendance.present.keys() - set(sites):
             attendance.lose(name)
         attendance.wait_until(lambda: attendance.present.keys() >= set(sites), self._settings.wait)

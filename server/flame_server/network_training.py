@@ -9,7 +9,6 @@ from flwr.app import ConfigRecord, MetricRecord
 
 from flame_common.networks import build_network
 from flame_common.networks.trainer import train
-from flame_common.scores import class_weights
 from flame_common.study import Study
 from flame_common.terminal import PASSING, log
 from flame_server.federation import Federation
@@ -87,7 +86,7 @@ class NetworkTraining:
             self._network,
             self._prepared.inputs.network_inputs(table, reference.source),
             labels,
-            class_weights(self._settings, labels, counts),
+            counts,
             self._settings,
             epochs=epochs,
             rng=np.random.default_rng([self._seed, 0]),

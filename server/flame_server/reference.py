@@ -16,8 +16,6 @@ from flame_common.study import Split, Study
 from flame_common.tables import find_column
 from flame_common.terminal import log
 
-_WARM_START_EPOCHS = 20
-
 
 @dataclass(frozen=True)
 class Reference:
@@ -57,22 +55,3 @@ def load_reference(study: Study, schema: Schema, pooled: Path | None) -> Referen
     schema.tree_inputs(table, cohort.source)  # name a missing column before training, not after
     held_out = (cohort.parts[usable] == Part.VALIDATION) & bool(pooled)
     return Reference(cohort.source, table, labels, held_out)
-
-
-def settle_members(study: Study, *, may_pool: bool) -> Study:
-    """Resolve the settings that depend on whether the coordinator can have rows."""
-    network, trees = study.network, study.trees
-    has_rows = may_pool or bool(trees.reference)
-    mode = trees.mode or ("central" if has_rows else "none")
-    epochs = network.warm_start_epochs
-    if epochs is None or network.model == "none":
-        epochs = _WARM_START_EPOCHS if trees.reference and network.model != "none" else 0
-    if not has_rows and (mode == "central" or epochs or network.model == "none"):
-        needy = "network.warm_start_epochs" if epochs and mode == "none" else "trees.mode=central"
-        raise FlameError(
-            f"{needy} needs the coordinator's own table, since hospitals' rows are never pooled. "
-            "Set trees.reference, or train the network alone."
-        )
-    return update(
-        study, trees=update(trees, mode=mode), network=update(network, warm_start_epochs=epochs)
-    )

@@ -49,10 +49,15 @@ class RunFolder:
             raise FlameError(f"{out} exists already, and is never overwritten. Give another --out.")
         return cls(out)
 
-    def create(self, study: Study) -> None:
+    @property
+    def is_complete(self) -> bool:
+        """Whether the results are written and the model has been sent to the sites."""
+        return self.metrics.exists() and not self.state.exists()
+
+    def create(self, study: Study, *, resume: bool = False) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self.rounds.touch(exist_ok=False)  # two runs that race for the folder: one loses here
+            self.rounds.touch(exist_ok=resume)  # of two new runs racing for it, one loses here
         except OSError as error:
             raise FlameError(
                 f"Cannot create {self.path}: {error.strerror}. Give another --out."

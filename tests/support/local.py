@@ -7,10 +7,12 @@ from pathlib import Path
 from flame_client.app import app
 from flame_client.link import new_context
 from flame_common import flower
+from flame_common.kit import Kit
 from flame_server.api import Run
 from flame_server.app import run_on
 from flame_server.link.grid import LinkGrid
 from flame_server.simulation.launcher import run_simulation
+from support.tables import QUICK, save
 
 
 class LocalGrid(LinkGrid):
@@ -23,8 +25,6 @@ class LocalGrid(LinkGrid):
         self.replies = {}
 
     def name_of(self, node_id):
-        from flame_common.kit import Kit
-
         return Kit.open(Path(self.contexts[node_id].node_config["kit"]), "site").name
 
     def get_node_ids(self):
@@ -60,3 +60,27 @@ def simulate_locally(folder, settings, study=None, intercept=None, body=run_on):
 
     run = run_simulation(study, settings, folder / "run", scratch, runtime)
     return Run(run.path, json.loads(run.metrics.read_text()) if run.metrics.exists() else {})
+
+
+def study_on(folder, *tables, intercept=None, body=run_on, **settings):
+    """A quick study. Write `network.rounds` as `network__rounds`."""
+    settings = {key.replace("__", "."): value for key, value in settings.items()}
+    settings = {**QUICK, "data": save(folder, *tables), **settings}
+    return simulate_locally(folder, settings, intercept=intercept, body=body)
+
+
+def rounds_of(folder, phase="network"):
+    lines = map(json.loads, (folder / "rounds.jsonl").read_text().splitlines())
+    return [line for line in lines if line["phase"] == phase]
+
+
+def model_files(folder):
+    return {path.name: path.read_bytes() for path in (folder / "model").iterdir()}
+
+
+def kind_of(message):
+    return message.content["fields"]["kind"]
+
+
+def round_of(message):
+    return json.loads(message.content["fields"]["request"]).get("round")

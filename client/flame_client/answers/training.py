@@ -10,7 +10,7 @@ from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
 from flame_common.refusals import Reason, RefusalError
 from flame_common.requests import Answer, Train, Validate
-from flame_common.scores import class_weights, confusion, log_losses
+from flame_common.scores import confusion, log_losses
 from flame_common.splits import Part
 from flame_common.terminal import PASSING, log
 
@@ -57,7 +57,7 @@ def train_round(session: Session, request: Train) -> Answer:
         network,
         rows.network_inputs,
         rows.labels,
-        class_weights(settings, rows.labels, request.class_counts),
+        request.class_counts,
         settings,
         epochs=settings.local_epochs,
         # Not the site's name: a deployment must equal its simulation whatever sites are called.

@@ -31,6 +31,8 @@ def respond(site: Site, message: Message) -> Message:
         log.exception("%s could not answer a request.", site.name)
         refusal = RefusalError(Reason.FAILED, "The request failed.")
     log.warning("%s: %s", site.name, refusal)
+    if refusal.reason not in (Reason.DIVERGED, Reason.RANGE):
+        site.stopped_by = refusal
     return Message(refusal.to_error(), reply_to=message)
 
 
@@ -59,4 +61,5 @@ def _receive(session: Session, model: Model) -> None:
         folder = session.site.models / f"{study}-{session.setup.run[:8]}"
         model.save(folder)
         log.info("Received the final model: %s", folder)
+    session.site.has_model = True
     shutil.rmtree(session.state_folder, ignore_errors=True)

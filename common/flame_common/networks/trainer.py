@@ -1,5 +1,6 @@
 """The one local trainer: minibatch SGD with momentum, clipping and an optional drift term."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim.sgd import sgd
 
 from flame_common.networks.base import FlatNetwork, one_thread
+from flame_common.scores import balanced_weights
 from flame_common.study import NetworkSettings
 
 
@@ -30,7 +32,7 @@ def train(
     network: FlatNetwork,
     inputs: NDArray[np.float32],
     labels: NDArray[np.intp],
-    class_weights: NDArray[np.float64],
+    class_counts: Sequence[int],
     settings: NetworkSettings,
     *,
     epochs: int,
@@ -38,13 +40,14 @@ def train(
     proximal_mu: float = 0.0,
     correction: NDArray[np.float32] | None = None,
 ) -> Trained:
-    """Train in place.
+    """Train in place. `class_counts` are those of the whole federation's training rows.
 
     `proximal_mu` adds μ/2·‖w − w₀‖² to the loss. `correction` is added to each gradient after
     clipping, so that a site can recover its own mean gradient from how far it moved.
     """
     device, weights, gradient = network.device, network.parameters, network.gradient
     rows = torch.from_numpy(inputs).to(device)
+    class_weights = _class_weights(settings, labels, class_counts)
     targets = torch.from_numpy(np.diag(class_weights).astype(np.float32)[labels]).to(device)
     pull = proximal_mu * weights if proximal_mu else None
     drift = None if correction is None else torch.from_numpy(correction).to(device)
@@ -81,6 +84,16 @@ def train(
                 )
     steps = epochs * len(batch_sizes)
     return Trained(float(total_loss) / steps, step_weight(steps, settings.momentum))
+
+
+def _class_weights(
+    settings: NetworkSettings, labels: NDArray[np.intp], class_counts: Sequence[int]
+) -> NDArray[np.float64]:
+    if settings.class_weights == "none":
+        return np.ones(len(class_counts))
+    own_counts = np.bincount(labels, minlength=len(class_counts))
+    counts = own_counts if settings.class_weights == "site" else class_counts
+    return balanced_weights(np.array(counts, np.float64))
 
 
 def _seed_torch(device: torch.device, seed: int) -> None:

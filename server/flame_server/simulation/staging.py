@@ -15,7 +15,8 @@ from flame_common.splits import Part
 from flame_common.study import Study
 from flame_common.tables import column_key, find_column, value_key
 from flame_common.terminal import log
-from flame_server.reference import read_reference, settle_members
+from flame_server.defaults import resolve_defaults
+from flame_server.reference import read_reference
 from flame_server.simulation.dealing import deal
 
 _LONGEST_NAME = 56  # bytes; a certificate's name holds 64
@@ -40,7 +41,7 @@ def stage(study: Study, scratch: Path) -> Stage:
     for cohort in cohorts:
         log.info("%s.", cohort.summary())
         cohort.check()
-    study = settle_members(_settle_classes(study, cohorts), may_pool=True)
+    study = resolve_defaults(_settle_classes(study, cohorts), may_pool=True)
 
     if len(cohorts) > 1:
         names = _site_names([_stem(path, study.data) for path in study.data])

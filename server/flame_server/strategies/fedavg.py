@@ -31,8 +31,9 @@ def from_record(record: ArrayRecord) -> State:
 class FedAvg(Strategy):
     """w ← w + Σ pᵢ·Δᵢ, where pᵢ is site i's share of the rows that took part.
 
-    The array record is the strategy's whole state: `weights` (parameters, then buffers) and
-    whatever a subclass adds. A round's metrics include validation of the weights it started from.
+    The array record is the strategy's whole state: `weights` (parameters, then buffers), the
+    `velocity` of server momentum (Hsu et al. 2019) and whatever a subclass adds. A round's metrics
+    include validation of the weights that it started from.
     """
 
     def __init__(
@@ -48,21 +49,22 @@ class FedAvg(Strategy):
         self._class_counts = class_counts
 
     def initial_state(self, weights: NDArray[np.float32]) -> State:
-        return {"weights": weights}
+        return {"weights": weights, "velocity": np.zeros(self.n_parameters, np.float32)}
 
-    def step(self, state: State, totals: Totals, share: float) -> None:
-        """Update the parameters. `share` is the part of all training rows behind `totals`."""
-        state["weights"][: self.n_parameters] += totals["update"] / share
+    def step(self, state: State, totals: Totals, share: float) -> NDArray[np.float64]:
+        """The round's move, before momentum. `share` is the part of all rows behind `totals`."""
+        return totals["update"] / share
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        self._state = from_record(arrays)
         self._training = Train(
             network=self.settings,
             round=server_round,
             class_counts=self._class_counts,
             n_parameters=self.n_parameters,
-            arrays=from_record(arrays),
+            arrays={name: values for name, values in self._state.items() if name != "velocity"},
         )
         return self._federation.messages(self._training)
 
@@ -73,8 +75,10 @@ class FedAvg(Strategy):
         if totals["rows"] <= 0:
             raise QuorumError(f"No site that answered round {server_round} has training rows.")
         share = float(totals["rows"]) / sum(self._class_counts)
-        state = self._training.arrays
-        self.step(state, totals, share)
+        state = self._state
+        state["velocity"] *= self.settings.server_momentum or 0
+        state["velocity"] += self.step(state, totals, share)
+        state["weights"][: self.n_parameters] += state["velocity"]
         # Normalisation statistics are not trained, so under every strategy they are only averaged.
         state["weights"][self.n_parameters :] += totals["buffers"] / share
         metrics = _validation_metrics(totals)

@@ -1,5 +1,8 @@
 """FedNova (Wang et al. 2020)."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from flame_common.sums import Totals
 from flame_server.strategies.fedavg import FedAvg, State
 
@@ -11,6 +14,6 @@ class FedNova(FedAvg):
     fixed-point sum.
     """
 
-    def step(self, state: State, totals: Totals, share: float) -> None:
+    def step(self, state: State, totals: Totals, share: float) -> NDArray[np.float64]:
         stride = self.settings.learning_rate * totals["step_weight"] / share
-        state["weights"][: self.n_parameters] += totals["update"] * (stride / share)
+        return totals["update"] * float(stride / share)

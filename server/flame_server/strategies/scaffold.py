@@ -15,8 +15,9 @@ class Scaffold(FedAvg):
     """
 
     def initial_state(self, weights: NDArray[np.float32]) -> State:
-        return {"weights": weights, "variate": np.zeros(self.n_parameters, np.float32)}
+        variate = np.zeros(self.n_parameters, np.float32)
+        return {**super().initial_state(weights), "variate": variate}
 
-    def step(self, state: State, totals: Totals, share: float) -> None:
-        super().step(state, totals, share)
+    def step(self, state: State, totals: Totals, share: float) -> NDArray[np.float64]:
         state["variate"] += totals["variate_update"] / share
+        return super().step(state, totals, share)

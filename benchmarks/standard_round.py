@@ -1,0 +1,106 @@
+"""The standard round in FLAME and in its peers, side by side.
+
+    python -m benchmarks.standard_round [--rounds 40] [--repeats 3] [--nvflare PYTHON]
+
+FLAME runs through its own command with its defaults on. Ray and NVFlare run in a network
+namespace that has only loopback. PYTHON is an interpreter that has nvflare and torch.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks import workload
+from benchmarks.isolation import run_isolated
+
+WARM_UP_ROUNDS = 3
+FLAME = Path(sys.executable).with_name("flame")
+SETTINGS = {
+    "split.column": "part",
+    "trees.mode": "none",
+    "network.model": "dnn5",
+    "network.strategy": "fedavg",
+    "network.patience": 0,
+    "network.dropout": workload.DROPOUT,
+    "network.local_epochs": workload.LOCAL_EPOCHS,
+    "network.batch_size": workload.BATCH_SIZE,
+    "network.learning_rate": workload.LEARNING_RATE,
+    "network.momentum": workload.MOMENTUM,
+    "network.weight_decay": workload.WEIGHT_DECAY,
+    "network.clip_norm": workload.MAX_GRADIENT_NORM,
+}
+
+
+def write_tables(folder, n_sites=workload.N_SITES):
+    paths = [folder / f"site-{site}.parquet" for site in range(n_sites)]
+    parts = ["train"] * workload.N_TRAIN_ROWS + ["validation"] * workload.N_VALIDATION_ROWS
+    for site, path in enumerate(paths):
+        features, labels = workload.site_rows(site)
+        pd.DataFrame(features).add_prefix("x").assign(label=labels, part=parts).to_parquet(path)
+    return paths
+
+
+def study_flags(rounds, extra=()):
+    settings = [f"{key}={value}" for key, value in {**SETTINGS, "network.rounds": rounds}.items()]
+    return ["--target=label", *(f"--set={setting}" for setting in [*settings, *extra])]
+
+
+def round_seconds(run, n_sites=workload.N_SITES):
+    lines = map(json.loads, (run / "rounds.jsonl").read_text().splitlines())
+    rounds = [line for line in lines if line["phase"] == "network"]
+    assert all(line["sites"] == n_sites for line in rounds), "a site missed a round"
+    return [line["seconds"] for line in rounds]
+
+
+def time_flame(rounds, extra=()):
+    with tempfile.TemporaryDirectory() as scratch:
+        data = [f"--data={path}" for path in write_tables(Path(scratch))]
+        run = Path(scratch, "run")
+        command = [FLAME, "simulate", *data, *study_flags(rounds, extra), f"--out={run}"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return round_seconds(run)
+
+
+def time_peer(module, rounds, python=sys.executable):
+    with tempfile.NamedTemporaryFile() as out:
+        arguments = ["--rounds", str(rounds), "--out", out.name]
+        run_isolated([python, "-m", f"benchmarks.peers.{module}", *arguments])
+        return json.loads(Path(out.name).read_text())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--nvflare", metavar="PYTHON")
+    arguments = parser.parse_args()
+    rounds = arguments.rounds + WARM_UP_ROUNDS
+    runners = {
+        "FLAME": lambda: time_flame(rounds),
+        "Flower Simulation Engine": lambda: time_peer("flower_engine", rounds),
+        "Matrix products alone": lambda: time_peer("matrix_products", rounds),
+    }
+    if arguments.nvflare:
+        runners["NVFlare simulator"] = lambda: time_peer(
+            "nvflare_simulator", min(rounds, 13), arguments.nvflare
+        )
+    # Taking turns spreads any drift in the machine's speed over all of them.
+    medians = {name: [] for name in runners}
+    for _ in range(arguments.repeats):
+        for name, runner in runners.items():
+            medians[name].append(statistics.median(runner()[WARM_UP_ROUNDS:]))
+    ours = statistics.median(medians["FLAME"])
+    for name, seconds in medians.items():
+        middle = statistics.median(seconds)
+        spread = f"({min(seconds):.3f} to {max(seconds):.3f})"
+        print(f"{name:28} {middle:.3f} s a round {spread}  {middle / ours:5.2f} × FLAME")
+
+
+if __name__ == "__main__":
+    main()

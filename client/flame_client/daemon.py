@@ -1,0 +1,55 @@
+"""`flame-client run`: stay with a study through whatever the network and the server do."""
+
+import random
+import time
+
+import grpc
+from flwr.app import UserConfig
+
+from flame_client.app import site_of
+from flame_client.diagnosis import diagnose
+from flame_client.link import attend, new_context
+from flame_common.errors import FlameError
+from flame_common.kit import Kit
+from flame_common.terminal import log
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 3.0
+
+
+def take_part(kit: Kit, node_config: UserConfig, *, stay: bool) -> None:
+    """Return when the study ends, or never if `stay`."""
+    context = new_context(node_config)
+    site = site_of(context)
+    pause, last_news = _FIRST_PAUSE, ""
+
+    def tell(news: str) -> None:
+        nonlocal last_news
+        if news != last_news:
+            log.info("%s", last_news := news)
+
+    def joined() -> None:
+        nonlocal pause
+        pause = _FIRST_PAUSE
+        tell(f"Connected to {kit.settings.address} as {kit.name}.")
+
+    while True:
+        site.has_model, site.stopped_by = False, None
+        try:
+            attend(kit, context, joined, must_leave=lambda: bool(site.stopped_by) and not stay)
+            ended = True
+        except grpc.RpcError as error:
+            if site.stopped_by and not stay:
+                raise FlameError(f"This site cannot take part. {site.stopped_by}") from None
+            if error.code() is grpc.StatusCode.PERMISSION_DENIED:
+                raise FlameError(f"The server refused this site. {error.details()}") from None
+            if not (ended := site.has_model):
+                said_why = error.code() is grpc.StatusCode.ABORTED
+                tell(f"{error.details() if said_why else diagnose(kit)} Trying again.")
+        if ended:
+            tell("The study has ended" + ("." if site.has_model else ", and sent no model here."))
+            if not stay:
+                return
+            pause = _LONGEST_PAUSE
+        time.sleep(pause * random.uniform(0.5, 1))  # so that sites do not all redial at once
+        pause = min(2 * pause, _LONGEST_PAUSE)
+        kit = Kit.open(kit.folder, "site")  # a renewed certificate needs no restart

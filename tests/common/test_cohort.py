@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flame_common.cohort import Cohort, natural_order
+from flame_common.columns import Kind, judge_column
+from flame_common.errors import FlameError
+from flame_common.splits import Part
+from flame_common.study import CohortSettings
+from flame_common.tables import clean_frame
+from support.tables import patients, save
+
+RNG = np.random.default_rng(0)
+
+
+def cohort_of(table, **settings):
+    return Cohort("t.csv", CohortSettings(target="stage", **settings), clean_frame(table).frame)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("PatientID", RNG.permutation(10**6)[:200], Kind.IDENTIFIER),
+        ("patient_nbr", np.repeat(np.arange(50) * 991, 4), Kind.IDENTIFIER),
+        ("Unnamed: 0", np.arange(8), Kind.IDENTIFIER),
+        ("Lfd", RNG.permutation(200) + 700, Kind.IDENTIFIER),
+        ("sample no", [f"S-{n}" for n in range(200)], Kind.IDENTIFIER),
+        ("admission_type_id", RNG.integers(1, 9, 200), Kind.NUMBER),
+        ("case", RNG.integers(0, 2, 200), Kind.NUMBER),
+        ("PT", RNG.integers(10, 40, 200), Kind.NUMBER),
+        ("Hippocampus", np.sort(RNG.permutation(10**5)[:200]), Kind.NUMBER),
+        ("index", RNG.random(200), Kind.NUMBER),
+        ("seen", [f"2020-01-{1 + n % 28:02}" for n in range(200)], Kind.DATE),
+        ("seen", ["3 Mar 2021", "14 Apr 2021"] * 100, Kind.DATE),
+        ("age", ["[0-10)", "[10-20)"] * 100, Kind.TEXT),
+        ("age", ["18 to 24", "25 to 34"] * 100, Kind.TEXT),
+        ("diagnosis", [*map(str, range(20)), "V1", "V2", "E3", "E4"] * 5, Kind.CODES),
+        ("ldl", [*map(str, range(100)), "haemolysed"], Kind.STRAY_TEXT),
+        ("blank", [None] * 5, Kind.EMPTY),
+    ],
+)
+def test_columns_are_judged_by_name_and_content(name, values, kind):
+    assert judge_column(name, clean_frame(pd.DataFrame({name: values})).frame[name]) is kind
+
+
+@given(st.integers(0, 1000), st.integers(1, 6))
+def test_a_patients_visits_stay_on_one_side(seed, visits):
+    table = patients(300, seed).assign(patient_id=np.arange(300) // visits)
+    parts = pd.Series(cohort_of(table, seed=seed).parts)
+    assert parts.groupby(table["patient_id"]).nunique().eq(1).all()
+    assert (parts == Part.TEST).mean() == pytest.approx(0.2, abs=0.06)
+
+
+def test_the_split_is_stratified_and_follows_the_seed():
+    table = patients(1000)
+    is_test = cohort_of(table).parts == Part.TEST
+    difference = table["stage"][is_test].value_counts() - 0.2 * table["stage"].value_counts()
+    assert difference.abs().max() < 1
+    assert not np.array_equal(is_test, cohort_of(table, seed=1).parts == Part.TEST)
+
+
+def test_a_predefined_split_is_kept_and_checked():
+    table = patients(100).assign(held=["TEST", "train"] * 50)
+    parts = cohort_of(table, split={"column": "held"}).parts
+    assert np.array_equal(parts == Part.TEST, table["held"] == "TEST")
+    with pytest.raises(FlameError, match="both sides"):
+        cohort_of(table.assign(patient_id=np.arange(100) // 2), split={"column": "held"}).check()
+    with pytest.raises(FlameError, match="data row 1"):
+        cohort_of(table.assign(held="later"), split={"column": "held"}).check()
+
+
+def test_labels_match_whatever_their_spelling(tmp_path):
+    (path,) = save(
+        tmp_path, pd.DataFrame({"x": range(6), "stage": ["1", "1.0", "1", "ad", "AD ", ""]})
+    )
+    cohort = Cohort.read(path, CohortSettings(target="Stage"))
+    assert cohort.labels.nunique() == 2
+    assert cohort.unlabelled == 1
+    assert natural_order(["10", "b", "2", "A", "2.0"]) == ["2", "10", "A", "b"]
+
+
+def test_a_label_outside_the_studys_classes_is_named():
+    with pytest.raises(FlameError, match="holds 'AD'"):
+        cohort_of(patients(), classes=["CN", "MCI"]).check()
+    merged = cohort_of(patients(), classes={"well": "CN", "ill": ["MCI", "AD"]})
+    assert np.array_equal(merged.labels == "well", patients()["stage"] == "CN")

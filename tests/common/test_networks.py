@@ -1,0 +1,113 @@
+import copy
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+
+from flame_common.networks import build_network
+from flame_common.networks.trainer import step_weight, train
+from flame_common.study import NetworkSettings
+
+
+def rows(count, features=7, classes=3, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(count, features)).astype(np.float32), np.arange(count) % classes
+
+
+def test_the_papers_shape_has_its_parameter_count():
+    widths = [370, 256, 256, 128, 128, 64, 5]
+    linear = sum((a + 1) * b for a, b in pairwise(widths))
+    assert build_network(NetworkSettings(), 370, 5).n_parameters == linear + 2 * sum(widths[1:-1])
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+@pytest.mark.parametrize("count", [1, 33])
+def test_the_handwritten_gradient_is_autograds(dropout, count):
+    network = build_network(NetworkSettings(dropout=dropout), 7, 3)
+    module, device = network.module, network.device
+    features, labels = (torch.tensor(array, device=device) for array in rows(count))
+    weights = torch.tensor([0.5, 1.0, 3.0], device=device)
+
+    hidden = features
+    masks = module.dropout_masks(features, np.random.default_rng(5))
+    for linear, norm, mask in zip(module.linears, module.norms, masks, strict=True):
+        hidden = norm(linear(hidden)).relu() * mask
+    losses = torch.nn.functional.cross_entropy(module.head(hidden), labels, reduction="none")
+    expected_loss = (losses * weights[labels]).mean()
+    expected = torch.cat(
+        [g.ravel() for g in torch.autograd.grad(expected_loss, module.parameters())]
+    )
+
+    loss = module.write_gradient(features, weights.diag()[labels], np.random.default_rng(5))
+    torch.testing.assert_close(loss, expected_loss.detach())
+    torch.testing.assert_close(network.gradient, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    module = build_network(NetworkSettings(dropout=0.3), 7, 3).module
+    masks = torch.cat(module.dropout_masks(torch.zeros(500, 7), np.random.default_rng(0)), dim=1)
+    assert float((masks == 0).float().mean()) == pytest.approx(0.3, abs=0.005)
+    assert float(masks.mean()) == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize("norm", ["layer", "batch"])
+@pytest.mark.parametrize("mu", [0, 2.0])
+def test_training_equals_an_ordinary_torch_loop(norm, mu):
+    """With μ the loop has FedProx's squared penalty in its loss, whose gradient is μ(w − w₀)."""
+    settings = NetworkSettings(
+        norm=norm, dropout=0, class_weights="none", clip_norm=1, batch_size=16
+    )
+    network = build_network(settings, 7, 3)
+    features, labels = rows(48)
+    plain = copy.deepcopy(network.module).cpu()
+    start = [parameter.detach().clone() for parameter in plain.parameters()]
+    optimiser = torch.optim.SGD(
+        plain.parameters(), settings.learning_rate, settings.momentum, weight_decay=1e-4
+    )
+    for batch in np.split(np.random.default_rng(1).permutation(48), 3):
+        optimiser.zero_grad()
+        loss = torch.nn.functional.cross_entropy(
+            plain(torch.tensor(features[batch])), torch.tensor(labels[batch])
+        )
+        distance = sum(
+            ((p - p0) ** 2).sum() for p, p0 in zip(plain.parameters(), start, strict=True)
+        )
+        (loss + mu / 2 * distance).backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
+        optimiser.step()
+
+    rng = np.random.default_rng(1)
+    train(network, features, labels, [16, 16, 16], settings, epochs=1, rng=rng, proximal_mu=mu)
+    for name, value in network.named_arrays().items():
+        np.testing.assert_allclose(value, plain.state_dict()[name], atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(289, 32), (1, 32), (5, 1)])
+def test_batch_norm_trains_with_a_batch_of_one(count, batch_size):
+    settings = NetworkSettings(norm="batch", batch_size=batch_size)
+    network = build_network(settings, 7, 3)
+    before = network.read()
+    train(network, *rows(count), [99, 99, 99], settings, epochs=1, rng=np.random.default_rng(0))
+    assert np.isfinite(network.read()).all()
+    assert not np.array_equal(network.read(), before)
+
+
+@pytest.mark.parametrize("momentum", [0, 0.5, 0.9])
+@pytest.mark.parametrize("steps", [1, 2, 45])
+def test_step_weight_is_the_distance_under_a_unit_gradient(steps, momentum):
+    position = torch.zeros(1, dtype=torch.float64, requires_grad=True)
+    optimiser = torch.optim.SGD([position], lr=1, momentum=momentum)
+    for _ in range(steps):
+        position.grad = -torch.ones_like(position)
+        optimiser.step()
+    assert step_weight(steps, momentum) == pytest.approx(position.item())
+
+
+def test_training_leaves_the_callers_torch_as_it_was():
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    settings = NetworkSettings(norm="batch")
+    network = build_network(settings, 7, 3)
+    train(network, *rows(40), [9, 9, 9], settings, epochs=1, rng=np.random.default_rng(0))
+    assert torch.equal(state, torch.get_rng_state())
+    assert threads == torch.get_num_threads()

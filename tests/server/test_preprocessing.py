@@ -1,0 +1,117 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from flame_common.errors import FlameError
+from support.local import model_files, study_on
+from support.tables import patients
+
+TREES_ONLY = {"network__model": "none", "trees__rounds": 2}
+NETWORK_ONLY = {"trees__mode": "none", "network__rounds": 1}
+
+
+def features_of(run):
+    return {feature.name: feature for feature in run.model.manifest.inputs.features}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_statistics_equal_pandas_on_the_training_rows(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    rows = 301 + seed
+    table = patients(rows, seed).assign(
+        skewed=rng.lognormal(0, 2, rows),
+        tiny=rng.normal(3e-9, 1e-9, rows),
+        offset=rng.normal(1.7e9, 1, rows),
+        rare=(rng.random(rows) < 0.05).astype(int),
+    )
+    run = study_on(tmp_path, table, seed=seed, **NETWORK_ONLY)
+    training = table[pd.read_csv(run.folder / "split.csv")["part"] == "train"]
+    features = features_of(run)
+    for name in ("age", "score", "volume", "skewed", "tiny", "offset", "rare"):
+        column, fitted = training[name], features[name]
+        assert fitted.mean == pytest.approx(column.mean(), rel=1e-12, abs=0)
+        assert fitted.scale == pytest.approx(column.std(ddof=0), rel=1e-6, abs=0)
+        assert abs(fitted.median - column.median()) < 1e-4 * fitted.scale
+    assert features["age"].median == training["age"].median()
+    assert features["smoker"].mode == training["smoker"].mode()[0]
+
+
+def test_test_rows_decide_nothing(tmp_path):
+    table = patients().assign(held=np.arange(400) % 4 == 0)
+    changed = table.copy()
+    changed.loc[table["held"], ["score", "smoker", "stage"]] = [999.0, "pipe", "AD"]
+    first, second = (
+        study_on(tmp_path / name, rows[:200], rows[200:], split__column="held")
+        for name, rows in (("a", table), ("b", changed))
+    )
+    assert model_files(first.folder) == model_files(second.folder)
+
+
+def test_columns_and_levels_are_matched_by_name(tmp_path):
+    first, second = patients(200, 1), patients(200, 2)
+    untidy = second.iloc[:, ::-1].rename(columns={"smoker": " smoker"})
+    untidy["sex"] = untidy["sex"].str.lower()
+    tidy_run = study_on(tmp_path / "a", first, second)
+    untidy_run = study_on(tmp_path / "b", first, untidy)
+    expected = tidy_run.model.manifest.inputs.features
+    assert set(untidy_run.model.manifest.inputs.features) == set(expected)
+    assert untidy_run.model.predict_proba(second) == pytest.approx(
+        tidy_run.model.predict_proba(second)
+    )
+
+
+def test_what_is_left_out_is_said(tmp_path):
+    table = patients().assign(
+        blank=None, ward="A", unit=0.1, note=[f"seen by nurse {n}" for n in range(400)],
+        seen="2021-03-04", spare=1,
+    )  # fmt: skip
+    run = study_on(tmp_path, table, ignore=["Spare"], **NETWORK_ONLY)
+    assert run.metrics["left_out"] == {
+        "Spare": "ignored",
+        "patient_id": "id",
+        "blank": "empty",
+        "note": "free text, or values too rare to share",
+        "seen": "dates",
+        "ward": "constant",
+        "unit": "constant",
+    }
+
+
+def test_a_tick_box_is_kept_and_a_blank_means_no(tmp_path):
+    table = patients().assign(tick=["x", None] * 200, one=[None, 1] * 200)
+    schema = study_on(tmp_path, table, **NETWORK_ONLY).model.manifest.inputs
+    inputs = pd.DataFrame(schema.network_inputs(table[:2], ""), columns=schema.input_names)
+    assert inputs[["tick = x", "one = 1"]].to_numpy().tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_feature_that_gives_the_label_away_is_pointed_out(tmp_path):
+    table = patients()
+    table["code"] = table["stage"].map({"CN": 5, "MCI": 1, "AD": 3})
+    table["letter"] = table["stage"].str[0]
+    warnings = study_on(tmp_path, table, **NETWORK_ONLY).metrics["warnings"]
+    assert [warning.split("'")[1] for warning in warnings] == ["code", "letter"]
+
+
+def test_a_site_that_lacks_a_class_shares_the_studys_order(tmp_path):
+    second = patients(200, 2).query("stage != 'CN'")
+    run = study_on(tmp_path, patients(200, 1), second, classes=["CN", "MCI", "AD"])
+    assert list(run.model.classes_) == ["CN", "MCI", "AD"]
+    assert list(run.model.predict(patients(2).assign(score=[31, 17]))) == ["CN", "AD"]
+
+
+def test_a_column_that_one_site_lacks_is_named(tmp_path):
+    run = study_on(tmp_path, patients(100, 1), patients(100, 2).drop(columns="age"))
+    assert run.metrics["warnings"] == ["'age' is left out: it is missing at hospital-2."]
+
+
+def test_numbers_at_one_site_and_words_at_another_stop_the_study(tmp_path):
+    with pytest.raises(FlameError, match="'age' holds numbers, but also text at hospital-2"):
+        study_on(tmp_path, patients(100, 1), patients(100, 2).assign(age="old"))
+
+
+def test_odd_column_names_work_and_are_shown_as_typed(tmp_path):
+    names = {"score": 'Score, "total" [0-30]', "age": "Âge {years}: 100%", "smoker": "a = b"}
+    table = patients().rename(columns=names)
+    run = study_on(tmp_path, table)
+    assert set(names.values()) <= set(run.metrics["features"])
+    assert (run.model.predict(table) == table["stage"]).mean() > 0.6
