@@ -7,9 +7,8 @@ from pathlib import Path
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from flame_client.gate import respond
+from flame_client.gate import Gate
 from flame_client.site import Site
-from flame_common.kit import Kit
 
 app = ClientApp()
 
@@ -18,14 +17,13 @@ _turn = threading.Lock()
 
 
 @cache
-def _site(kit: str, data: str, state: str, models: str = "") -> Site:
-    return Site(
-        Kit.open(Path(kit), "site").name, Path(data), Path(state), Path(models) if models else None
-    )
+def _gate(kit: str, data: str, state: str, models: str = "", policy: str = "") -> Gate:
+    site = Site(Path(data), Path(state), Path(models) if models else None)
+    return Gate(site, Path(kit), Path(policy) if policy else None)
 
 
 def site_of(context: Context) -> Site:
-    return _site(**context.node_config)
+    return _gate(**context.node_config).site
 
 
 @app.query()
@@ -33,4 +31,4 @@ def site_of(context: Context) -> Site:
 @app.evaluate()
 def answer(message: Message, context: Context) -> Message:
     with _turn:
-        return respond(site_of(context), message)
+        return _gate(**context.node_config).respond(message)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flame_common.errors import FlameError
-from flame_common.terminal import CommandLine
+from flame_common.terminal import CommandLine, log
 
 
 def _state(arguments: argparse.Namespace) -> Path:
@@ -19,12 +19,16 @@ def _run(arguments: argparse.Namespace) -> None:
     if not arguments.data.is_file():
         raise FlameError(f"There is no file {arguments.data}. Check --data.")
     from flame_client.daemon import take_part
+    from flame_client.policy import Policy
+
+    log.info("Policy: %s.", Policy.read(arguments.kit, arguments.policy).summary())
 
     paths = {
         "kit": arguments.kit,
         "data": arguments.data,
         "state": _state(arguments),
         "models": arguments.out or _state(arguments) / "models",
+        "policy": arguments.policy or "",
     }
     take_part(kit, {key: str(path) for key, path in paths.items()}, stay=arguments.stay)
 
@@ -37,6 +41,15 @@ def _check(arguments: argparse.Namespace) -> int:
     return 0 if check(arguments.kit, arguments.data, _state(arguments), study) else 1
 
 
+def _audit(arguments: argparse.Namespace) -> None:
+    from flame_client.audit_report import report
+    from flame_client.policy import Policy
+
+    if not (arguments.kit.is_dir() and (not arguments.state or arguments.state.is_dir())):
+        raise FlameError("There is no such folder. Give the --kit and --state that `run` had.")
+    report(_state(arguments), Policy.read(arguments.kit, arguments.policy))
+
+
 def _request(arguments: argparse.Namespace) -> None:
     from flame_client.enrolment import write_request
 
@@ -47,13 +60,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     line = CommandLine("flame-client", "Take part in a FLAME study from inside a hospital.")
     run = line.command("run", _run, "take part in the server's study")
     check = line.command("check", _check, "test the kit, the connection and the table")
+    audit = line.command("audit", _audit, "verify the audit log, and sum up what has left")
     request = line.command("request", _request, "make a key here, and ask the admin to certify it")
 
-    for command in (run, check, request):
+    for command in (run, check, audit, request):
         command.add_argument("--kit", type=Path, required=True, help="this hospital's kit folder")
     for command in (run, check):
         command.add_argument(
             "--data", type=Path, required=command is run, metavar="FILE", help="the table"
+        )
+    for command in (run, check, audit):
+        command.add_argument(
+            "--policy", type=Path, metavar="FILE", help="the site's policy (KIT/policy.yaml)"
         )
         command.add_argument(
             "--state", type=Path, metavar="DIR", help="where the site keeps state (KIT/state)"

@@ -1,5 +1,7 @@
 """A hospital's rows and state, kept ready between requests."""
 
+import re
+import shutil
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +13,8 @@ from numpy.typing import NDArray
 
 from flame_common.cohort import Cohort, MissingColumnError, positions
 from flame_common.errors import FlameError
+from flame_common.masking.keys import digest
+from flame_common.model import Model
 from flame_common.refusals import Reason, RefusalError
 from flame_common.requests import Setup
 from flame_common.splits import Part
@@ -23,8 +27,16 @@ class Rows:
 
     table: pd.DataFrame
     labels: NDArray[np.intp]  # position among the study's classes; -1 if it is none of them
+    patients: NDArray[np.intp]
     setup: Setup
     source: str
+
+    def take(self, positions: NDArray[np.intp]) -> "Rows":
+        chosen = self.table.iloc[positions], self.labels[positions], self.patients[positions]
+        return Rows(*chosen, self.setup, self.source)
+
+    def of_known_class(self) -> "Rows":
+        return self.take(np.flatnonzero(self.labels >= 0))
 
     @cached_property
     def network_inputs(self) -> NDArray[np.float32]:
@@ -45,17 +57,21 @@ class Session:
     def state_folder(self) -> Path:
         return self.site.state / "runs" / self.setup.run
 
+    @cached_property
+    def fingerprint(self) -> bytes:
+        return digest(pd.util.hash_pandas_object(self.cohort.table).to_numpy().tobytes())
+
     def rows(self, part: Part) -> Rows:
         if part not in self._rows:
             table, labels = self.cohort.rows(part)
             classes = positions(labels, self.setup.inputs.classes)
-            self._rows[part] = Rows(table, classes, self.setup, self.cohort.source)
+            patients = self.cohort.patients[self.cohort.parts == part]
+            self._rows[part] = Rows(table, classes, patients, self.setup, self.cohort.source)
         return self._rows[part]
 
 
 @dataclass
 class Site:
-    name: str
     data: Path
     state: Path
     models: Path | None = None  # where delivered models go; a simulated site keeps none
@@ -72,6 +88,15 @@ class Site:
             self, setup, last.cohort if last and same_rows else self._read(setup)
         )
         return self._session
+
+    def receive(self, session: Session, model: Model) -> None:
+        if self.models:
+            study = re.sub(r"[^\w-]+", "-", session.setup.cohort.name)[:60]
+            folder = self.models / f"{study}-{session.setup.run[:8]}"
+            model.save(folder)
+            log.info("Received the final model: %s", folder)
+        self.has_model = True
+        shutil.rmtree(session.state_folder, ignore_errors=True)
 
     def _read(self, setup: Setup) -> Cohort:
         try:

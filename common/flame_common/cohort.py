@@ -10,9 +10,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.columns import Kind, first_stray_text, judge_column, names_patients
+from flame_common.columns import (
+    NEVER_FEATURES,
+    Kind,
+    first_stray_text,
+    judge_column,
+    judge_name,
+    names_patients,
+)
 from flame_common.errors import FlameError, suggest
-from flame_common.splits import Part, split_patients
+from flame_common.splits import Part, split_independently, split_patients
 from flame_common.study import MAX_CLASSES, CohortSettings
 from flame_common.tables import column_key, find_column, read_table, value_key
 
@@ -107,9 +114,11 @@ class Cohort:
     def labels(self) -> pd.Series:
         """Each row's class, by name."""
         typed, classes = self.column(self.settings.target, "the target"), self.settings.classes
+        # Under differential privacy no single label may decide whether the site answers.
+        is_strict = not self.settings.privacy.epsilon
         if not classes:
             codes, names = factorize(typed)
-            if len(names) > MAX_CLASSES:
+            if is_strict and len(names) > MAX_CLASSES:
                 raise FlameError(
                     f"'{typed.name}' in {self.source} has {len(names)} different values, and a "
                     f"study can have {MAX_CLASSES} classes. Choose a target that holds classes."
@@ -118,34 +127,47 @@ class Cohort:
             groups = classes if isinstance(classes, dict) else {name: (name,) for name in classes}
             names = [name for name, labels in groups.items() for _ in labels]
             codes = positions(typed, (label for labels in groups.values() for label in labels))
-            if (codes < 0).any():
+            if is_strict and (codes < 0).any():
                 raise FlameError(
                     f"'{typed.name}' in {self.source} holds '{typed[codes < 0].iloc[0]}', which "
                     "is not among the study's `classes`. Add it there, or to `missing`."
                 )
-        return pd.Series(np.array(names, dtype=object)[codes], index=typed.index)
+        return pd.Series(np.array([*names, ""], dtype=object)[codes], index=typed.index)
 
     @cached_property
     def id_column(self) -> str | None:
-        if self.settings.id:
-            return str(self.column(self.settings.id, "the id").name)
-        likely = [name for name in self._unassigned if names_patients(name, self.table[name])]
-        # Beside a visit's id, the patient's is the one that repeats.
-        return min(likely, key=lambda name: self.table[name].nunique(), default=None)
+        named = self.settings.id
+        return str(self.column(named, "the id").name) if named else self._patient_column
+
+    @cached_property
+    def _patient_column(self) -> str | None:
+        """Beside a visit's id, the patient's is the one that repeats, whichever the study names."""
+        likely = [self.id_column] if self.settings.id else []
+        likely += [
+            name
+            for name in self.table.columns
+            if names_patients(name, self.table[name])
+            and column_key(name) != column_key(self.settings.target)
+        ]
+        return min(map(str, likely), key=lambda name: self.table[name].nunique(), default=None)
 
     @cached_property
     def patients(self) -> NDArray[np.intp]:
         """Each row's patient, numbered by first appearance. A row with no id stands alone."""
-        if self.id_column is None:
+        if self._patient_column is None:
             return np.arange(len(self.table))
-        ids = self.table[self.id_column]
+        ids = self.table[self._patient_column]
         codes = pd.factorize(ids if ids.dtype == np.float64 else ids.str.casefold())[0]
         return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
     @cached_property
+    def _first_rows(self) -> NDArray[np.intp]:
+        return np.unique(self.patients, return_index=True)[1]
+
+    @cached_property
     def patient_strata(self) -> NDArray[np.intp]:
         """The class of each patient's first row, as a number."""
-        return factorize(self.labels)[0][np.unique(self.patients, return_index=True)[1]]
+        return factorize(self.labels)[0][self._first_rows]
 
     @cached_property
     def parts(self) -> NDArray[np.int8]:
@@ -153,7 +175,19 @@ class Cohort:
             return self.table[PART_COLUMN].to_numpy(np.int8)
         split, seed = self.settings.split, self.settings.seed
         given = self._predefined_parts(split.column) if split.column else None
+        if self.settings.privacy.epsilon:
+            return split_independently(self._patient_keys(), given, split, seed)[self.patients]
         return split_patients(self.patient_strata, given, split, seed)[self.patients]
+
+    def _patient_keys(self) -> list[str]:
+        """Text that depends on the one patient alone: their id, or else their row."""
+        first = self.table.iloc[self._first_rows]
+        if self._patient_column:
+            first = first[[self._patient_column]]
+        keyed = [
+            column.map({v: value_key(v) for v in column.unique()}) for _, column in first.items()
+        ]
+        return ["\t".join(map(str, cells)) for cells in zip(*keyed, strict=True)]
 
     def _predefined_parts(self, name: str) -> NDArray[np.int8]:
         column = self.column(name, "split.column")
@@ -170,7 +204,7 @@ class Cohort:
             raise FlameError(
                 f"'{name}' in {self.source} puts the patient of data row "
                 f"{column.index[straddles][0] + 1} on both sides of the split. "
-                f"Give all rows with the same '{self.id_column}' the same value."
+                f"Give all rows with the same '{self._patient_column}' the same value."
             )
         return by_patient
 
@@ -193,8 +227,10 @@ class Cohort:
             key = column_key(name)
             if key in ignored or (chosen and key not in chosen):
                 continue
-            judged = judge_column(name, self.table[name], may_identify=not chosen)
-            kinds[name] = Kind.TEXT if key in categorical else judged
+            private = self.settings.privacy.epsilon
+            judged = judge_name(name) if private else judge_column(name, self.table[name])
+            is_forced = key in categorical and judged not in (*NEVER_FEATURES, Kind.UNJUDGED)
+            kinds[name] = Kind.TEXT if is_forced else judged
         return kinds
 
     def check(self, *, stray_text: bool = True) -> None:

@@ -15,9 +15,13 @@ class Kind(StrEnum):
     CODES = "codes"  # numbers and words side by side, as in 250.83 and V57
     STRAY_TEXT = "stray text"  # numbers, but for a word or two that probably mean "missing"
     IDENTIFIER = "identifier"
+    FREE_TEXT = "free text"
     DATE = "date"
+    UNJUDGED = "not looked at"  # under differential privacy
     EMPTY = "empty"
 
+
+NEVER_FEATURES = {Kind.IDENTIFIER: "id", Kind.FREE_TEXT: "names or free text", Kind.DATE: "dates"}
 
 _PERSON = r"(patient|subject|subj|participant|person|individual|case)"
 _NUMBER = r"(id|identifier|no|nr|nbr|num|number|code|key)"
@@ -26,6 +30,10 @@ _PATIENT_NAME = re.compile(
 )
 _INDEX_NAME = re.compile(r"unnamed \d+|(row ?)?(names?|index|idx)|row ?(id|no|number)?|level 0|")
 _ID_ENDING = re.compile(r"(.* )?(id|uid|uuid|identifier|nbr|no|nr|number|key)")
+_PERSONAL_NAME = re.compile(
+    rf"(({_PERSON}|pat|pt|doctor|physician|nurse|first|last|given|family|middle|full|maiden|sur|fore)"
+    r"( s)? ?)*name|(.* )?(address|street|e ?mail|phone|telephone|ssn|initials|notes?|comments?)"
+)
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     r"|\d\d?[-/. ]*[^\W\d]{3,9}[-/., ]*\d{2,4}|[^\W\d]{3,9}\.? \d\d?,? \d{4})([ T]\d\d?:\d\d.*)?"
@@ -51,6 +59,12 @@ def _is_countable(values: pd.Series) -> bool:
     return values.dtype != np.float64 or bool((values % 1 == 0).all())
 
 
+def _is_measured(values: pd.Series) -> bool:
+    if values.dtype == np.float64:
+        return bool(values.abs().max() < 1000)
+    return set(map(str.casefold, values.unique())) <= {"yes", "no", "y", "n", "true", "false"}
+
+
 def _is_identifier(name: str, values: pd.Series) -> bool:
     if not _is_countable(values):
         return False
@@ -70,12 +84,26 @@ def _is_identifier(name: str, values: pd.Series) -> bool:
     return bool(rows**2 / (2 * (values.max() - values.min())) > 10)
 
 
-def judge_column(name: str, column: pd.Series, *, may_identify: bool = True) -> Kind:
+def judge_name(name: str) -> Kind:
+    """What can be said of a column without looking at a single patient."""
+    words = _words(name)
+    if _PERSONAL_NAME.fullmatch(words):
+        return Kind.FREE_TEXT
+    # `encounter_id` numbers encounters, whereas `admission_type_id` is a category.
+    numbers_things = _ID_ENDING.fullmatch(words) and len(words.split()) <= 2
+    is_id = numbers_things or _PATIENT_NAME.fullmatch(words) or _INDEX_NAME.fullmatch(words)
+    return Kind.IDENTIFIER if is_id else Kind.UNJUDGED
+
+
+def judge_column(name: str, column: pd.Series) -> Kind:
     values = column.dropna()
     if values.empty:
         return Kind.EMPTY
-    if may_identify and _is_identifier(name, values):
+    if _is_identifier(name, values):
         return Kind.IDENTIFIER
+    # Even a surname that many patients share is not a category. "Has a phone: yes" is one.
+    if _PERSONAL_NAME.fullmatch(_words(name)) and not _is_measured(values):
+        return Kind.FREE_TEXT
     if values.dtype == np.float64:
         return Kind.NUMBER
     distinct = pd.Series(values.unique())
@@ -84,7 +112,10 @@ def judge_column(name: str, column: pd.Series, *, may_identify: bool = True) -> 
     is_number = ~np.isnan(to_numbers(distinct))
     if is_number.sum() > 10 and (~is_number).sum() <= 3:
         return Kind.STRAY_TEXT
-    return Kind.CODES if is_number.any() else Kind.TEXT
+    if is_number.any():
+        return Kind.CODES
+    is_mostly_unique = len(values) >= _ENOUGH_ROWS and len(distinct) > 0.8 * len(values)
+    return Kind.FREE_TEXT if is_mostly_unique else Kind.TEXT
 
 
 def first_stray_text(column: pd.Series) -> str | None:

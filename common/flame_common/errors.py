@@ -8,8 +8,8 @@ class FlameError(Exception):
     """A line or two that name the file, column or key at fault, and the remedy."""
 
 
-def suggest(wrong: str, choices: Iterable[str]) -> str:
+def suggest(wrong: str, choices: Iterable[str], closeness: float = 0.6) -> str:
     """Return " Did you mean 'x'?" for the nearest choice, or nothing if none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(wrong.casefold(), by_folded, n=1)
+    nearest = difflib.get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=closeness)
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""

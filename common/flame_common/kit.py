@@ -17,6 +17,8 @@ from flame_common.settings_file import read_settings, validate
 from flame_common.study import Settings
 
 SETTINGS, AUTHORITY, CERTIFICATE, KEY = "kit.yaml", "ca.pem", "certificate.pem", "key.pem"
+POLICY = "policy.yaml"  # the hospital's own addition to its kit
+SECRET = "secret.key"  # in its state folder: the source of its masks and noise
 
 
 class KitSettings(Settings):

@@ -19,6 +19,15 @@ class Reason(StrEnum):
     REQUEST = "could not read the request"
     DIVERGED = "withheld an update that had diverged"
     RANGE = "withheld values that are too large to add up"
+    STUDY = "does not allow this study under its policy"
+    FORBIDDEN = "does not allow the column '{}' under its policy"
+    COHORT = "has too few patients to take part under its policy"
+    SITES = "joins only sums of at least {} sites under its policy"
+    UNMASKED = "requires secure aggregation under its policy"
+    BUDGET = "has too little privacy budget left for this study, or needs a stricter ε or δ"
+    MASKING = "refused a step of secure aggregation"
+    REPEAT = "gave this sum before, with other sites"
+    AUDIT = "cannot write its audit log"
     FAILED = "failed; its operator has the details"
 
 
@@ -34,10 +43,22 @@ class RefusalError(FlameError):
         return Error(_FLOWER_ERROR_CODE, json.dumps([self.reason.name, self.subject]))
 
 
-def explain(error: Error) -> str:
-    """Put a site's error in the admin's words. Free text from a site is never shown."""
+def _parse(code: str | None) -> tuple[Reason, str] | None:
     try:
-        name, subject = json.loads(error.reason or "")
-        return Reason[name].format("".join(filter(str.isprintable, subject[:80])))
+        name, subject = json.loads(code or "")
+        return Reason[name], str(subject)
     except (ValueError, KeyError, TypeError):
-        return f"gave no answer (Flower error {error.code})"
+        return None
+
+
+def explain(code: str | None) -> str:
+    """Put the `reason` of a site's error in the admin's words. Free text is never shown."""
+    if not (parsed := _parse(code)):
+        return "is no longer connected, or failed outside FLAME"
+    return parsed[0].format("".join(filter(str.isprintable, parsed[1][:80])))
+
+
+def earlier_sites(code: str | None) -> list[str]:
+    """If the site has given this sum before, the sites that were in it."""
+    parsed = _parse(code)
+    return parsed[1].split("\0") if parsed and parsed[0] is Reason.REPEAT else []

@@ -1,5 +1,6 @@
 """The closed list of what a coordinator may ask a site, and the shape of each answer."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -28,23 +29,40 @@ class Setup(Settings):
     def text(self) -> str:
         return self.model_dump_json()
 
-    def with_inputs(self, inputs: Schema) -> "Setup":
-        return Setup(run=self.run, cohort=self.cohort, inputs=inputs)
+    @cached_property
+    def subject(self) -> str:
+        """All but the run's id, which is random."""
+        return self.model_dump_json(exclude={"run"})
 
 
 class Request(Settings):
     model_config = ConfigDict(arbitrary_types_allowed=True)
     message_type: ClassVar[str] = "query"
 
+    # Under differential privacy: whose budget pays. None for a request that ε cannot cover.
+    part: ClassVar[Part | None] = None
+
     arrays: dict[str, np.ndarray] = Field({}, exclude=True, repr=False)
+    noise: float = Field(0, ge=0)  # that each site adds, in units of `sensitivity`
+
+    def sensitivity(self, schema: Schema) -> float:
+        """The most that one patient can move the answer, in the Euclidean norm."""
+        raise NotImplementedError
 
 
 class Hello(Request):
-    """Who are you? Answered with a `Greeting`."""
+    """Who are you? Answered with an `Identity`."""
 
 
-class Greeting(Settings):
-    name: str = Field(max_length=200)
+class MakeOffer(Request):
+    """Get ready for a masked sum. Answered with an `Offer`."""
+
+
+class Unmask(Request):
+    """These sites answered the sum. Answered with an `Unmasking`."""
+
+    survivors: tuple[str, ...]
+    next_nonce: str
 
 
 class Describe(Request):
@@ -61,6 +79,7 @@ class Description(Settings):
     labels: tuple[str, ...]
     columns: dict[str, ColumnDescription]
     ignored: tuple[str, ...]  # which of the study's `ignore` names the table has
+    min_sites: int
 
 
 class ModelRequest(Request):
@@ -159,6 +178,7 @@ class Train(Validate):
     round: int = Field(ge=1)
     class_counts: tuple[int, ...]
     n_parameters: int
+    with_validation: bool = True
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         summands = {
@@ -178,47 +198,43 @@ class Sweep(ModelRequest, SumRequest):
     """Validation results of each candidate weighting of the model's members."""
 
     message_type: ClassVar[str] = "evaluate"
+    part: ClassVar[Part] = Part.VALIDATION
 
     candidates: tuple[tuple[float, ...], ...]
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        n_classes = len(schema.classes)
+        n_classes, counts = len(schema.classes), REAL if self.noise else COUNT
         n_candidates, n_members = np.shape(self.candidates)
         return {
-            "confusion": Summand(COUNT, (n_candidates, n_classes, n_classes)),
+            "confusion": Summand(counts, (n_candidates, n_classes, n_classes)),
             # Rows of each class that the candidate gets right and the member wrong, or the reverse.
-            "discordant": Summand(COUNT, (n_candidates, n_members, n_classes)),
+            "discordant": Summand(counts, (n_candidates, n_members, n_classes)),
         }
+
+    def sensitivity(self, schema: Schema) -> float:
+        n_candidates, n_members = np.shape(self.candidates)
+        return math.sqrt(n_candidates * (1 + n_members))
 
 
 class Score(ModelRequest, SumRequest):
-    """Test results of each of `members`, then of their fusion."""
+    """Test results of each of `members`, then of the fused model."""
 
     message_type: ClassVar[str] = "evaluate"
+    part: ClassVar[Part] = Part.TEST
 
     members: tuple[Member, ...]
+    n_bins: int = Field(SCORE_BINS, ge=2, le=SCORE_BINS)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         n_classes, n_models = len(schema.classes), len(self.members) + 1
+        counts = REAL if self.noise else COUNT
         return {
-            "confusion": Summand(COUNT, (n_models, n_classes, n_classes)),
-            "histograms": Summand(COUNT, (n_models, n_classes, 2, SCORE_BINS)),
+            "confusion": Summand(counts, (n_models, n_classes, n_classes)),
+            "histograms": Summand(counts, (n_models, n_classes, 2, self.n_bins)),
         }
+
+    def sensitivity(self, schema: Schema) -> float:
+        return math.sqrt((len(self.members) + 1) * (1 + len(schema.classes)))
 
 
 Answer = Mapping[str, NDArray[Any] | float]
-REQUESTS: dict[str, type[Request]] = {
-    kind.__name__: kind
-    for kind in (
-        Hello,
-        Describe,
-        Census,
-        Spread,
-        CountBelow,
-        Validate,
-        Train,
-        Sweep,
-        Score,
-        Deliver,
-    )
-}

@@ -24,6 +24,7 @@ class Number(Settings):
     median: float
     mean: float
     scale: float = Field(gt=0)
+    text_is_gap: bool = False  # under differential privacy, where no cell may raise an error
 
 
 class Category(Settings):
@@ -102,7 +103,8 @@ class Schema(Settings):
     ) -> Iterator[tuple[Feature, NDArray[np.float64]]]:
         for feature, column in self.columns(table, source):
             if isinstance(feature, Number):
-                if column.dtype != np.float64 and (stray := first_stray_text(column)):
+                is_suspect = column.dtype != np.float64 and not feature.text_is_gap
+                if is_suspect and (stray := first_stray_text(column)):
                     raise FlameError(
                         f"'{feature.name}' in {source} must hold numbers, but has {stray}. "
                         "Correct the cell or leave it empty."

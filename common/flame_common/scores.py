@@ -28,7 +28,7 @@ def log_losses(labels: NDArray[np.intp], probabilities: NDArray[np.float64]) -> 
 
 
 def score_histograms(
-    labels: NDArray[np.intp], probabilities: NDArray[np.float64]
+    labels: NDArray[np.intp], probabilities: NDArray[np.float64], n_bins: int = SCORE_BINS
 ) -> NDArray[np.intp]:
     """For each class, its probability's histogram among other rows [0] and its own rows [1].
 
@@ -38,8 +38,8 @@ def score_histograms(
     with np.errstate(divide="ignore"):
         logits = np.log(probabilities) - np.log1p(-np.minimum(probabilities, 1))
     position = np.arcsinh(np.clip(logits, -_LOGIT_LIMIT, _LOGIT_LIMIT)) / np.arcsinh(_LOGIT_LIMIT)
-    bins = np.minimum(((position + 1) / 2 * SCORE_BINS).astype(np.intp), SCORE_BINS - 1)
+    bins = np.minimum(((position + 1) / 2 * n_bins).astype(np.intp), n_bins - 1)
     classes = np.arange(n_classes)
-    cells = (classes * 2 + (labels[:, None] == classes)) * SCORE_BINS + bins
-    counts = np.bincount(cells.ravel(), minlength=n_classes * 2 * SCORE_BINS)
-    return counts.reshape(n_classes, 2, SCORE_BINS)
+    cells = (classes * 2 + (labels[:, None] == classes)) * n_bins + bins
+    counts = np.bincount(cells.ravel(), minlength=n_classes * 2 * n_bins)
+    return counts.reshape(n_classes, 2, n_bins)

@@ -1,5 +1,7 @@
 """Dividing patients among training, validation and test."""
 
+import hashlib
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -27,6 +29,20 @@ def split_patients(
     if not (parts == Part.VALIDATION).any():
         _move_from_training(parts, strata, Part.VALIDATION, split.validation, rng)
     return parts
+
+
+def split_independently(
+    patients: Sequence[str], given: NDArray[np.int8] | None, split: Split, seed: int
+) -> NDArray[np.int8]:
+    """Place each patient by a hash of their own key, as differential privacy needs: in a
+    stratified split, one more patient would move others from part to part."""
+    hashes = b"".join(hashlib.sha256(f"{seed} {key}".encode()).digest()[:8] for key in patients)
+    for_test, for_validation = np.frombuffer(hashes, "<u4").reshape(-1, 2).T / 2**32
+    parts = (
+        np.where(for_test < split.test, Part.TEST, Part.TRAIN) if given is None else given.copy()
+    )
+    parts[(parts == Part.TRAIN) & (for_validation < split.validation)] = Part.VALIDATION
+    return parts.astype(np.int8)
 
 
 def _move_from_training(

@@ -149,6 +149,17 @@ class FederationSettings(Settings):
         return self.quorum or sites // 2 + 1
 
 
+class Privacy(Settings):
+    secure_aggregation: bool = True
+    """Mask every sum, so that the coordinator sees only totals."""
+    epsilon: float | None = Field(None, ge=0.1, le=100)
+    """Patient-level differential privacy for all that the run releases. Unset: none."""
+    delta: float = Field(1e-6, ge=1e-12, le=0.01)
+    """The δ that goes with `privacy.epsilon`."""
+    batch_size: int = Field(4096, ge=1)
+    """With `privacy.epsilon`, the patients in a round's sample, over all sites."""
+
+
 class TableFormat(Settings):
     sheet: str | None = None
     """The sheet of a workbook."""
@@ -170,7 +181,7 @@ class CohortSettings(TableFormat):
     ignore: Texts = ()
     """Columns to leave out."""
     features: Texts = ()
-    """Use only these columns, even if they look like ids. Unset: every usable column."""
+    """Use only these columns. Unset: every usable column."""
     categorical: Texts = ()
     """Columns to treat as categories although they hold numbers."""
     classes: Texts | dict[str, Texts] = ()
@@ -180,6 +191,7 @@ class CohortSettings(TableFormat):
     seed: int = Field(0, ge=0, lt=2**31)
     """Seed of splits, initial weights and batches."""
     split: Split = Split()
+    privacy: Privacy = Privacy()
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -223,6 +235,11 @@ class Study(CohortSettings):
             raise ValueError("This version has no linear member. Set linear.enabled=false.")
         if self.network.model == "none" and self.trees.mode == "none":
             raise ValueError("network.model and trees.mode are both none. Keep at least one.")
+        if self.privacy.epsilon and self.network.norm == "batch":
+            raise ValueError(
+                "privacy.epsilon cannot cover BatchNorm, which mixes patients' gradients. "
+                "Set network.norm=layer."
+            )
         if self.sites and self.site_column:
             raise ValueError("Give either sites or site_column, not both.")
         if len(self.data) > 1 and (self.site_column or self.sites not in (None, len(self.data))):

@@ -65,7 +65,8 @@ class FixedPoint:
 
 COUNT = FixedPoint(32, 0)
 UPDATE = FixedPoint(32, 24)  # a site's weighted share of a change in weights
-REAL = FixedPoint(64, 24)  # losses, step counts and normalisation statistics
+REAL = FixedPoint(64, 24)  # losses, step counts, normalisation statistics and noisy counts
+GRADIENT = FixedPoint(32, 8)  # thousands of unit gradients under noise of at least 0.05
 MOMENT = FixedPoint(256, 128)  # measurements in any unit, and their squares
 
 
@@ -119,6 +120,6 @@ class Layout:
     def zeros(self) -> list[Words]:
         return [words.copy() for words in self.from_bytes(bytes(self.n_bytes))]
 
-    def add(self, total: list[Words], data: bytes | memoryview) -> None:
+    def add(self, total: list[Words], data: bytes, *, subtract: bool = False) -> None:
         for running, words in zip(total, self.from_bytes(data), strict=True):
-            running += words
+            (np.subtract if subtract else np.add)(running, words, out=running)

@@ -6,23 +6,49 @@ from functools import lru_cache
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from flame_common import __version__
+from flame_common import __version__, private_requests, requests
+from flame_common.masking.circle import Circle, Masking
+from flame_common.masking.keys import digest
 from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import REQUESTS, Request, Setup
+from flame_common.requests import Request, Setup
 
 MAX_MESSAGE_BYTES = 512 << 20
+REQUESTS: dict[str, type[Request]] = {
+    kind.__name__: kind
+    for kind in (
+        requests.Hello,
+        requests.Describe,
+        requests.MakeOffer,
+        requests.Unmask,
+        requests.Census,
+        requests.Spread,
+        requests.CountBelow,
+        requests.Validate,
+        requests.Train,
+        requests.Sweep,
+        requests.Score,
+        requests.Deliver,
+        private_requests.Survey,
+        private_requests.NameLevels,
+        private_requests.Histograms,
+        private_requests.Gradient,
+    )
+}
 
 
 @dataclass(frozen=True)
 class Order:
-    """A request with what a site needs to answer it."""
+    """A request as a site receives it."""
 
     request: Request
     setup: Setup
     sites: int  # how many were asked, which sets each one's share of a sum's range
+    question: bytes  # equal for orders that ask the same thing, in whatever run
+    circle: Circle | None
+    masking: Masking | None
 
 
-def pack(payload: bytes, **fields: str | int | bytes) -> RecordDict:
+def pack(payload: bytes, **fields: str | int) -> RecordDict:
     flat = Array("uint8", (len(payload),), "flame", payload)
     return RecordDict({"fields": ConfigRecord({**fields}), "payload": ArrayRecord({"flat": flat})})
 
@@ -31,15 +57,20 @@ def payload_of(content: RecordDict) -> bytes:
     return content.array_records["payload"]["flat"].data
 
 
-def pack_order(order: Order) -> RecordDict:
-    return pack(
-        safetensors.numpy.save(order.request.arrays),
-        version=__version__,
-        kind=type(order.request).__name__,
-        request=order.request.model_dump_json(),
-        setup=order.setup.text,
-        sites=order.sites,
-    )
+def pack_orders(
+    request: Request, setup: Setup, circle: Circle | None, maskings: list[Masking | None]
+) -> list[RecordDict]:
+    """One order for each site. They differ only in their `Masking`."""
+    payload = safetensors.numpy.save(request.arrays)
+    shared: dict[str, str | int] = {
+        "version": __version__,
+        "kind": type(request).__name__,
+        "request": request.model_dump_json(),
+        "setup": setup.text,
+        "sites": len(maskings),
+        "circle": circle.text if circle else "",
+    }
+    return [pack(payload, **shared, masking=m.model_dump_json() if m else "") for m in maskings]
 
 
 def unpack_order(content: RecordDict) -> Order:
@@ -52,9 +83,17 @@ def unpack_order(content: RecordDict) -> Order:
                 "Install the coordinator's version.",
                 subject=__version__,
             )
+        payload, setup = payload_of(content), _parse_setup(fields["setup"])
         request = REQUESTS[fields["kind"]].model_validate_json(fields["request"])
-        request = request.model_copy(update={"arrays": safetensors.numpy.load(payload_of(content))})
-        return Order(request, _parse_setup(fields["setup"]), max(1, int(fields["sites"])))
+        circle = _parse_circle(fields["circle"]) if fields["circle"] else None
+        return Order(
+            request.model_copy(update={"arrays": safetensors.numpy.load(payload)}),
+            setup,
+            len(circle.members) if circle else max(1, int(fields["sites"])),
+            digest(fields["kind"], fields["request"], setup.subject, payload),
+            circle,
+            Masking.model_validate_json(fields["masking"]) if circle else None,
+        )
     except (KeyError, ValueError, safetensors.SafetensorError) as error:
         raise RefusalError(Reason.REQUEST, f"A request is malformed: {error!r}") from None
 
@@ -62,3 +101,8 @@ def unpack_order(content: RecordDict) -> Order:
 @lru_cache(maxsize=2)
 def _parse_setup(text: str) -> Setup:
     return Setup.model_validate_json(text)
+
+
+@lru_cache(maxsize=2)
+def _parse_circle(text: str) -> Circle:
+    return Circle.model_validate_json(text)

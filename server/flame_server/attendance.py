@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from flame_common.masking.circle import Identity
 from flame_common.refusals import explain
-from flame_common.requests import Greeting
 from flame_common.terminal import log
 from flame_common.wire import payload_of
 from flame_server.link.grid import LinkGrid
@@ -28,6 +28,7 @@ class Attendance:
         self._greeted: dict[int, str] = {}
         self._dismissed: set[int] = set()
         self.present: dict[str, int] = {}
+        self.identities: dict[str, Identity] = {}
         self.refused: dict[str, str] = {}
         self.sites: Collection[str] | None = None  # fixed once the study has started
 
@@ -48,12 +49,14 @@ class Attendance:
         del self._greeted[node]
         certified = self._grid.name_of(node) if isinstance(self._grid, LinkGrid) else None
         if reply.has_error():
-            return self._dismiss(node, certified or f"Node {node}", explain(reply.error))
+            return self._dismiss(node, certified or f"Node {node}", explain(reply.error.reason))
         try:
-            greeting = Greeting.model_validate_json(payload_of(reply.content))
+            greeting = Identity.model_validate_json(payload_of(reply.content))
         except (KeyError, ValueError):
             return self._dismiss(node, certified or f"Node {node}", "sent a malformed greeting")
-        name = certified or greeting.name
+        name = greeting.name
+        if certified and name != certified:
+            return self._dismiss(node, certified, "greeted in another site's name")
         if self.sites is not None and name not in self.sites:
             return self._dismiss(node, name, "came after the study started, and takes no part")
         if name in self.present:
@@ -61,7 +64,7 @@ class Attendance:
         if self.sites is not None:
             log.info("%s is in the study again.", name)
         self.refused.pop(name, None)
-        self.present[name] = node
+        self.present[name], self.identities[name] = node, greeting
 
     def _dismiss(self, node: int, name: str, why: str) -> None:
         log.warning("%s %s.", name, why)

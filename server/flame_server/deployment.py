@@ -9,7 +9,7 @@ from flame_common.errors import FlameError
 from flame_common.kit import Kit
 from flame_common.settings_file import load_study, update
 from flame_common.study import FederationSettings, Study
-from flame_common.terminal import log
+from flame_common.terminal import log, some
 from flame_server.app import run_on
 from flame_server.defaults import resolve_defaults
 from flame_server.federation import QuorumError
@@ -19,7 +19,6 @@ from flame_server.preprocessing import Prepared
 from flame_server.reference import read_reference
 from flame_server.roster import RosterFile
 from flame_server.run_folder import RunFolder
-from flame_server.summaries import some
 
 
 def plan_run(

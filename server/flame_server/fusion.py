@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from flame_common.model import Member, Model
 from flame_common.requests import Sweep
-from flame_common.study import FusionSettings
+from flame_common.study import FusionSettings, Study
 from flame_common.sums import Totals
 from flame_server.federation import Federation
 from flame_server.genetic import evolve
 from flame_server.metrics import label_metrics
+from flame_server.privacy_plan import noise_in_total
 
 Floats = NDArray[np.float64]
 _MOST_CANDIDATES = 250
+_MOST_PRIVATE_CANDIDATES = 6  # the noise grows with the root of their number
 _SMOOTHING = 0.05  # in units of weight
 _MARGIN = 1.64  # standard errors; a one-sided test at 5%
 
@@ -28,20 +30,25 @@ class Fusion:
     record: dict[str, Any]  # how they were chosen, for metrics.json
 
 
-def candidate_weights(n_members: int) -> Floats:
-    """An even lattice of weightings, which the sites score in one round trip."""
-    steps = next(
-        n for n in (100, 20, 10, 5, 2, 1) if comb(n + n_members - 1, n) <= _MOST_CANDIDATES
-    )
+def candidate_weights(n_members: int, most: int = _MOST_CANDIDATES) -> Floats:
+    """An even lattice of weightings, which the sites score in one request."""
+    steps = next(n for n in (100, 20, 10, 4, 2, 1) if comb(n + n_members - 1, n) <= most)
     heads = [head for head in product(range(steps + 1), repeat=n_members - 1) if sum(head) <= steps]
     return np.array([np.divide((*head, steps - sum(head)), steps) for head in heads])
 
 
-def fuse(federation: Federation, model: Model, settings: FusionSettings, seed: int) -> Fusion:
+def fuse(federation: Federation, model: Model, study: Study, noise: float) -> Fusion:
     members = list(model.manifest.weights)
-    candidates = candidate_weights(len(members))
-    totals = federation.sum(Sweep.carrying(model, candidates=candidates.tolist()))
-    return choose_weights(members, candidates, totals, settings, seed)
+    candidates = candidate_weights(
+        len(members), _MOST_PRIVATE_CANDIDATES if noise else _MOST_CANDIDATES
+    )
+    request = Sweep.carrying(model, candidates=candidates.tolist(), noise=noise)
+    totals = {name: np.maximum(counts, 0) for name, counts in federation.sum(request).items()}
+    # A difference of two noisy counts varies as if this many more rows were discordant.
+    totals["discordant"] += (
+        2 * noise_in_total(request, model.manifest.inputs, len(federation.sites)) ** 2
+    )
+    return choose_weights(members, candidates, totals, study.fusion, study.seed)
 
 
 def choose_weights(

@@ -49,13 +49,18 @@ def label_metrics(confusion: NDArray[Any]) -> dict[str, Floats]:
 def auc(others: NDArray[Any], own: NDArray[Any]) -> Floats:
     """The chance that one of a class's own rows outscores another row; a shared bin is a tie."""
     beaten = np.cumsum(others, axis=-1) - others / 2
-    return _ratio((own * beaten).sum(axis=-1), own.sum(axis=-1) * others.sum(axis=-1))
+    pairs = own.sum(axis=-1) * others.sum(axis=-1)
+    return np.clip(_ratio((own * beaten).sum(axis=-1), pairs), 0, 1)
 
 
-def _resample(counts: Floats, rng: np.random.Generator) -> NDArray[np.int64]:
+def _resample(counts: Floats, noise: float, rng: np.random.Generator) -> Floats:
     """Drawing rows with replacement is the same as drawing their cells from a multinomial."""
-    draws = rng.multinomial(int(counts.sum()), counts.ravel() / counts.sum(), _RESAMPLES)
-    return draws.reshape(_RESAMPLES, *counts.shape)
+    sound = np.maximum(counts, 0)
+    rows = max(round(sound.sum()), 1)
+    draws = rng.multinomial(rows, sound.ravel() / max(sound.sum(), 1e-9), _RESAMPLES)
+    # Noisy counts can be negative. Keeping that, and adding noise afresh, keeps draws centred.
+    around = draws.reshape(_RESAMPLES, *counts.shape) + (counts - sound)
+    return np.asarray(around + rng.normal(0, noise, around.shape) if noise else around)
 
 
 def _interval(resampled: Floats) -> Floats:
@@ -63,20 +68,26 @@ def _interval(resampled: Floats) -> Floats:
 
 
 def summarise(
-    confusion: Floats, histograms: Floats, classes: tuple[str, ...], seed: int
+    confusion: Floats, histograms: Floats, classes: tuple[str, ...], seed: int, noise: float = 0
 ) -> dict[str, Any]:
-    """One model's figures with 95% bootstrap intervals. An AUC that is undefined is None."""
+    """One model's figures with 95% bootstrap intervals. An AUC that is undefined is None.
+
+    `noise` is the deviation of the protective noise in each count, which widens the intervals.
+    """
+    confusion = np.rint(np.maximum(confusion, 0))
     rng = np.random.default_rng(seed)
     figures: dict[str, Any] = {name: float(v) for name, v in label_metrics(confusion).items()}
-    resampled = label_metrics(_resample(confusion, rng))
+    resampled = label_metrics(np.maximum(_resample(confusion, noise, rng), 0))
     intervals = {name: _interval(values).tolist() for name, values in resampled.items()}
 
     aucs, auc_intervals = {}, []
     for name, histogram in zip(classes, histograms, strict=True):
         others, own = histogram[:, histogram.any(axis=0)]
-        if others.any() and own.any():
+        if others.sum() > 0 and own.sum() > 0:
             aucs[name] = float(auc(others, own))
-            auc_intervals.append(_interval(auc(_resample(others, rng), _resample(own, rng))))
+            auc_intervals.append(
+                _interval(auc(_resample(others, noise, rng), _resample(own, noise, rng)))
+            )
     figures["roc_auc"] = float(np.mean(list(aucs.values()))) if aucs else None
     # Histograms do not say how the classes' AUCs covary, so they are taken to move together:
     # exact for two classes, and on the wide side for more.

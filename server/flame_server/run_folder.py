@@ -16,7 +16,7 @@ from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.settings_file import dump_settings
 from flame_common.study import Study
-from flame_server.federation import Traffic
+from flame_server.courier import Traffic
 
 FORMAT_VERSION = 1
 
@@ -91,6 +91,10 @@ class RunFolder:
             **({"missing": traffic.missing} if traffic.missing else {}),
         }
         self._writing = self._writer.submit(self._write, json.dumps(record) + "\n", checkpoint)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self.flush()
+        self._write("", checkpoint)
 
     def flush(self) -> None:
         writing, self._writing = self._writing, None

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from flame_common.schema import Number
-from flame_common.terminal import log
+from flame_common.terminal import log, some
 from flame_server.preprocessing import Prepared
 
 _METRICS = {
@@ -20,16 +20,13 @@ _METRICS = {
 }
 
 
-def some(names: Sequence[str], most: int = 8) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
-
-
 def show_cohort(prepared: Prepared) -> None:
     schema = prepared.inputs
     rows = ", ".join(f"{sum(counts):,} {part}" for part, counts in prepared.rows.items())
     by_class = zip(schema.classes, *prepared.rows.values(), strict=True)
     numbers = sum(isinstance(feature, Number) for feature in schema.features)
+    if len(prepared.rows) == 1:
+        rows = f"about {sum(prepared.rows['train']):,} training patients (a noisy count)"
     log.info("Sites: %s", some(prepared.sites))
     log.info(
         "Rows: %s", rows + f", {prepared.unlabelled:,} with no label" * bool(prepared.unlabelled)
@@ -63,6 +60,13 @@ def show_results(metrics: dict[str, Any]) -> None:
             f"{member} {weight:.2f}" for member, weight in fusion["weights"].items()
         )
         log.info("Fusion weights: %s (%s).", weights, fusion["reason"])
+    if epsilon := metrics["privacy"]["epsilon"]:
+        log.info(
+            "All that the run released is differentially private (ε = %g, δ = %g). "
+            "Counts and figures carry noise, and count each patient once.",
+            epsilon,
+            metrics["privacy"]["delta"],
+        )
     if not test:
         log.info("There are no test rows, so there are no test figures.")
         return

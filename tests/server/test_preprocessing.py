@@ -70,7 +70,7 @@ def test_what_is_left_out_is_said(tmp_path):
         "Spare": "ignored",
         "patient_id": "id",
         "blank": "empty",
-        "note": "free text, or values too rare to share",
+        "note": "names or free text",
         "seen": "dates",
         "ward": "constant",
         "unit": "constant",
@@ -101,7 +101,9 @@ def test_a_site_that_lacks_a_class_shares_the_studys_order(tmp_path):
 
 def test_a_column_that_one_site_lacks_is_named(tmp_path):
     run = study_on(tmp_path, patients(100, 1), patients(100, 2).drop(columns="age"))
-    assert run.metrics["warnings"] == ["'age' is left out: it is missing at hospital-2."]
+    assert run.metrics["warnings"] == [
+        "'age' is left out: it is missing or withheld at hospital-2."
+    ]
 
 
 def test_numbers_at_one_site_and_words_at_another_stop_the_study(tmp_path):

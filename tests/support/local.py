@@ -20,6 +20,7 @@ class LocalGrid(LinkGrid):
 
     def __init__(self, sites, intercept=None):
         super().__init__(patient=False)
+        self.sites = sites
         self.contexts = {node: new_context(site) for node, site in enumerate(sites, start=2)}
         self.intercept = intercept or (lambda site, message, answer: answer())
         self.replies = {}

@@ -4,20 +4,21 @@ from flame_client.answers import predictions, statistics
 from flame_client.site import Session
 from flame_common import requests
 from flame_common.requests import Answer, SumRequest
+from flame_common.splits import Part
 
 
-def summands(session: Session, request: SumRequest) -> Answer:
+def summands(session: Session, request: SumRequest, min_patients: int) -> Answer:
     match request:
         case requests.Census():
-            return statistics.census(session)
+            return statistics.census(session, min_patients)
         case requests.Spread():
-            return statistics.spread(session, request)
+            return statistics.spread(session, request, min_patients)
         case requests.CountBelow():
-            return statistics.count_below(session, request)
+            return statistics.count_below(session, request, min_patients)
         case requests.Sweep():
-            return predictions.sweep(session, request)
+            return predictions.sweep(session.rows(Part.VALIDATION), request)
         case requests.Score():
-            return predictions.score(session, request)
+            return predictions.score(session.rows(Part.TEST), request)
 
     # A SuperNode starts a process for each request, and torch takes a second to import.
     from flame_client.answers import training

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flame_client.policy import Policy
 from flame_common.cohort import Cohort, factorize
 from flame_common.columns import Kind
 from flame_common.requests import ColumnDescription, Description
@@ -13,19 +14,23 @@ from flame_common.tables import find_column
 _MOST_LEVELS = 1000
 
 
-def describe(cohort: Cohort, min_patients: int) -> Description:
-    training = cohort.parts == Part.TRAIN
+def describe(cohort: Cohort, policy: Policy) -> Description:
+    """Under differential privacy only the header is described."""
+    training, fewest = cohort.parts == Part.TRAIN, policy.min_patients
     columns = {}
     for name, kind in cohort.kinds.items():
         levels: tuple[str, ...] = ()
         if kind in (Kind.TEXT, Kind.CODES, Kind.STRAY_TEXT):
-            levels = _shared(cohort.table[name][training], cohort.patients[training], min_patients)
-        columns[name] = ColumnDescription(kind=kind, levels=levels)
+            levels = _shared(cohort.table[name][training], cohort.patients[training], fewest)
+        if not policy.forbids(name):
+            columns[name] = ColumnDescription(kind=kind, levels=levels)
+    needs_labels = not (cohort.settings.classes or cohort.settings.privacy.epsilon)
     return Description(
-        id=cohort.id_column,
-        labels=_shared(cohort.labels, cohort.patients, min_patients),
+        id=None if policy.forbids(cohort.id_column or "") else cohort.id_column,
+        labels=_shared(cohort.labels, cohort.patients, fewest) if needs_labels else (),
         columns=columns,
         ignored=tuple(n for n in cohort.settings.ignore if find_column(cohort.table.columns, n)),
+        min_sites=policy.min_sites,
     )
 
 

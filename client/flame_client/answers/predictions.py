@@ -3,19 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_client.site import Rows, Session
+from flame_client.site import Rows
 from flame_common.model import Member, Model
 from flame_common.requests import Answer, Score, Sweep
 from flame_common.scores import confusion, score_histograms
-from flame_common.splits import Part
 
 
 def _by_member(model: Model, rows: Rows) -> dict[Member, NDArray[np.float64]]:
     return {m: model.probabilities(m, rows.table, rows.source) for m in model.manifest.weights}
 
 
-def sweep(session: Session, request: Sweep) -> Answer:
-    rows, n_classes = session.rows(Part.VALIDATION), len(session.setup.inputs.classes)
+def sweep(rows: Rows, request: Sweep) -> Answer:
+    n_classes = len(rows.setup.inputs.classes)
     members = np.array(list(_by_member(request.model(), rows).values()))
     members_right = members.argmax(axis=2) == rows.labels
     confusions, discordant = [], []
@@ -27,11 +26,11 @@ def sweep(session: Session, request: Sweep) -> Answer:
     return {"confusion": np.array(confusions), "discordant": np.array(discordant)}
 
 
-def score(session: Session, request: Score) -> Answer:
-    rows, model = session.rows(Part.TEST), request.model()
+def score(rows: Rows, request: Score) -> Answer:
+    model = request.model()
     by_member = _by_member(model, rows)
     scored = [*(by_member[member] for member in request.members), model.fuse(by_member)]
     return {
         "confusion": np.array([confusion(rows.labels, p.argmax(1), p.shape[1]) for p in scored]),
-        "histograms": np.array([score_histograms(rows.labels, p) for p in scored]),
+        "histograms": np.array([score_histograms(rows.labels, p, request.n_bins) for p in scored]),
     }

@@ -16,26 +16,32 @@ from flame_common.tables import to_numbers
 _RULE_BINS = 24
 
 
-def _columns(session: Session) -> Iterator[tuple[Feature, pd.Series]]:
+def _columns(session: Session, min_patients: int) -> Iterator[tuple[Feature, pd.Series]]:
+    """A measurement that only a few patients here have reads as missing: if no other site had
+    it either, its total would be their values."""
     rows = session.rows(Part.TRAIN)
-    return session.setup.inputs.columns(rows.table, rows.source)
+    needed = min(min_patients, len(np.unique(rows.patients)) / 2)
+    for feature, column in session.setup.inputs.columns(rows.table, rows.source):
+        measured = rows.patients[column.notna().to_numpy()]
+        is_few = isinstance(feature, Number) and len(pd.unique(measured[:100_000])) < needed
+        yield feature, column.where(np.zeros(len(column), bool)) if is_few else column
 
 
-def _observed_numbers(session: Session) -> Iterator[NDArray[np.float64]]:
-    for feature, column in _columns(session):
+def _observed_numbers(session: Session, min_patients: int) -> Iterator[NDArray[np.float64]]:
+    for feature, column in _columns(session, min_patients):
         if isinstance(feature, Number):
             values = to_numbers(column)
             yield values[~np.isnan(values)]
 
 
-def census(session: Session) -> Answer:
+def census(session: Session, min_patients: int) -> Answer:
     n_classes = len(session.setup.inputs.classes)
     by_part = np.array(
         [np.bincount(session.rows(part).labels + 1, minlength=n_classes + 1) for part in Part]
     )
     labels = session.rows(Part.TRAIN).labels + 1
     present, level_counts, rule_errors = [], [], []
-    for feature, column in _columns(session):
+    for feature, column in _columns(session, min_patients):
         present.append(column.count())
         if isinstance(feature, Category):
             groups = positions(column, feature.levels) + 1
@@ -48,7 +54,7 @@ def census(session: Session) -> Answer:
         "unlabelled": session.cohort.unlabelled,
         "unknown_labels": by_part[:, 0].sum(),
         "present": np.array(present),
-        "totals": np.array([values.sum() for values in _observed_numbers(session)]),
+        "totals": np.array([values.sum() for values in _observed_numbers(session, min_patients)]),
         "level_counts": np.array(level_counts),
         "rule_errors": np.array(rule_errors),
         "guess_errors": _rule_errors(np.zeros_like(labels), labels),
@@ -74,9 +80,11 @@ def _rule_errors(groups: NDArray[np.intp], labels: NDArray[np.intp]) -> int:
     return int(len(labels) - winner[winner - 1 > runner_up].sum())
 
 
-def spread(session: Session, request: Spread) -> Answer:
+def spread(session: Session, request: Spread, min_patients: int) -> Answer:
     present, deviations, squares = [], [], []
-    for values, centre in zip(_observed_numbers(session), request.arrays["centre"], strict=True):
+    for values, centre in zip(
+        _observed_numbers(session, min_patients), request.arrays["centre"], strict=True
+    ):
         present.append(len(values))
         deviations.append((values - centre).sum())
         squares.append(np.square(values - centre).sum())
@@ -87,9 +95,11 @@ def spread(session: Session, request: Spread) -> Answer:
     }
 
 
-def count_below(session: Session, request: CountBelow) -> Answer:
+def count_below(session: Session, request: CountBelow, min_patients: int) -> Answer:
     present, below = [], []
-    for values, cuts in zip(_observed_numbers(session), request.arrays["cuts"], strict=True):
+    for values, cuts in zip(
+        _observed_numbers(session, min_patients), request.arrays["cuts"], strict=True
+    ):
         present.append(len(values))
         below.append(np.searchsorted(np.sort(values), cuts, side="right"))
     return {"present": np.array(present), "below": np.array(below)}

@@ -42,6 +42,8 @@ def train_round(session: Session, request: Train) -> Answer:
     settings, rows = request.network, session.rows(Part.TRAIN)
     network = _network(session, request)
     validation = _validation(session, network)
+    if not request.with_validation:
+        validation = {name: 0 * counts for name, counts in validation.items()}
     if not len(rows.labels):
         summands = request.summands(session.setup.inputs)
         return {**{name: np.zeros(s.shape) for name, s in summands.items()}, **validation}

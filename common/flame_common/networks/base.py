@@ -14,6 +14,8 @@ _PREDICTION_ROWS = 4096
 class Network(nn.Module):
     """Maps inputs of shape (rows, d_in) to logits of shape (rows, classes)."""
 
+    head: nn.Linear  # the layer that gives the logits
+
     def write_gradient(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
         """Overwrite each parameter's `.grad` with the gradient of the loss, and return the loss.
 

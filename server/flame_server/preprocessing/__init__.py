@@ -1,5 +1,7 @@
 """Agreeing on classes and features, and fitting their preprocessing from sums."""
 
+from typing import Any
+
 from flame_common.errors import FlameError
 from flame_common.requests import Census, Describe, Description
 from flame_common.schema import Schema
@@ -7,26 +9,54 @@ from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.study import Settings, Study
 from flame_server.federation import Federation
-from flame_server.preprocessing.agreement import agree
+from flame_server.preprocessing.agreement import Draft, agree
+from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import find_giveaways, fit_features
 
 
 class Prepared(Settings):
     sites: tuple[str, ...]
+    min_sites: int
     id: str | None
     inputs: Schema
-    rows: dict[str, tuple[int, ...]]  # by part, then class
-    unlabelled: int
+    rows: dict[str, tuple[int, ...]]  # by part, then class; under ε, noisy training patients
+    unlabelled: int = 0
     left_out: dict[str, str]  # column: why
     warnings: tuple[str, ...]
 
 
 def prepare(federation: Federation, study: Study) -> Prepared:
     descriptions = federation.collect(Describe(), Description)
-    federation.enrol(descriptions)
+    min_sites = max(description.min_sites for description in descriptions.values())
+    federation.enrol(descriptions, min_sites)
     draft = agree(descriptions, study)
-    federation.setup = federation.setup.with_inputs(draft.schema)
+    fit = _fit_privately if study.privacy.epsilon else _fit
+    found = fit(federation, draft, study)
+    prepared = Prepared(sites=federation.sites, min_sites=min_sites, id=draft.id, **found)
+    _require_features(prepared.inputs, prepared.left_out)
+    federation.use_schema(prepared.inputs)
+    return prepared
 
+
+def _require_features(schema: Schema, left_out: dict[str, str]) -> None:
+    if not schema.features:
+        reasons = "; ".join(f"{name}: {why}" for name, why in list(left_out.items())[:5])
+        raise FlameError(f"No column is left to learn from ({reasons or 'there is none'}).")
+
+
+def _fit_privately(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
+    _require_features(draft.schema, draft.left_out)
+    schema, patients, dropped = fit_privately(federation, draft.schema, study)
+    return {
+        "inputs": schema,
+        "rows": {"train": patients},
+        "left_out": draft.left_out | dropped,
+        "warnings": draft.warnings,
+    }
+
+
+def _fit(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
+    federation.use_schema(draft.schema)
     census = federation.sum(Census())
     if census["unknown_labels"]:
         raise FlameError(
@@ -39,13 +69,7 @@ def prepare(federation: Federation, study: Study) -> Prepared:
             "A classifier needs at least two; check the target and the split."
         )
     features, dropped = fit_features(federation, draft.schema, census)
-    left_out = draft.left_out | dropped
-    if not features:
-        reasons = "; ".join(f"{name}: {why}" for name, why in list(left_out.items())[:5])
-        raise FlameError(f"No column is left to learn from ({reasons or 'there is none'}).")
-
     schema = update(draft.schema, features=features)
-    federation.setup = federation.setup.with_inputs(schema)
     untrained = [
         f"Class '{name}' has no training rows, so it is never predicted."
         for name, rows in zip(schema.classes, census["rows"][Part.TRAIN], strict=True)
@@ -56,12 +80,10 @@ def prepare(federation: Federation, study: Study) -> Prepared:
         "of prediction, leave it out with --ignore."
         for name in find_giveaways(draft.schema, census)
     ]
-    return Prepared(
-        sites=federation.sites,
-        id=draft.id,
-        inputs=schema,
-        rows={part.name.lower(): tuple(map(int, census["rows"][part])) for part in Part},
-        unlabelled=int(census["unlabelled"]),
-        left_out=left_out,
-        warnings=(*draft.warnings, *untrained, *giveaways),
-    )
+    return {
+        "inputs": schema,
+        "rows": {part.name.lower(): tuple(map(int, census["rows"][part])) for part in Part},
+        "unlabelled": int(census["unlabelled"]),
+        "left_out": draft.left_out | dropped,
+        "warnings": (*draft.warnings, *untrained, *giveaways),
+    }

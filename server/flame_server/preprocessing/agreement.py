@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from flame_common.cohort import natural_order
-from flame_common.columns import Kind
+from flame_common.columns import NEVER_FEATURES, Kind
 from flame_common.errors import FlameError, suggest
 from flame_common.requests import ColumnDescription, Description
 from flame_common.schema import Category, Feature, Number, Schema
@@ -24,7 +24,7 @@ def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
     classes = tuple(
         study.classes or natural_order(n for d in descriptions.values() for n in d.labels)
     )
-    if len(classes) < 2:
+    if len(classes) < 2 and not study.privacy.epsilon:
         found = f"only the class '{classes[0]}'" if classes else "no class"
         raise FlameError(
             f"'{study.target}' has {found} that enough patients share. A classifier needs at "
@@ -42,7 +42,9 @@ def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
     for name, by_site in by_name.items():
         if lacking := [site for site in descriptions if site not in by_site]:
             left_out[name] = "not at every site"
-            warnings.append(f"'{name}' is left out: it is missing at {', '.join(lacking)}.")
+            warnings.append(
+                f"'{name}' is left out: it is missing or withheld at {', '.join(lacking)}."
+            )
         elif isinstance(judged := _judge(name, by_site), str):
             left_out[name] = judged
         else:
@@ -75,11 +77,10 @@ def _judge(name: str, by_site: Mapping[str, ColumnDescription]) -> Feature | str
     kinds = {column.kind for column in by_site.values()} - {Kind.EMPTY}
     if not kinds:
         return "empty"
-    if Kind.IDENTIFIER in kinds:
-        return "id"
-    if Kind.DATE in kinds:
-        return "dates"
-    if kinds == {Kind.NUMBER}:
+    for kind, why in NEVER_FEATURES.items():
+        if kind in kinds:
+            return why
+    if kinds == {Kind.NUMBER} or Kind.UNJUDGED in kinds:
         return Number(name=name, median=0, mean=0, scale=1)
     if Kind.CODES not in kinds and kinds & {Kind.NUMBER, Kind.STRAY_TEXT}:
         textual = [
@@ -91,5 +92,5 @@ def _judge(name: str, by_site: Mapping[str, ColumnDescription]) -> Feature | str
         )
     levels = natural_order(level for column in by_site.values() for level in column.levels)
     if not levels:
-        return "free text, or values too rare to share"
+        return "values too rare to share"
     return Category(name=name, levels=tuple(levels), mode=None)

@@ -12,6 +12,7 @@ from flame_common import kit
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.kit import Kit
+from flame_common.masking.keys import digest
 from flame_common.settings_file import dump_settings, load_study, update
 from flame_common.terminal import log
 from flame_server import demo
@@ -56,6 +57,7 @@ def run_simulation(
             {"kit": str(kits[name]), "data": str(table), "state": str(kits[name] / "state")}
             for name, table in staged.tables.items()
         ]
+        _equip(sites, staged.study.seed)
         config = {"out": str(folder.path), "pooled": str(staged.pooled or "")}
         runtime(authority, sites, {**config, "sites": len(sites)})
     except FlameError:
@@ -65,8 +67,18 @@ def run_simulation(
             if existed:
                 folder.path.mkdir()
         raise
+    if staged.study.privacy.epsilon:
+        log.info("A simulation draws its noise from the seed, so its own model protects nobody.")
     log.info("The run is in %s", folder.path)
     return folder
+
+
+def _equip(sites: list[dict[str, str]], seed: int) -> None:
+    """Give each site a secret that follows the seed, and a policy that lets any study run."""
+    policy = b"{min_sites: 1, min_cohort: 1, require_masking: false, max_delta: 0.5}"
+    for number, site in enumerate(sites):
+        Path(site["kit"], kit.POLICY).write_bytes(policy)
+        write_atomically(Path(site["state"], kit.SECRET), digest(f"simulation {seed} {number}"))
 
 
 def _keep_demo_tables(staged: Stage, tables: Path, folder: RunFolder) -> None:

@@ -12,7 +12,7 @@ from flame_common.columns import Kind
 from flame_common.errors import FlameError
 from flame_common.settings_file import update
 from flame_common.splits import Part
-from flame_common.study import Study
+from flame_common.study import Privacy, Study
 from flame_common.tables import column_key, find_column, value_key
 from flame_common.terminal import log
 from flame_server.defaults import resolve_defaults
@@ -37,11 +37,12 @@ def stage(study: Study, scratch: Path) -> Stage:
         raise FlameError("Name the column to predict with --target.")
     if len(set(study.data)) < len(study.data):
         raise FlameError("The same --data file is given twice. Each file is one hospital.")
+    study = resolve_defaults(study, may_pool=True)
     cohorts = [Cohort.read(path, study.cohort) for path in study.data]
     for cohort in cohorts:
         log.info("%s.", cohort.summary())
         cohort.check()
-    study = resolve_defaults(_settle_classes(study, cohorts), may_pool=True)
+    study = _settle_classes(study, cohorts)
 
     if len(cohorts) > 1:
         names = _site_names([_stem(path, study.data) for path in study.data])
@@ -76,6 +77,11 @@ def stage(study: Study, scratch: Path) -> Stage:
 def _settle_classes(study: Study, cohorts: Sequence[Cohort]) -> Study:
     """The researcher holds every row, so even a class too rare for a site to name is known."""
     found = natural_order(label for cohort in cohorts for label in cohort.labels.unique())
+    if study.privacy.epsilon:  # the sites would pass over labels that are no class, without a word
+        for cohort in cohorts:
+            _ = Cohort(
+                cohort.source, update(cohort.settings, privacy=Privacy()), cohort.table
+            ).labels
     if len(found) < 2:
         raise FlameError(
             f"'{study.target}' has only one class, '{found[0]}'. A classifier needs at least two; "

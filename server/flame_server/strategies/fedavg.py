@@ -64,6 +64,7 @@ class FedAvg(Strategy):
             round=server_round,
             class_counts=self._class_counts,
             n_parameters=self.n_parameters,
+            with_validation=bool(config.get("validate", True)),
             arrays={name: values for name, values in self._state.items() if name != "velocity"},
         )
         return self._federation.messages(self._training)

@@ -1,0 +1,55 @@
+"""What the site has sent before, and what that rules out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
+from flame_client.gate.audit import Charge, Entry
+from flame_common.accounting import Release
+from flame_common.refusals import Reason, RefusalError
+from flame_common.splits import Part
+
+
+class History:
+    def __init__(self) -> None:
+        self._inputs: dict[str, Entry] = {}
+        self._unmasked: dict[tuple[str, str | None], tuple[str, ...]] = {}
+        self.charges: dict[str, dict[str, Charge]] = defaultdict(dict)  # by account and release
+
+    def note(self, entry: Entry) -> None:
+        if entry.sum_id and entry.sent == "masked sum":
+            self._inputs[entry.sum_id] = entry
+        if entry.sites:
+            self._unmasked[entry.run, entry.question] = entry.sites
+        if entry.charge:
+            self.charges[entry.charge.account][entry.charge.release] = entry.charge
+
+    def check_mask_is_fresh(self, entry: Entry) -> None:
+        """Two answers under one mask would give away their difference."""
+        earlier = self._inputs.get(entry.sum_id or "")
+        if earlier and (earlier.sha256, earlier.question) != (entry.sha256, entry.question):
+            raise RefusalError(Reason.MASKING, "A request would have used a mask a second time.")
+
+    def question_of(self, sum_id: str) -> str | None:
+        if sum_id not in self._inputs:
+            raise RefusalError(Reason.MASKING, "This site gave nothing to the sum being unmasked.")
+        return self._inputs[sum_id].question
+
+    def check_same_sites(self, run: str, question: str | None, sites: Collection[str]) -> None:
+        """Totals of one question over two groups of sites would give away those in between."""
+        earlier = self._unmasked.get((run, question))
+        if earlier and set(earlier) != set(sites):
+            raise RefusalError(
+                Reason.REPEAT,
+                "A request that was already summed came again with other sites.",
+                subject="\0".join(earlier),
+            )
+
+    def releases(self, account: str, part: Part) -> Counter[Release]:
+        charges = self.charges[account].values()
+        return Counter(Release(c.noise, c.sample_rate) for c in charges if c.part is part)
+
+    def spent(self, account: str) -> float:
+        return max((charge.epsilon for charge in self.charges[account].values()), default=0.0)
+
+    def spent_in_all(self, except_account: str = "") -> float:
+        return sum(self.spent(account) for account in self.charges if account != except_account)

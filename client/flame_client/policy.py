@@ -1,0 +1,114 @@
+"""A hospital's own rules. The coordinator can neither read nor change the file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from flame_common.cohort import Cohort
+from flame_common.columns import NEVER_FEATURES, Kind
+from flame_common.errors import suggest
+from flame_common.kit import POLICY
+from flame_common.refusals import Reason, RefusalError
+from flame_common.settings_file import read_settings, validate
+from flame_common.study import CohortSettings, Settings, Texts
+from flame_common.tables.keys import column_key, fold
+
+
+class Policy(Settings):
+    format_version: Literal[1] = 1
+    """Version of the policy file's format."""
+    min_sites: int = Field(3, ge=1)
+    """The fewest sites in any sum that this one joins."""
+    min_patients: int = Field(5, ge=1)
+    """The fewest patients behind a label that is named, or a column's statistics."""
+    min_cohort: int = Field(10, ge=1)
+    """The fewest patients with which this site takes part at all."""
+    forbidden_columns: Texts = ()
+    """Columns that never take part. Not even their names leave."""
+    allowed_studies: Texts | None = None
+    """Names of the studies that this site joins. Unset: any."""
+    require_masking: bool = True
+    """Refuse a study that switches secure aggregation off."""
+    epsilon_budget: float | None = Field(None, ge=0)
+    """The most ε that all studies together may spend. If set, a study without ε is refused."""
+    max_delta: float = Field(1e-5, gt=0, lt=1)
+    """The largest δ that a study may state."""
+
+    @classmethod
+    def read(cls, kit: Path, file: Path | None = None) -> "Policy":
+        """The policy in `file`, or else the kit's, or else the defaults."""
+        path = file or kit / POLICY
+        return validate(cls, read_settings(path), str(path)) if file or path.exists() else cls()
+
+    def summary(self) -> str:
+        rules = [
+            f"sums of at least {self.min_sites} sites",
+            "masked" if self.require_masking else "masked or not",
+            f"labels shared by at least {self.min_patients} patients",
+        ]
+        if self.forbidden_columns:
+            rules.append(f"never {', '.join(self.forbidden_columns)}")
+        if self.allowed_studies is not None:
+            rules.append(f"only the studies [{', '.join(self.allowed_studies)}]")
+        if self.epsilon_budget is not None:
+            rules.append(f"a budget of ε = {self.epsilon_budget:g}")
+        return "; ".join(rules)
+
+    def forbids(self, column: str) -> bool:
+        return fold(column) in map(fold, self.forbidden_columns)
+
+    def check_study(self, study: CohortSettings) -> None:
+        allowed = self.allowed_studies
+        if allowed is not None and fold(study.name) not in map(fold, allowed):
+            detail = f"The policy's allowed_studies does not list the study '{study.name}'."
+            raise RefusalError(Reason.STUDY, detail)
+        if self.require_masking and not study.privacy.secure_aggregation:
+            raise RefusalError(
+                Reason.UNMASKED, "The study switches masking off, which the policy does not allow."
+            )
+        if self.epsilon_budget is not None and study.privacy.epsilon is None:
+            raise RefusalError(
+                Reason.BUDGET, "The policy sets a privacy budget, and the study states no ε."
+            )
+        if study.privacy.epsilon and study.privacy.delta > self.max_delta:
+            detail = f"The study's δ = {study.privacy.delta:g} is above the policy's max_delta."
+            raise RefusalError(Reason.BUDGET, detail)
+        self.check_columns([study.target, study.split.column or "", *study.features])
+
+    def check_columns(self, names: Iterable[str]) -> None:
+        for name in filter(self.forbids, names):
+            detail = f"The study needs the column '{name}', which the policy forbids."
+            raise RefusalError(Reason.FORBIDDEN, detail, subject=name)
+
+    def check_features(self, cohort: Cohort, names: Iterable[str]) -> None:
+        """Nothing is computed from a column that the site would not have described as usable."""
+        kinds = {column_key(name): kind for name, kind in cohort.kinds.items()}
+        for name in names:
+            self.check_columns([name])
+            if kinds.get(column_key(name), Kind.IDENTIFIER) in NEVER_FEATURES:
+                detail = f"The study asks for '{name}', which is no usable feature here."
+                raise RefusalError(Reason.FORBIDDEN, detail, subject=name)
+
+    def check_cohort(self, cohort: Cohort) -> None:
+        if (patients := len(cohort.patient_strata)) < self.min_cohort:
+            raise RefusalError(
+                Reason.COHORT,
+                f"{cohort.source} has {patients} patients with a label, and the policy's "
+                f"min_cohort is {self.min_cohort}.",
+            )
+        # A misspelt entry would protect nothing, and nobody would notice.
+        columns = {fold(name): name for name in cohort.table.columns}
+        for name in self.forbidden_columns:
+            others = [column for column in columns.values() if not self.forbids(column)]
+            if fold(name) not in columns and (hint := suggest(name, others, closeness=0.85)):
+                detail = f"The policy forbids '{name}', which {cohort.source} lacks.{hint}"
+                raise RefusalError(Reason.TABLE, detail)
+
+    def check_sites(self, sites: int) -> None:
+        if sites < self.min_sites:
+            detail = (
+                f"A sum would have {sites} sites, and the policy's min_sites is {self.min_sites}."
+            )
+            raise RefusalError(Reason.SITES, detail, subject=str(self.min_sites))

@@ -1,0 +1,112 @@
+"""Carrying one request to a group of sites, and sorting out what comes back."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from flame_common.errors import FlameError
+from flame_common.masking.circle import Circle, Masking
+from flame_common.refusals import Reason, earlier_sites, explain
+from flame_common.requests import Hello, Request, Setup, SumRequest
+from flame_common.study import Settings
+from flame_common.terminal import log
+from flame_common.wire import MAX_MESSAGE_BYTES, pack_orders, payload_of
+from flame_server.attendance import Attendance
+
+S = TypeVar("S", bound=Settings)
+_ENVELOPE_BYTES = 1 << 20
+MALFORMED = "sent a malformed reply, which was refused"
+
+
+@dataclass
+class Traffic:
+    """What a round cost, and who missed it."""
+
+    started: float = field(default_factory=time.perf_counter)
+    sites: int = 0
+    bytes_up: int = 0
+    missing: dict[str, str] = field(default_factory=dict)
+
+
+class Courier:
+    def __init__(self, grid: Grid, setup: Setup, timeout: float) -> None:
+        self.grid, self.setup, self._timeout = grid, setup, timeout
+        self.attendance = Attendance(grid, lambda node: self._messages(Hello(), [node])[0])
+        self.traffic = Traffic()
+        # Set if the last request had been summed before, over these other sites.
+        self.earlier_sites: list[str] = []
+        self._asked: dict[int, str] = {}
+
+    def address(
+        self,
+        request: Request,
+        names: Sequence[str],
+        circle: Circle | None = None,
+        maskings: Mapping[str, Masking] | None = None,
+    ) -> list[Message]:
+        self._asked = {self.attendance.present[name]: name for name in names}
+        return self._messages(request, list(self._asked), circle, maskings)
+
+    def _messages(
+        self,
+        request: Request,
+        nodes: list[int],
+        circle: Circle | None = None,
+        maskings: Mapping[str, Masking] | None = None,
+    ) -> list[Message]:
+        own = [maskings[self._asked[node]] if maskings else None for node in nodes]
+        orders = pack_orders(request, self.setup, circle, own)
+        size = sum(array.nbytes for array in request.arrays.values()) + len(self.setup.text)
+        if isinstance(request, SumRequest):
+            size = max(size, request.layout(self.setup.inputs).n_bytes)
+        if size > MAX_MESSAGE_BYTES - _ENVELOPE_BYTES:
+            raise FlameError(
+                f"The study needs messages of {size >> 20} MB, and the limit is "
+                f"{MAX_MESSAGE_BYTES >> 20} MB. Use fewer features, levels or trees."
+            )
+        return [
+            Message(o, node, request.message_type) for o, node in zip(orders, nodes, strict=True)
+        ]
+
+    def exchange(self, messages: Iterable[Message]) -> Iterable[Message]:
+        return self.grid.send_and_receive(messages, timeout=self._timeout)
+
+    def payloads(self, replies: Iterable[Message]) -> dict[str, bytes]:
+        """The answers to what was last addressed. Everyone else is named."""
+        by_node = {reply.metadata.src_node_id: reply for reply in replies}
+        payloads, self.earlier_sites = {}, []
+        for node, name in self._asked.items():
+            reply = by_node.get(node)
+            if reply is None:
+                self.miss(name, f"did not answer within {self._timeout:g} s")
+                self.attendance.lose(name)
+            elif reply.has_error() and (earlier := earlier_sites(reply.error.reason)):
+                self.earlier_sites = earlier
+            elif reply.has_error():
+                self.miss(name, why := explain(reply.error.reason))
+                if why != Reason.DIVERGED:
+                    self.attendance.lose(name)
+            else:
+                try:
+                    payloads[name] = payload_of(reply.content)
+                    self.traffic.bytes_up += len(payloads[name])
+                except (KeyError, ValueError):
+                    self.miss(name, MALFORMED)
+        return payloads
+
+    def ask(self, messages: Iterable[Message], kind: type[S]) -> dict[str, S]:
+        answers = {}
+        for name, payload in self.payloads(self.exchange(messages)).items():
+            try:
+                answers[name] = kind.model_validate_json(payload)
+            except ValueError:
+                self.miss(name, MALFORMED)
+        return answers
+
+    def miss(self, name: str, why: str) -> None:
+        log.warning("%s %s.", name, why)
+        self.traffic.missing[name] = why

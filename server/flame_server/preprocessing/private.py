@@ -1,0 +1,130 @@
+"""Kinds, levels and scaling under `privacy.epsilon`, from three noisy releases.
+
+No range is known beforehand, so a first histogram finds each column's magnitude, and a second
+one its shape within that range.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.cohort import natural_order
+from flame_common.errors import FlameError
+from flame_common.private_requests import (
+    MAGNITUDES,
+    VALUE_BINS,
+    Histograms,
+    Levels,
+    NameLevels,
+    Survey,
+)
+from flame_common.schema import Category, Feature, Number, Schema
+from flame_common.settings_file import update
+from flame_common.study import Study
+from flame_common.tables import column_key
+from flame_server.federation import Federation
+from flame_server.privacy_plan import PrivacyPlan, noise_in_total
+
+Floats = NDArray[np.float64]
+_SURELY = 4.0  # deviations of noise that a count must exceed among many empty bins
+_TOO_RARE = "no value common enough to name under this ε"
+
+
+def fit_privately(
+    federation: Federation, draft: Schema, study: Study
+) -> tuple[Schema, tuple[int, ...], dict[str, str]]:
+    """Return the schema, the noisy count of training patients by class, and what was dropped."""
+    noise, sites = PrivacyPlan(study.privacy).preprocessing, len(federation.sites)
+    names = tuple(feature.name for feature in draft.features)
+    survey = Survey(columns=names, noise=noise["survey"])
+    surveyed, deviation = federation.sum(survey), noise_in_total(survey, draft, sites)
+    magnitudes = dict(zip(names, surveyed["magnitudes"], strict=True))
+    categorical = set(map(column_key, study.categorical))
+    textual = [
+        name
+        for name, text in zip(names, surveyed["text"], strict=True)
+        if column_key(name) in categorical
+        or text > max(magnitudes[name].max(), _above(magnitudes[name], _SURELY * deviation).sum())
+    ]
+    levels = _name_levels(
+        federation, textual + [study.target] * (not study.classes), noise["levels"]
+    )
+    classes = tuple(study.classes) or levels[study.target]
+    if len(classes) < 2:
+        raise FlameError(
+            f"Under this ε the sites cannot name the classes of '{study.target}'. "
+            "List them under `classes`."
+        )
+
+    features: list[Feature] = []
+    dropped = {}
+    for feature in draft.features:
+        if feature.name not in textual:
+            features.append(Number(name=feature.name, median=0, mean=0, scale=1, text_is_gap=True))
+        elif levels[feature.name]:
+            features.append(Category(name=feature.name, levels=levels[feature.name], mode=None))
+        else:
+            dropped[feature.name] = _TOO_RARE
+    schema = update(draft, classes=classes, features=tuple(features))
+    federation.use_schema(schema)
+    ranges = [_range(magnitudes[f.name], deviation) for f in features if isinstance(f, Number)]
+    edges = np.reshape(
+        [np.linspace(*ends, VALUE_BINS + 1) for ends in ranges], (-1, VALUE_BINS + 1)
+    )
+    request = Histograms(arrays={"edges": edges}, noise=noise["histograms"])
+    counts, deviation = federation.sum(request), noise_in_total(request, schema, sites)
+
+    bins, level_counts = zip(counts["bins"], edges, strict=True), iter(counts["levels"])
+    for index, feature in enumerate(features):
+        if isinstance(feature, Number):
+            features[index] = update(feature, **_statistics(*next(bins), deviation))
+        else:
+            commonest = sorted(feature.levels, key=lambda _: -next(level_counts))
+            kept = natural_order(commonest[: study.preprocessing.max_levels])
+            features[index] = update(feature, levels=tuple(kept))
+    # A class that the noise has swallowed must not get a huge weight.
+    patients = tuple(round(max(count, deviation, 1)) for count in counts["classes"])
+    return update(schema, features=tuple(features)), patients, dropped
+
+
+def _name_levels(
+    federation: Federation, columns: list[str], noise: float
+) -> Mapping[str, tuple[str, ...]]:
+    if not columns:
+        return {}
+    answers = federation.collect(NameLevels(columns=tuple(columns), noise=noise), Levels).values()
+    return {
+        name: tuple(natural_order(level for a in answers for level in a.levels.get(name, ())))
+        for name in columns
+    }
+
+
+def _above(counts: Floats, threshold: float) -> Floats:
+    return np.where(counts > threshold, counts, 0)
+
+
+def _range(magnitudes: Floats, deviation: float) -> tuple[float, float]:
+    """The span of the middle 98% of what stands out from the noise."""
+    clear = _above(magnitudes, _SURELY * deviation)
+    clear[magnitudes.argmax()] = max(magnitudes.max(), 1)
+    first, last = np.searchsorted(clear.cumsum() / clear.sum(), [0.01, 0.99])
+    edges = [4 * MAGNITUDES[0], *MAGNITUDES, 4 * MAGNITUDES[-1]]
+    if first == last == len(MAGNITUDES) // 2:  # nearly all zeros: most likely a rare yes-or-no
+        return 0.0, 4.0
+    return edges[first], edges[last + 1]
+
+
+def _statistics(counts: Floats, edges: Floats, deviation: float) -> dict[str, float]:
+    clear = _above(counts, 2 * deviation)
+    shares = clear / clear.sum() if clear.any() else np.full(VALUE_BINS, 1 / VALUE_BINS)
+    width = edges[1] - edges[0]
+    centres = edges[:-1] + width / 2
+    mean = float(shares @ centres)
+    return {
+        "median": float(centres[np.searchsorted(shares.cumsum(), 0.5)]),
+        "mean": mean,
+        # What the bins cannot resolve is taken to be a bin wide.
+        "scale": math.sqrt(shares @ (centres - mean) ** 2 + width**2),
+    }
