@@ -1,0 +1,1 @@
+"""A regular package, or the top-level `benchmarks` that Opacus installs would hide it."""
