@@ -1,6 +1,9 @@
-"""The Flower ClientApp. Its node config holds `kit`, `data`, `state` and optionally `models`."""
+"""The Flower ClientApp. Its node config holds `kit`, `data`, and perhaps `state` and `models`."""
 
+import json
+import logging
 import threading
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -9,28 +12,56 @@ from flwr.clientapp import ClientApp
 
 from flame_client.gate import respond
 from flame_client.site import Site
+from flame_common import flower
+from flame_common.errors import FlameError
 from flame_common.kit import Kit
+from flame_common.refusals import Reason, RefusalError
+from flame_common.terminal import log, showing
 
 app = ClientApp()
 
+_KEYS = ("kit", "data", "state", "models")
 # Sites that share a process also share torch's random state, so they take turns.
 _turn = threading.Lock()
 
 
 @cache
-def _site(kit: str, data: str, state: str, models: str = "") -> Site:
-    return Site(
-        Kit.open(Path(kit), "site").name, Path(data), Path(state), Path(models) if models else None
-    )
+def _site(kit: str, data: str, state: str = "", models: str | None = None) -> Site:
+    """An empty `models` keeps no model."""
+    folder = Path(state) if state else Path(kit, "state")
+    kept = folder / "models" if models is None else Path(models) if models else None
+    return Site(Kit.open(Path(kit), "site").name, Path(data), folder, kept)
+
+
+def _is_simulated(context: Context) -> bool:
+    return context.node_config.keys() == {"partition-id", "num-partitions"}
 
 
 def site_of(context: Context) -> Site:
-    return _site(**context.node_config)
+    config = context.node_config
+    if _is_simulated(context) and (listing := flower.simulated_sites(context.run_id)).exists():
+        config = json.loads(listing.read_text())[int(config["partition-id"])]
+    if "kit" not in config or "data" not in config:
+        raise FlameError(
+            "This node has no kit or no table. A SuperNode needs --node-config \"kit='FOLDER' "
+            "data='FILE'\", and a Ray cluster's machine needs the --shared folder."
+        )
+    # A SuperNode may serve other apps, with keys of their own.
+    return _site(**{key: str(config[key]) for key in _KEYS if key in config})
 
 
 @app.query()
 @app.train()
 @app.evaluate()
 def answer(message: Message, context: Context) -> Message:
-    with _turn:
-        return respond(site_of(context), message)
+    # Only Flower's runtimes number their nodes, and there no command of ours shows the log.
+    level = logging.ERROR if _is_simulated(context) else logging.INFO
+    with _turn, showing(level) if context.node_id else nullcontext():
+        # Flower would send an exception's text to the server, so none may escape.
+        try:
+            return respond(site_of(context), message)
+        except FlameError as error:
+            log.error("%s", error)
+        except Exception:
+            log.exception("This site could not answer a request.")
+        return Message(RefusalError(Reason.FAILED, "").to_error(), reply_to=message)

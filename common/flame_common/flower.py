@@ -1,15 +1,40 @@
 """Every use of Flower's private parts. Check this file when the pin on `flwr` moves."""
 
+import logging
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
 from flwr.app import Message
+from flwr.clientapp import ClientApp
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as MessageProto
+from flwr.serverapp import Grid, ServerApp
+from flwr.supercore.exit import add_exit_handler
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 from google.protobuf.message import DecodeError
 
-__all__ = ["COORDINATOR_NODE", "Run", "begin_run", "from_bytes", "set_message_id", "to_bytes"]
+__all__ = [
+    "COORDINATOR_NODE",
+    "SITES_VARIABLE",
+    "Run",
+    "add_exit_handler",
+    "begin_run",
+    "count_simulated_nodes",
+    "from_bytes",
+    "is_engine",
+    "run_engine",
+    "set_message_id",
+    "simulated_sites",
+    "to_bytes",
+]
 
 COORDINATOR_NODE = 1
+SITES_VARIABLE = "FLAME_SIMULATED_SITES"
 
 
 def begin_run(run_id: int) -> Run:
@@ -31,5 +56,33 @@ def from_bytes(data: bytes) -> Message:
     """Raises ValueError if `data` is no Flower message."""
     try:
         return message_from_proto(MessageProto.FromString(data))
-    except (DecodeError, TypeError) as error:
+    except (DecodeError, TypeError, AttributeError) as error:  # the last for a value left unset
         raise ValueError("not a Flower message") from error
+
+
+# The Simulation Engine.
+
+
+def is_engine(grid: Grid) -> bool:
+    return type(grid).__name__ == "InMemoryGrid"
+
+
+def count_simulated_nodes(grid: Grid) -> int:
+    """The engine starts the ServerApp, then registers its nodes, and only then loads Ray."""
+    while "flwr.server.superlink.fleet.vce.backend.raybackend" not in sys.modules:
+        time.sleep(0.02)
+    return len(list(grid.get_node_ids()))
+
+
+def simulated_sites(run_id: int) -> Path:
+    """The file that lists each site's node config, since the engine gives a node only a number."""
+    default = Path(tempfile.gettempdir(), f"flame-{run_id}", "sites.json")
+    return Path(os.environ.get(SITES_VARIABLE, default))
+
+
+def run_engine(server: ServerApp, client: ClientApp, nodes: int, resources: dict[str, Any]) -> None:
+    """Deprecated in favour of `flwr run`, which leaves a SuperLink running."""
+    from flwr.simulation import run_simulation  # imports Ray
+
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    run_simulation(server, client, nodes, backend_config={"client_resources": resources})

@@ -53,7 +53,12 @@ def run_simulation(
         kits = {name: authority.folder / f"site-{n}" for n, name in enumerate(staged.tables)}
         authority.add(kits)
         sites = [
-            {"kit": str(kits[name]), "data": str(table), "state": str(kits[name] / "state")}
+            {
+                "kit": str(kits[name]),
+                "data": str(table),
+                "state": str(kits[name] / "state"),
+                "models": "",
+            }
             for name, table in staged.tables.items()
         ]
         config = {"out": str(folder.path), "pooled": str(staged.pooled or "")}
