@@ -1,5 +1,6 @@
 """`flame-client check`: would the kit, the connection and the table do? It sends no data."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,14 +10,13 @@ import grpc
 
 from flame_client.diagnosis import diagnose
 from flame_client.link import open_channel
-from flame_common import __version__
 from flame_common.cohort import Cohort
 from flame_common.columns import Kind
 from flame_common.errors import FlameError
-from flame_common.kit import Kit
-from flame_common.link import CHECK, SERVICE
+from flame_common.kit import KEY, Kit
+from flame_common.link import CHECK, SERVICE, VERSION
 from flame_common.study import CohortSettings
-from flame_common.tables import read_table
+from flame_common.tables import find_column, read_table
 from flame_common.terminal import log
 
 T = TypeVar("T")
@@ -48,15 +48,23 @@ def check(kit_folder: Path, data: Path | None, state: Path, study: CohortSetting
 
 def _kit(folder: Path) -> tuple[Kit, str]:
     kit = Kit.open(folder, "site")
-    return kit, f"{kit.name}, valid until {kit.certificate.not_valid_after_utc:%Y-%m-%d}."
+    finding = f"{kit.name}, valid until {kit.certificate.not_valid_after_utc:%Y-%m-%d}."
+    # Mail and zip files drop the modes that the kit was written with.
+    if os.name == "posix" and (folder / KEY).stat().st_mode & 0o044:
+        finding += f" Other users may be able to read its key: run `chmod 600 {folder / KEY}`."
+    return kit, finding
 
 
-def _state(folder: Path) -> tuple[None, str]:
+def require_writable(folder: Path, flag: str) -> None:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise FlameError(f"Cannot write in {folder}: {error.strerror}. Use --state.") from None
+        raise FlameError(f"Cannot write in {folder}: {error.strerror}. Use {flag}.") from None
+
+
+def _state(folder: Path) -> tuple[None, str]:
+    require_writable(folder, "--state")
     return None, f"{folder} can be written."
 
 
@@ -64,32 +72,30 @@ def _connection(kit: Kit) -> tuple[CohortSettings, str]:
     with open_channel(kit) as channel:
         ask: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{SERVICE}/{CHECK}")
         try:
-            welcome, call = ask.with_call(b"", timeout=10)
+            welcome = ask(b"", timeout=10, metadata=VERSION)
         except grpc.RpcError as error:
             refused = error.code() is grpc.StatusCode.PERMISSION_DENIED
             raise FlameError(error.details() if refused else diagnose(kit)) from None
-    version = dict(call.initial_metadata())["version"]
-    if version != __version__:
-        raise FlameError(
-            f"The server runs FLAME {version!r} and this site {__version__!r}. "
-            "Install the server's version."
-        )
     study = CohortSettings.model_validate_json(welcome)
     return study, f"{kit.settings.address} runs '{study.name}', which predicts '{study.target}'."
 
 
 def _table(data: Path, study: CohortSettings | None) -> tuple[None, str]:
+    if not data.is_file():
+        raise FlameError(f"There is no file {data}. Check --data.")
     if not study:
-        rows, columns = read_table(data).frame.shape
-        return None, (
-            f"{rows:,} rows and {columns} columns can be read. To check them against the study, "
-            "try again when the server is up, or give its file with --study."
-        )
+        advice = "try again when the server is up, or give the study's file with --study."
+        try:
+            rows, columns = read_table(data).frame.shape
+        except FlameError as error:  # a study can name the sheet, or the columns of a bare file
+            raise FlameError(f"{error} The study may settle this: {advice}") from None
+        return None, f"{rows:,} rows and {columns} columns can be read. For a full check, {advice}"
     cohort = Cohort.read(data, study)
     cohort.check()
     classes = ", ".join(f"{name} ({n:,})" for name, n in cohort.labels.value_counts().items())
     unused = (Kind.IDENTIFIER, Kind.DATE, Kind.EMPTY)
     left_out = ", ".join(
-        f"{name} ({kind})" for name, kind in cohort.kinds.items() if kind in unused
+        [f"{name} ({kind})" for name, kind in cohort.kinds.items() if kind in unused]
+        + [f"{name} (ignored)" for name in study.ignore if find_column(cohort.table.columns, name)]
     )
     return None, f"{cohort.summary()}. Classes: {classes}. Left out: {left_out or 'nothing'}."

@@ -2,11 +2,13 @@
 
 import random
 import time
+from pathlib import Path
 
 import grpc
 from flwr.app import UserConfig
 
 from flame_client.app import site_of
+from flame_client.check import require_writable
 from flame_client.diagnosis import diagnose
 from flame_client.link import attend, new_context
 from flame_common.errors import FlameError
@@ -18,6 +20,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 3.0
 
 def take_part(kit: Kit, node_config: UserConfig, *, stay: bool) -> None:
     """Return when the study ends, or never if `stay`."""
+    # Found out now, and not when the model arrives at the end of the study.
+    require_writable(Path(str(node_config["state"])), "--state")
+    require_writable(Path(str(node_config["models"])), "--out")
     context = new_context(node_config)
     site = site_of(context)
     pause, last_news = _FIRST_PAUSE, ""
@@ -32,20 +37,24 @@ def take_part(kit: Kit, node_config: UserConfig, *, stay: bool) -> None:
         pause = _FIRST_PAUSE
         tell(f"Connected to {kit.settings.address} as {kit.name}.")
 
+    def must_leave() -> bool:
+        return bool(site.stopped_by) and not stay
+
+    tell(f"Dialling {kit.settings.address}.")  # a firewall that drops packets takes 20 s to show
     while True:
-        site.has_model, site.stopped_by = False, None
+        site.has_model, site.stopped_by, broken = False, None, None
         try:
-            attend(kit, context, joined, must_leave=lambda: bool(site.stopped_by) and not stay)
-            ended = True
+            attend(kit, context, joined, must_leave)
         except grpc.RpcError as error:
-            if site.stopped_by and not stay:
-                raise FlameError(f"This site cannot take part. {site.stopped_by}") from None
-            if error.code() is grpc.StatusCode.PERMISSION_DENIED:
-                raise FlameError(f"The server refused this site. {error.details()}") from None
-            if not (ended := site.has_model):
-                said_why = error.code() is grpc.StatusCode.ABORTED
-                tell(f"{error.details() if said_why else diagnose(kit)} Trying again.")
-        if ended:
+            broken = error
+        if must_leave():
+            raise FlameError(f"This site cannot take part. {site.stopped_by}")
+        if broken and broken.code() is grpc.StatusCode.PERMISSION_DENIED:
+            raise FlameError(f"The server refused this site. {broken.details()}")
+        if broken and not site.has_model:
+            said_why = broken.code() is grpc.StatusCode.ABORTED
+            tell(f"{broken.details() if said_why else diagnose(kit)} Trying again.")
+        else:
             tell("The study has ended" + ("." if site.has_model else ", and sent no model here."))
             if not stay:
                 return

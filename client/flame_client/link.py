@@ -8,15 +8,18 @@ from flwr.app import Context, RecordDict, UserConfig
 
 from flame_client.app import app
 from flame_common import flower
+from flame_common.errors import FlameError
 from flame_common.kit import Kit, key_pem, pem
-from flame_common.link import CHANNEL_OPTIONS, JOIN, SERVICE
+from flame_common.link import JOIN, SERVICE, VERSION, channel_options
 
 
 def open_channel(kit: Kit) -> grpc.Channel:
     credentials = grpc.ssl_channel_credentials(
         pem(kit.authority), key_pem(kit.key), pem(kit.certificate)
     )
-    options = [*CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
+    options = channel_options()
+    # Each site in a process gets its own connection, and redialling is the caller's business.
+    options += [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
     if kit.settings.is_loopback:
         options.append(("grpc.enable_http_proxy", 0))
     return grpc.secure_channel(kit.settings.address, credentials, options)
@@ -24,6 +27,13 @@ def open_channel(kit: Kit) -> grpc.Channel:
 
 def new_context(node_config: UserConfig) -> Context:
     return Context(run_id=0, node_id=0, node_config=node_config, state=RecordDict(), run_config={})
+
+
+def _answer(request: bytes, context: Context) -> bytes:
+    try:
+        return flower.to_bytes(app(flower.from_bytes(request), context))
+    except ValueError:  # no Flower message, or of a type that the app does not take
+        raise FlameError("The server sent something that is no request. Tell the admin.") from None
 
 
 def attend(
@@ -37,12 +47,12 @@ def attend(
     with open_channel(kit) as channel:
         join: grpc.StreamStreamMultiCallable[bytes, bytes]
         join = channel.stream_stream(f"/{SERVICE}/{JOIN}")
-        requests = join(iter(replies.get, None))
+        requests = join(iter(replies.get, None), metadata=VERSION)
         try:
             if requests.initial_metadata():
                 on_joined()
             for request in requests:
-                replies.put(flower.to_bytes(app(flower.from_bytes(request), context)))
+                replies.put(_answer(request, context))
                 if must_leave():
                     replies.put(None)  # the server reads that last reply, then ends the stream
         finally:

@@ -122,6 +122,11 @@ class Kit:
     def open(cls, folder: Path, role: Literal["server", "site"]) -> "Kit":
         """Read a kit, and raise with the remedy if the other side would refuse it."""
         if not (folder / SETTINGS).is_file():
+            if request := next(folder.glob("*.csr"), None):
+                raise FlameError(
+                    f"{folder} is not a whole kit yet. Send {request.name} to the admin, and put "
+                    "the files that come back beside it."
+                )
             raise FlameError(f"{folder} is not a kit. Give a folder that `flame provision` wrote.")
         settings = validate(KitSettings, read_settings(folder / SETTINGS), str(folder / SETTINGS))
         if settings.role != role:
@@ -132,8 +137,10 @@ class Kit:
         if not fault and certificate.public_key() != key.public_key():
             fault = f"was not issued for the kit's {KEY}"
         if fault:
-            raise FlameError(
-                f"The certificate {folder / CERTIFICATE} {fault}. The admin can issue a new one "
-                f"with `flame provision --renew {name_of(certificate)}`."
+            remedy = (
+                f"The admin can renew it with `flame provision --renew {name_of(certificate)}`."
+                if datetime.now(UTC) > certificate.not_valid_after_utc
+                else "Check the date, and that the kit's files all came from the admin together."
             )
+            raise FlameError(f"The certificate {folder / CERTIFICATE} {fault}. {remedy}")
         return cls(folder, settings, authority, certificate, key)

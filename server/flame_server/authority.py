@@ -51,6 +51,12 @@ def _host_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
+def _key_of(certificate: str) -> ec.EllipticCurvePublicKey:
+    key = x509.load_pem_x509_certificate(certificate.encode()).public_key()
+    assert isinstance(key, ec.EllipticCurvePublicKey)
+    return key
+
+
 @dataclass
 class Authority:
     folder: Path
@@ -99,6 +105,11 @@ class Authority:
         name, key = kit.name_of(request), request.public_key()
         if not request.is_signature_valid or not isinstance(key, ec.EllipticCurvePublicKey):
             raise FlameError(f"The request of {name} is not one that `flame-client request` wrote.")
+        if key in map(_key_of, self.roster.revoked):  # whoever stole it would be let in again
+            raise FlameError(
+                f"The request of {name} is for a key that was revoked. The site must run "
+                "`flame-client request` again, with a new --kit folder."
+            )
         self._enrol([self._write_kit(name, self.folder / name, key)])
 
     def renew(self, name: str) -> None:
@@ -106,18 +117,16 @@ class Authority:
         if name == SERVER:
             self._write_kit(name, self.folder / name, kit.read_key(self.folder / name / kit.KEY))
             return
-        key = x509.load_pem_x509_certificate(self._issued(name)[-1].encode()).public_key()
-        assert isinstance(key, ec.EllipticCurvePublicKey)
-        self._enrol([self._write_kit(name, self.folder / name, key)])
+        self._enrol([self._write_kit(name, self.folder / name, _key_of(self.issued(name)[-1]))])
 
     def revoke(self, name: str) -> None:
         roster = self.roster
-        revoked = (*roster.revoked, *self._issued(name))
+        revoked = (*roster.revoked, *self.issued(name))
         others = {site: issued for site, issued in roster.sites.items() if site != name}
         update(roster, sites=others, revoked=revoked).write(self.folder / SERVER)
         (self.folder / name / kit.KEY).unlink(missing_ok=True)
 
-    def _issued(self, name: str) -> tuple[str, ...]:
+    def issued(self, name: str) -> tuple[str, ...]:
         sites = self.roster.sites
         if name not in sites:
             raise FlameError(f"{self.folder} has no site '{name}'.{suggest(name, sites)}")

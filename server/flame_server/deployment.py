@@ -1,5 +1,6 @@
 """Opening a run for real hospitals, and `flame serve`."""
 
+import re
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -12,13 +13,13 @@ from flame_common.study import FederationSettings, Study
 from flame_common.terminal import log
 from flame_server.app import run_on
 from flame_server.defaults import resolve_defaults
-from flame_server.federation import QuorumError
+from flame_server.federation import DivergedError, QuorumError
 from flame_server.link.grid import LinkGrid
 from flame_server.link.service import open_link
 from flame_server.preprocessing import Prepared
 from flame_server.reference import read_reference
 from flame_server.roster import RosterFile
-from flame_server.run_folder import RunFolder
+from flame_server.run_folder import RunFolder, WriteError
 from flame_server.summaries import some
 
 
@@ -36,6 +37,8 @@ def plan_run(
         RunFolder.choose(out)
     stored = folder.study if folder.study.exists() else None
     study = load_study(study_file or stored, overrides)
+    if not study.target and resume and not stored:
+        raise FlameError(f"{out} holds no run to resume. Check --out.")
     if not study.target:
         raise FlameError("Name the column to predict with --target, or in a study file.")
     study = resolve_defaults(update(study, data=(), sites=None), may_pool=False)
@@ -69,51 +72,73 @@ def serve(
     if folder.is_complete:
         log.info("The study in %s has finished already.", out)
         return
-    provisioned = len(roster.current().sites)
-    if (study.federation.quorum or 1) > provisioned:
+    saved, settings = folder.read_checkpoint(), study.federation
+    enrolled = Prepared.model_validate_json(saved[0].facts["prepared"]).sites if saved else ()
+    if enrolled:  # the study itself then waits for the rest
+        quorum = settings.to_go_on(len(enrolled))
+        settings = update(settings, quorum=quorum, wait=0)
+    must_gather = not folder.metrics.exists()  # else only the model's delivery is left
+    if must_gather and (settings.quorum or 1) > (known := len(_expected(roster, enrolled))):
         raise FlameError(
-            f"The quorum is {study.federation.quorum or 1}, but {kit_folder} lists {provisioned} "
-            "sites. Lower federation.quorum, or add sites with `flame provision`."
+            f"The study needs {settings.quorum or 1} sites, but only {known} of those in "
+            f"{kit_folder} can take part. Lower federation.quorum, or see `flame provision`."
         )
-    address = listen or kit.settings.address
-    if not listen and not kit.settings.is_loopback:
-        address = f"[::]:{kit.settings.port}"  # the name that hospitals dial may be a firewall's
+    address = _listening_address(kit, listen)
     welcome = study.cohort.model_dump_json().encode()
     with open_link(kit, address, patient=True, welcome=welcome) as (grid, _):
         folder.create(study, resume=resume)
         log.info("Study '%s' is listening on %s.", study.name, address)
-        if saved := folder.read_checkpoint():
-            sites = Prepared.model_validate_json(saved[0].facts["prepared"]).sites
-            log.info("Resuming from the last finished round.")
-            settings = update(
-                study.federation, quorum=study.federation.to_go_on(len(sites)), wait=0
+        if enrolled:
+            log.info(
+                "Resuming %s. Missing sites get %g s more once enough are here.",
+                "from the last finished round" if must_gather else "to send the model out",
+                study.federation.wait,
             )
-            if not folder.metrics.exists():
-                _wait_for_sites(grid, roster, settings, sites)
-        else:
-            _wait_for_sites(grid, roster, study.federation)
         try:
-            run_on(grid, {"out": str(out), "sites": len(grid.connected())})
-        except QuorumError as error:
+            sites = _wait_for_sites(grid, roster, settings, enrolled) if must_gather else 0
+            run_on(grid, {"out": str(out), "sites": sites})
+        except DivergedError as error:  # a started run cannot change its learning rate
+            raise FlameError(f"{error}\nThen start again with another --out.") from None
+        except (QuorumError, WriteError) as error:
             raise FlameError(f"{error}\nWhen that is put right, add --resume to go on.") from None
+        except KeyboardInterrupt:
+            log.info("Every finished round is saved. Add --resume to go on.")
+            raise
     log.info("The run is in %s", out)
 
 
+def _listening_address(kit: Kit, listen: str | None) -> str:
+    if not listen:
+        # Every interface, since the name that hospitals dial may be a firewall's.
+        return kit.settings.address if kit.settings.is_loopback else f"[::]:{kit.settings.port}"
+    parts = re.fullmatch(r"(\[.+\]|[\w.-]+):(\d+)", listen)
+    if not parts or not 0 < int(parts[2]) < 65536:
+        raise FlameError(f"--listen '{listen}' must be an address and a port, like 0.0.0.0:8443.")
+    return listen
+
+
+def _expected(roster: RosterFile, enrolled: Collection[str]) -> set[str]:
+    return {name for name in roster.current().sites if name in enrolled or not enrolled}
+
+
 def _wait_for_sites(
-    grid: LinkGrid, roster: RosterFile, settings: FederationSettings, only: Collection[str] = ()
-) -> None:
+    grid: LinkGrid, roster: RosterFile, settings: FederationSettings, enrolled: Collection[str]
+) -> int:
+    """Show who is there until the study can start, and return how many that is."""
     connected: set[str] = set()
     shown, quorum_since = None, None
     while True:
-        expected = set(only or roster.current().sites)
+        expected = _expected(roster, enrolled)
         here, awaited = sorted(connected & expected), sorted(expected - connected)
         if (here, awaited) != shown:
             shown = here, awaited
             log.info("Here: %s. Awaited: %s.", some(here) or "nobody", some(awaited) or "nobody")
-        if len(here) < (settings.quorum or len(expected)):
+        if len(here) < (settings.quorum or len(expected) or 1):
             quorum_since = None
         elif quorum_since is None:
             quorum_since = time.monotonic()
+            if awaited and settings.wait:
+                log.info("That is a quorum. The others have %g s to join.", settings.wait)
         if quorum_since and (not awaited or time.monotonic() - quorum_since >= settings.wait):
-            return
+            return len(here)
         connected = grid.wait_for_change(connected, timeout=0.2)

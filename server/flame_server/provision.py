@@ -33,12 +33,14 @@ def provision(
     _check_names([*sites, *asking])
     authority = _authority(out, host, port, days, may_create=not (renew or revoke))
 
-    for name in revoke:
+    for name in (*revoke, *(name for name in renew if name != SERVER)):
+        authority.issued(name)  # a misspelt name stops the command before anything has changed
+    for name in dict.fromkeys(revoke):
         authority.revoke(name)
         log.info("Revoked every certificate of %s.", name)
     for name in renew:
         authority.renew(name)
-        log.info("Renewed %s. Copy %s into its kit.", name, out / name / kit.CERTIFICATE)
+        log.info("Renewed %s. Copy %s into the kit in use.", name, out / name / kit.CERTIFICATE)
     enrolled = authority.roster.sites
     new = [name for name in sites if name not in enrolled]
     _check_names([*enrolled, *new, *asking])

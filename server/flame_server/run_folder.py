@@ -1,6 +1,7 @@
 """A run's folder: its study, its log of rounds, its results, and the state to resume from."""
 
 import json
+import os
 import shutil
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,6 +20,10 @@ from flame_common.study import Study
 from flame_server.federation import Traffic
 
 FORMAT_VERSION = 1
+
+
+class WriteError(FlameError):
+    """A round could not be saved. The rounds before it are safe."""
 
 
 @dataclass
@@ -94,8 +99,11 @@ class RunFolder:
 
     def flush(self) -> None:
         writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
+        try:
+            if writing:
+                writing.result()
+        except FlameError as error:
+            raise WriteError(str(error)) from None
 
     def _write(self, line: str, checkpoint: Checkpoint | None) -> None:
         if checkpoint:
@@ -114,6 +122,8 @@ class RunFolder:
                 if at is not None:
                     log.truncate(min(at, log.tell()))
                 log.write(line.encode())
+                log.flush()
+                os.fsync(log.fileno())  # the next checkpoint counts on these bytes
         except OSError as error:
             raise FlameError(f"Cannot write {self.rounds}: {error.strerror}.") from None
 

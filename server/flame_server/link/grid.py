@@ -50,6 +50,8 @@ class LinkGrid(Grid):
     def connect(self, name: str, objection: Callable[[], str | None]) -> Outbox:
         outbox: Outbox = queue.SimpleQueue()
         with self._changed:
+            if name in self._node_ids:
+                log.info("%s has connected again.", name)
             first_free = flower.COORDINATOR_NODE + 1 + len(self._nodes)
             node = self._nodes.setdefault(self._node_ids.setdefault(name, first_free), _Node(name))
             if node.outbox:
@@ -84,6 +86,8 @@ class LinkGrid(Grid):
         with self._changed:
             node_id = self._node_ids[name]
             node = self._nodes[node_id]
+            if self._shut_out(node):
+                return
             if reply is None:
                 log.warning("Refused a malformed reply from %s.", name)
                 self._fail_unanswered(node)
@@ -94,6 +98,17 @@ class LinkGrid(Grid):
             else:
                 self._replies[reply.metadata.reply_to_message_id] = reply
                 self._changed.notify_all()
+
+    def _shut_out(self, node: _Node) -> bool:
+        """End a site's part if its certificate was revoked, or expired, since it connected."""
+        if not (objection := node.objection()):
+            return False
+        if node.outbox:
+            log.warning("Shut a site out. %s", objection)
+            node.outbox.put(Goodbye(objection))
+            node.outbox = None
+        self._fail_unanswered(node)
+        return True
 
     def _fail_unanswered(self, node: _Node) -> None:
         for message_id, message in node.unanswered.items():
@@ -111,6 +126,8 @@ class LinkGrid(Grid):
 
     def wait_for_change(self, known: set[str], timeout: float) -> set[str]:
         with self._changed:
+            for node in self._nodes.values():
+                self._shut_out(node)
             self._changed.wait_for(lambda: self.connected() != known, timeout)
             return self.connected()
 
@@ -153,12 +170,9 @@ class LinkGrid(Grid):
             with self._changed:
                 node = self._nodes[message.metadata.dst_node_id]
                 node.unanswered[message_ids[-1]] = message
-                if objection := node.objection():  # revoked or expired since it connected
-                    if node.outbox:
-                        log.warning(objection)
-                        node.outbox.put(Goodbye(objection))
-                    self._fail_unanswered(node)
-                elif node.outbox:
+                if self._shut_out(node):
+                    continue
+                if node.outbox:
                     node.outbox.put(data)
                 elif not self._patient:
                     self._fail_unanswered(node)

@@ -12,7 +12,7 @@ from cryptography import x509
 from flame_common import __version__
 from flame_common.errors import FlameError
 from flame_common.kit import Kit, key_pem, name_of, pem
-from flame_common.link import CHANNEL_OPTIONS, CHECK, JOIN, SERVICE
+from flame_common.link import CHECK, JOIN, SERVICE, VERSION, channel_options
 from flame_common.study import MAX_SITES
 from flame_common.terminal import log
 from flame_server.link.grid import Goodbye, LinkGrid, Outbox
@@ -33,20 +33,27 @@ class _Service:
     def _admit(self, context: grpc.ServicerContext) -> x509.Certificate:
         (presented,) = context.auth_context()["x509_pem_cert"]
         certificate = x509.load_pem_x509_certificate(bytes(presented))
-        if objection := self._objection(certificate):
+        objection = self._objection(certificate)
+        version = str(dict(context.invocation_metadata()).get("version", "unknown"))[:40]
+        # At the door, so that it can be put right while the other sites are still gathering.
+        if not objection and version != __version__:
+            objection = (
+                f"{name_of(certificate)} runs FLAME {version} and the server {__version__}. "
+                "The site must install the server's version."
+            )
+        if objection:
             log.warning("Refused a connection. %s", objection)
             context.abort(grpc.StatusCode.PERMISSION_DENIED, objection)
+        context.send_initial_metadata(VERSION)  # tells the site that it is in
         return certificate
 
     def check(self, _: bytes, context: grpc.ServicerContext) -> bytes:
         self._admit(context)
-        context.send_initial_metadata((("version", __version__),))
         return self._welcome
 
     def join(self, replies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         certificate = self._admit(context)
         name = name_of(certificate)
-        context.send_initial_metadata((("version", __version__),))
         outbox = self._grid.connect(name, lambda: self._objection(certificate))
         threading.Thread(target=self._listen, args=(name, replies, outbox), daemon=True).start()
         while not isinstance(item := outbox.get(), Goodbye):
@@ -79,7 +86,7 @@ def open_link(
         ThreadPoolExecutor(2 * MAX_SITES),
         [grpc.method_handlers_generic_handler(SERVICE, methods)],
         # Two coordinators that shared a port would each get some of the hospitals.
-        options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)],
+        options=[*channel_options(), ("grpc.so_reuseport", 0)],
     )
     credentials = grpc.ssl_server_credentials(
         [(key_pem(kit.key), pem(kit.certificate))], pem(kit.authority), require_client_auth=True
