@@ -1,6 +1,9 @@
-"""The Flower ClientApp. Its node config holds `kit`, `data`, `state` and optionally `models`."""
+"""The Flower ClientApp. Its node config holds `kit`, `data`, and perhaps `state` and `models`."""
 
+import json
+import logging
 import threading
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -9,26 +12,55 @@ from flwr.clientapp import ClientApp
 
 from flame_client.gate import Gate
 from flame_client.site import Site
+from flame_common import flower
+from flame_common.errors import FlameError
+from flame_common.refusals import Reason, RefusalError
+from flame_common.terminal import log, showing
 
 app = ClientApp()
 
+_KEYS = ("kit", "data", "state", "models", "policy")
 # Sites that share a process also share torch's random state, so they take turns.
 _turn = threading.Lock()
 
 
 @cache
-def _gate(kit: str, data: str, state: str, models: str = "", policy: str = "") -> Gate:
-    site = Site(Path(data), Path(state), Path(models) if models else None)
-    return Gate(site, Path(kit), Path(policy) if policy else None)
+def _gate(kit: str, data: str, state: str = "", models: str | None = None, policy: str = "") -> Gate:
+    """An empty `models` keeps no model."""
+    folder = Path(state) if state else Path(kit, "state")
+    kept = folder / "models" if models is None else Path(models) if models else None
+    return Gate(Site(Path(data), folder, kept), Path(kit), Path(policy) if policy else None)
 
 
-def site_of(context: Context) -> Site:
-    return _gate(**context.node_config).site
+def _is_simulated(context: Context) -> bool:
+    return context.node_config.keys() == {"partition-id", "num-partitions"}
+
+
+def gate_of(context: Context) -> Gate:
+    config = context.node_config
+    if _is_simulated(context) and (listing := flower.simulated_sites(context.run_id)).exists():
+        config = json.loads(listing.read_text())[int(config["partition-id"])]
+    if "kit" not in config or "data" not in config:
+        raise FlameError(
+            "This node has no kit or no table. A SuperNode needs --node-config \"kit='FOLDER' "
+            "data='FILE'\", and a Ray cluster's machine needs the --shared folder."
+        )
+    # A SuperNode may serve other apps, with keys of their own.
+    return _gate(**{key: str(config[key]) for key in _KEYS if key in config})
 
 
 @app.query()
 @app.train()
 @app.evaluate()
 def answer(message: Message, context: Context) -> Message:
-    with _turn:
-        return _gate(**context.node_config).respond(message)
+    # Only Flower's runtimes number their nodes, and there no command of ours shows the log.
+    level = logging.ERROR if _is_simulated(context) else logging.INFO
+    with _turn, showing(level) if context.node_id else nullcontext():
+        # Flower would send an exception's text to the server, so none may escape.
+        try:
+            return gate_of(context).respond(message)
+        except FlameError as error:
+            log.error("%s", error)
+        except Exception:
+            log.exception("This site could not answer a request.")
+        return Message(RefusalError(Reason.FAILED, "").to_error(), reply_to=message)
