@@ -25,7 +25,9 @@ _turn = threading.Lock()
 
 
 @cache
-def _gate(kit: str, data: str, state: str = "", models: str | None = None, policy: str = "") -> Gate:
+def _gate(
+    kit: str, data: str, state: str = "", models: str | None = None, policy: str = ""
+) -> Gate:
     """An empty `models` keeps no model."""
     folder = Path(state) if state else Path(kit, "state")
     kept = folder / "models" if models is None else Path(models) if models else None

@@ -23,7 +23,13 @@ from flame_common.terminal import log
 T = TypeVar("T")
 
 
-def check(kit_folder: Path, data: Path | None, state: Path, policy_file: Path | None, study: CohortSettings | None) -> bool:
+def check(
+    kit_folder: Path,
+    data: Path | None,
+    state: Path,
+    policy_file: Path | None,
+    study: CohortSettings | None,
+) -> bool:
     """Report on each part, and return whether all is well."""
     problems = []
 

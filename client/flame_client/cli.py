@@ -38,7 +38,9 @@ def _check(arguments: argparse.Namespace) -> int:
     from flame_common.settings_file import load_study
 
     study = load_study(arguments.study).cohort if arguments.study else None
-    return 0 if check(arguments.kit, arguments.data, _state(arguments), arguments.policy, study) else 1
+    return (
+        0 if check(arguments.kit, arguments.data, _state(arguments), arguments.policy, study) else 1
+    )
 
 
 def _audit(arguments: argparse.Namespace) -> None:

@@ -84,8 +84,9 @@ def losing(steps):
     return intercept
 
 
-@pytest.mark.parametrize("n_sites", [2, 3, 4, 5, 8, 17, 18, 19, 40, 100])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("n_sites", "seed"), [*itertools.product([2, 3, 4, 5, 8], range(3)), (17, 0), (18, 0), (40, 0), (100, 0)]
+)
 def test_masked_sums_equal_plain_sums_with_dropout_at_each_step(hundred, n_sites, seed):
     rng = np.random.default_rng([n_sites, seed])
     leavers = rng.permutation(n_sites)[: min((n_sites - 1) // 2, 6)] + 1

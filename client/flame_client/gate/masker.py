@@ -5,6 +5,7 @@ mid-sum carries on. The gate sees to it that each id masks one answer and is unm
 """
 
 from collections.abc import Collection
+from functools import lru_cache
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -19,6 +20,7 @@ from flame_common.masking import shamir
 from flame_common.masking.circle import Circle, Identity, Masking, Offer
 from flame_common.masking.keys import agree, apply_masks, derive, digest
 from flame_common.refusals import Reason, RefusalError
+from flame_common.study import MAX_SITES
 from flame_common.sums import Layout, Words
 
 _SIGNATURE = ec.ECDSA(hashes.SHA256())
@@ -44,6 +46,7 @@ def identify(kit: Kit, secret: bytes, run: str) -> Identity:
     )
 
 
+@lru_cache(maxsize=4 * MAX_SITES)
 def _verify(member: Identity, authority: x509.Certificate, run: str) -> None:
     """Without this the coordinator could pose as a site's neighbours, and unmask it alone."""
     try:
