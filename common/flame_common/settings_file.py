@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from flame_common.errors import FlameError, suggest
 from flame_common.study import Settings, Study
@@ -130,12 +131,17 @@ def validate(kind: type[S], settings: Mapping[str, Any], source: str) -> S:
     raise FlameError(f"{source}: '{key}' cannot be {error['input']!r}. {error['msg']}.")
 
 
-def setting_keys(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def setting_keys(kind: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Yield each dotted key with its field, groups included."""
     for name, field in kind.model_fields.items():
         yield prefix + name, field
         if isinstance(field.default, Settings):
             yield from setting_keys(type(field.default), f"{prefix}{name}.")
+
+
+def choices_of(field: FieldInfo) -> list[object]:
+    options = (field.annotation, *get_args(field.annotation))
+    return [choice for o in options if get_origin(o) is Literal for choice in get_args(o)]
 
 
 def _tidy(kind: type[Settings], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -148,8 +154,6 @@ def _tidy(kind: type[Settings], settings: Mapping[str, Any]) -> dict[str, Any]:
         if field and isinstance(field.default, Settings) and isinstance(value, Mapping):
             value = _tidy(type(field.default), value)
         elif field:
-            options = (field.annotation, *get_args(field.annotation))
-            choices = [c for o in options if get_origin(o) is Literal for c in get_args(o)]
-            value = next((c for c in choices if str(c) == str(value).casefold()), value)
+            value = next((c for c in choices_of(field) if str(c) == str(value).casefold()), value)
         tidy[key] = value
     return tidy

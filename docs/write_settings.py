@@ -1,0 +1,44 @@
+"""Write docs/settings.md from the code: python docs/write_settings.py"""
+
+import json
+from pathlib import Path
+
+from flame_client.policy import Policy
+from flame_common.settings_file import choices_of, setting_keys
+from flame_common.study import Settings, Study
+
+PAGE = Path(__file__).with_name("settings.md")
+STUDY = """# Settings
+
+`python docs/write_settings.py` writes this page from the code.
+
+## Study
+
+Set these in a study file, nested (`network: {rounds: 20}`) or dotted (`network.rounds: 20`), or
+with `--set network.rounds=20`. Flags and `--set` override the file. A list is written `[a, b]`.
+Paths in a study file start from that file's folder.
+"""
+POLICY = """## Site policy
+
+A hospital sets these in `policy.yaml` in its kit, or in the file that `--policy` names.
+[Privacy](privacy.md) explains them.
+"""
+
+
+def table(kind):
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for key, field in setting_keys(kind):
+        if not isinstance(field.default, Settings):
+            default = "" if field.default in (None, (), "") else json.dumps(field.default).strip('"')
+            choices = ", ".join(f"`{choice}`" for choice in choices_of(field))
+            meaning = field.description + f" One of {choices}." * ("," in choices)
+            rows.append(f"| `{key}` | {default} | {meaning} |")
+    return "\n".join(rows) + "\n"
+
+
+def page():
+    return "\n".join([STUDY, table(Study), POLICY, table(Policy)])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
