@@ -68,4 +68,4 @@ def diagnose(kit: Kit) -> str:
             raise FlameError(
                 f"The server is certified as '{certified}', but the kit dials '{host}'."
             )
-    return f"The connection to {address} broke."
+    return f"The server at {address} is up, but the last connection to it failed."
