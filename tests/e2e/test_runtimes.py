@@ -198,7 +198,8 @@ def test_the_sites_share_the_gpus_or_else_the_cores(machines, sites, workers, on
 # The app as `flwr run` sees it.
 
 
-def test_the_bundle_holds_no_code_and_no_data(tmp_path):
+def test_the_bundle_holds_no_code_and_no_data(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flwr"))
     app = tmp_path / "app"
     (app / "site").mkdir(parents=True)
     for name in ("pyproject.toml", "LICENSE"):

@@ -127,15 +127,13 @@ def stopped_launcher(signal_name, *flags):
 
 def cluster(*flags):
     """Two Ray nodes, of which only the second has cores to offer."""
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     for options in (
         ["--head", "--port=6379", "--include-dashboard=false", "--num-cpus=0"],
         ["--address=127.0.0.1:6379", "--num-cpus=2"],
     ):
-        environment = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
         with Path("ray.log").open("a") as log:
             command = ["ray", "start", "--node-ip-address=127.0.0.1", *options]
-            subprocess.run(command, env=environment, stdout=log, stderr=log, check=True)
+            subprocess.run(command, stdout=log, stderr=log, check=True)
     done = _finish("flower-simulation", "--ray-address=127.0.0.1:6379", *flags)
     wait_for(lambda: not any("ClientApp" in name for name in _running()), 20)
     return {**done, "running": _running()}
