@@ -54,7 +54,7 @@ def _parse(code: str | None) -> tuple[Reason, str] | None:
 def explain(code: str | None) -> str:
     """Put the `reason` of a site's error in the admin's words. Free text is never shown."""
     if not (parsed := _parse(code)):
-        return "is no longer connected, or failed outside FLAME"
+        return "is not connected, or was refused"
     return parsed[0].format("".join(filter(str.isprintable, parsed[1][:80])))
 
 

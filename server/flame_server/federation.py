@@ -14,6 +14,8 @@ from flame_common.sums import Layout, Totals
 from flame_server.courier import MALFORMED, Courier, S, Traffic
 from flame_server.secure_sum import SecureSum
 
+_GREETING_SECONDS = 5  # even a site that is connected needs a moment to answer
+
 
 class QuorumError(FlameError):
     """Too few sites answered. What was finished is on disk."""
@@ -59,7 +61,8 @@ class Federation:
         attendance = self._attendance
         self.sites = tuple(sorted(sites))
         self._needed = max(self._settings.to_go_on(len(sites)), min_sites)
-        attendance.wait_until(lambda: attendance.present.keys() >= set(sites), self._settings.wait)
+        patience = max(self._settings.wait, _GREETING_SECONDS)
+        attendance.wait_until(lambda: attendance.present.keys() >= set(sites), patience)
         for name in attendance.present.keys() - set(sites):
             attendance.lose(name)
         attendance.sites = self.sites

@@ -132,7 +132,7 @@ def test_a_lost_client_costs_one_timeout(four, fate):
 
     assert output.count("did not answer") == 1
     assert f"west did not answer within {TIMEOUT} s" in output
-    assert "The final model did not reach west" in output
+    assert "The final model may not have reached west" in output
     assert attendance(four.run) == [4, 4, 3, 3, 3, 3]
     slow = [line for line in rounds_in(four.run) if line["seconds"] >= TIMEOUT]
     assert [list(line["missing"]) for line in slow if "missing" in line] == [["west"]]
