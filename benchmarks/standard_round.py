@@ -83,6 +83,7 @@ def main():
     rounds = arguments.rounds + WARM_UP_ROUNDS
     runners = {
         "FLAME": lambda: time_flame(rounds),
+        "FLAME without masks": lambda: time_flame(rounds, ["privacy.secure_aggregation=false"]),
         "Flower Simulation Engine": lambda: time_peer("flower_engine", rounds),
         "Matrix products alone": lambda: time_peer("matrix_products", rounds),
     }

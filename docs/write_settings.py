@@ -29,7 +29,9 @@ def table(kind):
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
     for key, field in setting_keys(kind):
         if not isinstance(field.default, Settings):
-            default = "" if field.default in (None, (), "") else json.dumps(field.default).strip('"')
+            default = (
+                "" if field.default in (None, (), "") else json.dumps(field.default).strip('"')
+            )
             choices = ", ".join(f"`{choice}`" for choice in choices_of(field))
             meaning = field.description + f" One of {choices}." * ("," in choices)
             rows.append(f"| `{key}` | {default} | {meaning} |")

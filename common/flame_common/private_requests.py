@@ -5,7 +5,7 @@ Whatever a request's fields say, the site's own ledger decides whether it is ans
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -80,6 +80,9 @@ class Gradient(SumRequest):
     architecture: Architecture
     round: int = Field(ge=1)
     sample_rate: float = Field(gt=0, le=1)
+    # Both only shrink a clipped gradient; see `flame_common.networks.private_gradient`.
+    class_weights: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
+    by_error: bool = False
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         return {"gradient": Summand(GRADIENT, self.arrays["weights"].shape)}

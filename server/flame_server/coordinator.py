@@ -39,6 +39,8 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
     received = federation.deliver(Deliver.carrying(load_model(folder.model)))
     if missed := sorted(set(prepared.sites) - set(received)):
         log.warning(
-            "The final model may not have reached %s. Send them %s.", ", ".join(missed), folder.model
+            "The final model may not have reached %s. Send them %s.",
+            ", ".join(missed),
+            folder.model,
         )
     folder.discard_state()

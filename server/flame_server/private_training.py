@@ -4,13 +4,14 @@ With a single local step the four strategies are the same algorithm. More local 
 each site's own size, and would let a small site's noise carry it far from the others.
 """
 
+import math
+
 import numpy as np
 import safetensors.numpy
 import torch
 
 from flame_common.networks import build_network
 from flame_common.private_requests import Gradient
-from flame_common.scores import balanced_weights
 from flame_common.study import Study
 from flame_common.terminal import PASSING, log
 from flame_server.federation import Federation, RepeatError
@@ -21,8 +22,9 @@ from flame_server.reference import Reference
 from flame_server.run_folder import Checkpoint, RunFolder
 
 _MOMENTUM = 0.9
-_LARGEST_STEP = 0.3
-_NOISE_IN_A_WEIGHT = 0.03  # about the size of an initial weight
+_LARGEST_STEP = 0.5
+_NOISE_IN_A_WEIGHT = 0.05  # about the size of an initial weight
+_QUIET_STEP = 0.1  # where the noise allows this step, clipping's bias costs more than noise does
 _AVERAGING = (
     0.9  # the kept network is a running average of the steps', which cancels noise for free
 )
@@ -42,42 +44,52 @@ class PrivateTraining:
         )
         self.rounds = self.kept_round = checkpoint.facts.get("private_rounds", 0)
 
+        steps, counts = study.network.rounds, np.array(prepared.rows["train"], np.float64)
+        self._rate = min(1.0, study.privacy.batch_size / counts.sum())
+        self._sampled = self._rate * counts.sum()
+        self._noise = PrivacyPlan(study.privacy).training(steps, self._rate)
+        # The step shrinks with the noise that all steps together would leave in a weight.
+        spread = self._noise * math.sqrt(len(prepared.sites) * steps) / self._sampled
+        self._step = min(_LARGEST_STEP, _NOISE_IN_A_WEIGHT * (1 - _MOMENTUM) / spread)
+        self._is_quiet = bool(self._step >= _QUIET_STEP)
+        # Little noise leaves true probabilities, which are balanced afterwards at no cost. Much
+        # noise leaves little but the boundary, which must then be in the right place to begin with.
+        balance = counts.min() / counts if study.network.class_weights != "none" else counts**0
+        self._weights_during, self._weights_after = (
+            (counts**0, balance) if self._is_quiet else (balance, counts**0)
+        )
+
     def run(self, reference: Reference | None, folder: RunFolder) -> None:
         study = self._study
-        patients, sites = sum(self._prepared.rows["train"]), len(self._prepared.sites)
-        rate = min(1.0, study.privacy.batch_size / patients)
-        noise = PrivacyPlan(study.privacy).training(study.network.rounds, rate)
         log.info(
             "DP-SGD: %d steps, each on %.0f%% of patients, with noise %.2f at each site.",
             study.network.rounds,
-            100 * rate,
-            noise,
+            100 * self._rate,
+            self._noise,
         )
         if not self.rounds:
             warm_start(self._network, reference, study, self._prepared.inputs)
             start = self._network.read()
             self._state = {"weights": start, "average": start, "velocity": 0 * start}
-        # The step shrinks with the noise that all steps together would leave in a weight.
-        spread = noise * np.sqrt(sites * study.network.rounds) / (rate * patients)
-        step_size = min(_LARGEST_STEP, _NOISE_IN_A_WEIGHT * (1 - _MOMENTUM) / spread)
-
         self._federation.take_traffic()
         for number in range(self.rounds + 1, study.network.rounds + 1):
             state = self._state
             request = Gradient(
                 architecture=study.network.architecture,
                 round=number,
-                sample_rate=rate,
-                noise=noise,
+                sample_rate=self._rate,
+                class_weights=tuple(self._weights_during),
+                by_error=self._is_quiet,
+                noise=self._noise,
                 arrays={"weights": state["weights"]},
             )
             try:
-                gradient = self._federation.sum(request)["gradient"] / (rate * patients)
+                gradient = self._federation.sum(request)["gradient"] / self._sampled
             except RepeatError:
                 warn_skipped(number)
                 continue
             velocity = (_MOMENTUM * state["velocity"] + gradient).astype(np.float32)
-            weights = state["weights"] - np.float32(step_size) * velocity
+            weights = state["weights"] - np.float32(self._step) * velocity
             kept = min(_AVERAGING, (number - 1) / (number + 4))
             average = kept * state["average"] + (1 - kept) * weights
             self._state = {"weights": weights, "average": average, "velocity": velocity}
@@ -88,9 +100,6 @@ class PrivateTraining:
 
     def member(self) -> bytes:
         self._network.write(self._state["average"])
-        if self._study.network.class_weights != "none":
-            # Clipping would undo weights in the loss, so the classes are balanced afterwards.
-            weights = balanced_weights(np.array(self._prepared.rows["train"], np.float64))
-            bias = self._network.module.head.bias.data
-            bias += torch.tensor(np.log(weights), dtype=bias.dtype, device=bias.device)
+        bias = self._network.module.head.bias.data
+        bias += torch.tensor(np.log(self._weights_after), dtype=bias.dtype, device=bias.device)
         return safetensors.numpy.save(self._network.named_arrays())

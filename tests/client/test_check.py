@@ -36,7 +36,7 @@ class Desk:
     def check(self, study=None, state=None):
         """Each part's line, less its name."""
         with showing():
-            passed = check(self.kit, self.table, state or self.folder / "state", study)
+            passed = check(self.kit, self.table, state or self.folder / "state", None, study)
         shown = self._capsys.readouterr().out.splitlines()
         lines = [line for line in shown if not line.startswith("Warning")]  # the server's own
         assert passed == all(line.startswith("OK") for line in lines)

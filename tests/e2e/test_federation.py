@@ -196,12 +196,12 @@ def test_a_missing_target_is_named_on_both_sides_before_training(three):
     three.write_table("south", patients(140, seed=2).drop(columns="age"))
     three.client("south")
     before_training = three.resume().ends().partition("Training")[0]
-    assert "'age' is left out: it is missing at south" in before_training
+    assert "'age' is left out: it is missing or withheld at south" in before_training
 
 
 def test_a_message_over_the_size_limit_is_refused_before_training(three):
     clients = three.clients()
-    limit = {"flame_server.federation.MAX_MESSAGE_BYTES": 5 << 18}  # stands for a vast network
+    limit = {"flame_server.courier.MAX_MESSAGE_BYTES": 5 << 18}  # stands for a vast network
     output = three.serve(patches=limit).ends(1)
     assert "The study needs messages of" in output and "Use fewer features" in output
     assert all("Round" not in program for program in (output, *(c.output for c in clients)))

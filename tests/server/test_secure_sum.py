@@ -85,7 +85,8 @@ def losing(steps):
 
 
 @pytest.mark.parametrize(
-    ("n_sites", "seed"), [*itertools.product([2, 3, 4, 5, 8], range(3)), (17, 0), (18, 0), (40, 0), (100, 0)]
+    ("n_sites", "seed"),
+    [*itertools.product([2, 3, 4, 5, 8], range(3)), (17, 0), (18, 0), (40, 0), (100, 0)],
 )
 def test_masked_sums_equal_plain_sums_with_dropout_at_each_step(hundred, n_sites, seed):
     rng = np.random.default_rng([n_sites, seed])

@@ -130,4 +130,9 @@ def _gradient(session: Session, request: Gradient, random: SecretRandom) -> Answ
     clipper.network.write(request.arrays["weights"])
     chosen = _sample(rows, random, request.sample_rate)
     chosen = chosen[rows.labels[chosen] >= 0]
-    return {"gradient": clipper.clipped_sum(rows.network_inputs[chosen], rows.labels[chosen])}
+    inputs, labels = rows.network_inputs[chosen], rows.labels[chosen]
+    return {
+        "gradient": clipper.clipped_sum(
+            inputs, labels, request.class_weights, by_error=request.by_error
+        )
+    }

@@ -1,6 +1,7 @@
 """The clipping half of DP-SGD (Abadi et al. 2016), by Opacus. The site's gate adds the noise."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ from opacus.validators import ModuleValidator
 
 from flame_common.networks.base import FlatNetwork, one_thread
 
-CLIP_NORM = 1.0
 _ROWS_AT_ONCE = 512
 
 
@@ -20,35 +20,55 @@ class PrivateGradient:
         ModuleValidator.validate(network.module.train(), strict=True)
         self.network = network
         self._hooked = GradSampleModuleFastGradientClipping(
-            network.module, loss_reduction="sum", max_grad_norm=CLIP_NORM
+            network.module, loss_reduction="sum", max_grad_norm=1
         )
 
     def clipped_sum(
-        self, inputs: NDArray[np.float32], labels: NDArray[np.intp]
+        self,
+        inputs: NDArray[np.float32],
+        labels: NDArray[np.intp],
+        class_weights: Sequence[float] = (),
+        *,
+        by_error: bool = False,
     ) -> NDArray[np.float64]:
-        """The sum of the rows' gradients, each scaled down to a norm of at most `CLIP_NORM`."""
+        """The sum of the rows' gradients, each scaled down to a norm of at most 1.
+
+        Clipping would undo weights in the loss, so `class_weights` apply after it. It also makes
+        a nearly right row pull as hard as a wrong one; `by_error` scales each by 1 − p(its class).
+        """
+        weights = (
+            np.array(class_weights, np.float32)[labels]
+            if class_weights
+            else np.ones(len(labels), np.float32)
+        )
         total = np.zeros(self.network.n_parameters)
         with one_thread(), warnings.catch_warnings(action="ignore"):  # torch's, on Opacus's hooks
             for start in range(0, len(labels), _ROWS_AT_ONCE):
-                rows = slice(start, start + _ROWS_AT_ONCE)
-                total += self._clipped_sum(inputs[rows], labels[rows]).cpu().numpy()
+                rows = (
+                    torch.from_numpy(a[start:][:_ROWS_AT_ONCE]) for a in (inputs, labels, weights)
+                )
+                total += (
+                    self._clipped_sum([r.to(self.network.device) for r in rows], by_error)
+                    .cpu()
+                    .numpy()
+                )
         return total
 
-    def _clipped_sum(self, inputs: NDArray[np.float32], labels: NDArray[np.intp]) -> torch.Tensor:
+    def _clipped_sum(self, rows: list[torch.Tensor], by_error: bool) -> torch.Tensor:
         """Ghost clipping: one backward pass finds each row's norm, a second one adds them up."""
-        network, hooked = self.network, self._hooked
-        logits = hooked(torch.from_numpy(inputs).to(network.device))
-        targets = torch.from_numpy(labels).to(network.device)
-        losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+        (inputs, labels, weights), hooked, gradient = rows, self._hooked, self.network.gradient
+        losses = torch.nn.functional.cross_entropy(hooked(inputs), labels, reduction="none")
         torch.autograd.backward(losses.sum(), retain_graph=True)
-        scales = hooked.get_clipping_coef()
-        network.gradient.zero_()
+        scales = hooked.get_clipping_coef() * weights
+        if by_error:
+            scales *= -torch.expm1(-losses.detach())
+        gradient.zero_()
         # Whether the site can answer must not hinge on one patient, so a row that overflows is out.
-        if not (sound := (losses.isfinite() & scales.isfinite()).cpu().numpy()).all():
+        if not (sound := losses.isfinite() & scales.isfinite()).all():
             return (
-                self._clipped_sum(inputs[sound], labels[sound]) if sound.any() else network.gradient
+                self._clipped_sum([r[sound] for r in rows], by_error) if sound.any() else gradient
             )
         hooked.disable_hooks()
         torch.autograd.backward(scales @ losses)
         hooked.enable_hooks()
-        return network.gradient
+        return gradient
