@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from flwr.app import Message
+from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app.message.message import make_message
 from flwr.clientapp import ClientApp
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as MessageProto
@@ -49,7 +50,19 @@ def set_message_id(message: Message, message_id: str) -> None:
 
 
 def to_bytes(message: Message) -> bytes:
-    return message_to_proto(message).SerializeToString()
+    """As `message_to_proto` gives, but that copies each array again at every level of nesting."""
+    if message.has_error():
+        return message_to_proto(message).SerializeToString()
+    arrays = {k: r for k, r in message.content.items() if isinstance(r, ArrayRecord)}
+    small = RecordDict({k: r for k, r in message.content.items() if k not in arrays})
+    proto = message_to_proto(make_message(message.metadata, small))
+    for key, record in arrays.items():
+        items = proto.content.items.add(key=key).array_record.items
+        for name, array in record.items():
+            value = items.add(key=name).value
+            value.dtype, value.stype, value.data = array.dtype, array.stype, array.data
+            value.shape.extend(array.shape)
+    return proto.SerializeToString()
 
 
 def from_bytes(data: bytes) -> Message:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -48,21 +49,26 @@ class Order:
     masking: Masking | None
 
 
-def pack(payload: bytes, **fields: str | int) -> RecordDict:
-    flat = Array("uint8", (len(payload),), "flame", payload)
-    return RecordDict({"fields": ConfigRecord({**fields}), "payload": ArrayRecord({"flat": flat})})
+def _record_of(payload: bytes) -> ArrayRecord:
+    return ArrayRecord({"flat": Array("uint8", (len(payload),), "flame", payload)})
+
+
+def pack(payload: bytes) -> RecordDict:
+    return RecordDict({"payload": _record_of(payload)})
 
 
 def payload_of(content: RecordDict) -> bytes:
-    return content.array_records["payload"]["flat"].data
+    """Raises KeyError if there is none."""
+    if not isinstance(record := content["payload"], ArrayRecord):
+        raise KeyError("payload")
+    return record["flat"].data
 
 
 def pack_orders(
     request: Request, setup: Setup, circle: Circle | None, maskings: list[Masking | None]
 ) -> list[RecordDict]:
     """One order for each site. They differ only in their `Masking`."""
-    payload = safetensors.numpy.save(request.arrays)
-    shared: dict[str, str | int] = {
+    fields: dict[str, Any] = {
         "version": __version__,
         "kind": type(request).__name__,
         "request": request.model_dump_json(),
@@ -70,12 +76,15 @@ def pack_orders(
         "sites": len(maskings),
         "circle": circle.text if circle else "",
     }
-    return [pack(payload, **shared, masking=m.model_dump_json() if m else "") for m in maskings]
+    # Flower's records are slow to build, so the sites share all but their own.
+    shared, payload = ConfigRecord(fields), _record_of(safetensors.numpy.save(request.arrays))
+    own = (ConfigRecord({"masking": m.model_dump_json() if m else ""}) for m in maskings)
+    return [RecordDict({"fields": shared, "payload": payload, "own": record}) for record in own]
 
 
 def unpack_order(content: RecordDict) -> Order:
     try:
-        fields = {key: str(value) for key, value in content.config_records["fields"].items()}
+        fields = {key: str(value) for key, value in content["fields"].items()}
         if fields["version"] != __version__:
             raise RefusalError(
                 Reason.VERSION,
@@ -92,7 +101,7 @@ def unpack_order(content: RecordDict) -> Order:
             len(circle.members) if circle else max(1, int(fields["sites"])),
             digest(fields["kind"], fields["request"], setup.subject, payload),
             circle,
-            Masking.model_validate_json(fields["masking"]) if circle else None,
+            Masking.model_validate_json(str(content["own"]["masking"])) if circle else None,
         )
     except (KeyError, ValueError, safetensors.SafetensorError) as error:
         raise RefusalError(Reason.REQUEST, f"A request is malformed: {error!r}") from None

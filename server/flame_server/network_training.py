@@ -19,7 +19,7 @@ from flame_server.preprocessing import Prepared
 from flame_server.reference import Reference
 from flame_server.run_folder import Checkpoint, RunFolder
 from flame_server.strategies import STRATEGIES
-from flame_server.strategies.fedavg import from_record, to_record
+from flame_server.strategies.fedavg import to_record
 
 
 @dataclass
@@ -86,7 +86,7 @@ class NetworkTraining:
                 continue
             if not config:
                 self._judge(metrics)
-            self._state, progress.rounds, config = from_record(record), number, ConfigRecord()
+            self._state, progress.rounds, config = strategy.state, number, ConfigRecord()
             self._log_round(metrics, folder)
 
         with suppress(RepeatError):

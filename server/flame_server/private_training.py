@@ -55,9 +55,8 @@ class PrivateTraining:
         # Little noise leaves true probabilities, which are balanced afterwards at no cost. Much
         # noise leaves little but the boundary, which must then be in the right place to begin with.
         balance = counts.min() / counts if study.network.class_weights != "none" else counts**0
-        self._weights_during, self._weights_after = (
-            (counts**0, balance) if self._is_quiet else (balance, counts**0)
-        )
+        self._weights_during = counts**0 if self._is_quiet else balance
+        self._weights_after = balance / self._weights_during
 
     def run(self, reference: Reference | None, folder: RunFolder) -> None:
         study = self._study

@@ -81,8 +81,7 @@ class DNN(Network):
         rows, units = len(inputs), len(inputs) * sum(self.d_hidden)
         threshold = round(self.dropout * 256)
         draws = rng.bit_generator.random_raw(units // 8 + 1).view(np.uint8)[:units]
-        scaled = (draws >= threshold).astype(np.float32)
-        scaled *= 256 / (256 - threshold)
+        scaled = (draws >= threshold).view(np.uint8) * np.float32(256 / (256 - threshold))
         masks = torch.from_numpy(scaled).to(inputs.device)
         return [m.view(rows, -1) for m in masks.split_with_sizes([rows * d for d in self.d_hidden])]
 

@@ -60,10 +60,11 @@ def train(
         _seed_torch(device, int(rng.integers(2**63)))
         for _ in range(epochs):
             order = torch.from_numpy(rng.permutation(len(labels))).to(device)
-            for batch in order.split_with_sizes(batch_sizes):
-                total_loss += network.module.write_gradient(
-                    rows.index_select(0, batch), targets.index_select(0, batch), rng
-                )
+            batches = (
+                t.index_select(0, order).split_with_sizes(batch_sizes) for t in (rows, targets)
+            )
+            for batch_rows, batch_targets in zip(*batches, strict=True):
+                total_loss += network.module.write_gradient(batch_rows, batch_targets, rng)
                 if pull is not None:
                     gradient.add_(weights, alpha=proximal_mu).sub_(pull)
                 excess = _excess_norm(gradient, settings.clip_norm)

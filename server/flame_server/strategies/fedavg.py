@@ -47,6 +47,7 @@ class FedAvg(Strategy):
         self.n_parameters = n_parameters
         self._federation = federation
         self._class_counts = class_counts
+        self.state: State = {}  # of the latest round, as arrays
 
     def initial_state(self, weights: NDArray[np.float32]) -> State:
         return {"weights": weights, "velocity": np.zeros(self.n_parameters, np.float32)}
@@ -58,14 +59,14 @@ class FedAvg(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._state = from_record(arrays)
+        self.state = from_record(arrays)
         self._training = Train(
             network=self.settings,
             round=server_round,
             class_counts=self._class_counts,
             n_parameters=self.n_parameters,
             with_validation=bool(config.get("validate", True)),
-            arrays={name: values for name, values in self._state.items() if name != "velocity"},
+            arrays={name: values for name, values in self.state.items() if name != "velocity"},
         )
         return self._federation.messages(self._training)
 
@@ -76,7 +77,7 @@ class FedAvg(Strategy):
         if totals["rows"] <= 0:
             raise QuorumError(f"No site that answered round {server_round} has training rows.")
         share = float(totals["rows"]) / sum(self._class_counts)
-        state = self._state
+        state = self.state
         state["velocity"] *= self.settings.server_momentum or 0
         state["velocity"] += self.step(state, totals, share)
         state["weights"][: self.n_parameters] += state["velocity"]
