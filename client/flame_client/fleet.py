@@ -22,6 +22,7 @@ import grpc
 import flame_client.answers.training  # noqa: F401  (loads torch before the fork)
 from flame_client.link import attend, new_context
 from flame_common.kit import Kit
+from flame_common.memory import keep_freed_memory
 from flame_common.terminal import showing
 
 _MOST_PROCESSES = max(16, os.cpu_count() or 1)
@@ -46,6 +47,7 @@ def main() -> None:
     if not (line := sys.stdin.readline()):
         return
     plan = json.loads(line)
+    keep_freed_memory()
     gc.freeze()  # keeps the imported modules' pages shared between the processes
     # No thread, channel or GPU context exists yet, so forking is safe where the system allows it.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")

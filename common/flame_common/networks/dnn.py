@@ -14,6 +14,7 @@ from flame_common.networks.base import Network
 _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 _relu_backward = torch.ops.aten.threshold_backward.default
 _EPSILON = 1e-5
+_EVERY_GRADIENT = (True, True, True)
 
 
 class DNN(Network):
@@ -36,6 +37,8 @@ class DNN(Network):
         self.d_hidden = list(d_hidden)
         self.norm = norm
         self.dropout = dropout
+        self._dropped_bytes = round(dropout * 256)
+        self._kept_scale = 256 / (256 - self._dropped_bytes)
 
     def forward(self, inputs: Tensor) -> Tensor:
         hidden = inputs
@@ -45,9 +48,13 @@ class DNN(Network):
         return logits
 
     def write_gradient(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
-        """Backpropagate by hand: at clinical batch sizes autograd costs as much as the algebra."""
         if self.norm != "layer":
             return super().write_gradient(inputs, targets, rng)
+        with torch.inference_mode():
+            return self._backpropagate(inputs, targets, rng)
+
+    def _backpropagate(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
+        """By hand: at clinical batch sizes, autograd costs as much as the algebra."""
         *layers, head = self._views
         hidden, tape = inputs, []
         for layer, mask in zip(layers, self.dropout_masks(inputs, rng), strict=True):
@@ -55,7 +62,7 @@ class DNN(Network):
             output, mean, inverse_sd = torch.native_layer_norm(
                 summed, layer.shape, layer.gain, layer.shift, _EPSILON
             )
-            tape.append((layer, hidden, summed, mean, inverse_sd, mask, output))
+            tape.append((layer, hidden, summed, mean, inverse_sd, output))
             hidden = output.relu_().mul_(mask)
 
         log_probabilities = torch.addmm(head.bias, hidden, head.weight_t).log_softmax(1)
@@ -65,23 +72,37 @@ class DNN(Network):
         head.write_linear_gradient(delta, hidden)
 
         above = head
-        for layer, below, summed, mean, inverse_sd, mask, output in reversed(tape):
-            delta = _relu_backward(delta.mm(above.weight).mul_(mask), output, 0)
-            delta, gain_gradient, shift_gradient = _layer_norm_backward(
-                delta, summed, layer.shape, mean, inverse_sd, layer.gain, layer.shift, [True] * 3
+        norm_gradients: list[Tensor] = []
+        for layer, below, summed, mean, inverse_sd, output in reversed(tape):
+            # A dropped unit's output is zero, so ReLU's gradient also does the mask's work. Only
+            # the mask's scale is left, and the product takes that; β = 0 ignores its first term.
+            delta = torch.addmm(output, delta, above.weight, beta=0, alpha=self._kept_scale)
+            delta, *of_norm = _layer_norm_backward(
+                _relu_backward(delta, output, 0),
+                summed,
+                layer.shape,
+                mean,
+                inverse_sd,
+                layer.gain,
+                layer.shift,
+                _EVERY_GRADIENT,
             )
-            layer.gain_gradient.copy_(gain_gradient)
-            layer.shift_gradient.copy_(shift_gradient)
+            norm_gradients[:0] = of_norm
             layer.write_linear_gradient(delta, below)
             above = layer
+        torch._foreach_copy_(self._norm_gradients, norm_gradients)
         return loss
+
+    @cached_property
+    def _norm_gradients(self) -> list[Any]:
+        return [parameter.grad for parameter in self.norms.parameters()]
 
     def dropout_masks(self, inputs: Tensor, rng: np.random.Generator) -> list[Tensor]:
         """Scaled masks from one random byte a unit, some twenty times faster than torch's own."""
         rows, units = len(inputs), len(inputs) * sum(self.d_hidden)
-        threshold = round(self.dropout * 256)
         draws = rng.bit_generator.random_raw(units // 8 + 1).view(np.uint8)[:units]
-        scaled = (draws >= threshold).view(np.uint8) * np.float32(256 / (256 - threshold))
+        scaled = (draws >= self._dropped_bytes).astype(np.float32)
+        scaled *= self._kept_scale
         masks = torch.from_numpy(scaled).to(inputs.device)
         return [m.view(rows, -1) for m in masks.split_with_sizes([rows * d for d in self.d_hidden])]
 
@@ -99,8 +120,7 @@ class _LayerViews:
         self.weight_t = self.weight.t()
         self.shape = [len(self.bias)]
         if norm:
-            self.gain, self.gain_gradient = norm.weight.data, norm.weight.grad
-            self.shift, self.shift_gradient = norm.bias.data, norm.bias.grad
+            self.gain, self.shift = norm.weight.data, norm.bias.data
 
     def write_linear_gradient(self, delta: Tensor, inputs: Tensor) -> None:
         torch.mm(delta.t(), inputs, out=self.weight_gradient)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.optim.sgd import sgd
 
 from flame_common.networks.base import FlatNetwork, one_thread
 from flame_common.scores import balanced_weights
@@ -51,7 +50,7 @@ def train(
     targets = torch.from_numpy(np.diag(class_weights).astype(np.float32)[labels]).to(device)
     pull = proximal_mu * weights if proximal_mu else None
     drift = None if correction is None else torch.from_numpy(correction).to(device)
-    velocity = torch.zeros_like(weights) if settings.momentum else None
+    velocity = [torch.zeros_like(weights)] if settings.momentum else []
     batch_sizes = _batch_sizes(len(labels), settings.batch_size)
     _set_training_mode(network.module, min(batch_sizes))
 
@@ -70,11 +69,11 @@ def train(
                 excess = _excess_norm(gradient, settings.clip_norm)
                 if drift is not None:
                     torch.addcdiv(drift, gradient, excess, out=gradient)
-                sgd(
+                # What torch.optim.SGD(fused=True) calls, less a twentieth of a step of bookkeeping.
+                torch._fused_sgd_(
                     [weights],
                     [gradient],
-                    [velocity],
-                    fused=True,
+                    velocity,
                     grad_scale=excess if drift is None else None,
                     lr=settings.learning_rate,
                     momentum=settings.momentum,
@@ -82,6 +81,7 @@ def train(
                     dampening=0.0,
                     nesterov=False,
                     maximize=False,
+                    is_first_step=False,
                 )
     steps = epochs * len(batch_sizes)
     return Trained(float(total_loss) / steps, step_weight(steps, settings.momentum))

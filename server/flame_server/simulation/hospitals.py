@@ -12,8 +12,6 @@ from pathlib import Path
 
 # Five processes with a thread for each core are several times slower than with one thread each.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-# Otherwise glibc hands each message's megabytes back to the system, and faults them in again.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TOP_PAD_": str(16 << 20)}
 
 
 @dataclass
@@ -35,7 +33,7 @@ def standby() -> Iterator[Hospitals]:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "flame_client.fleet"],
             stdin=subprocess.PIPE,
-            env={**os.environ, **ONE_THREAD, **_KEEP_FREED_MEMORY},
+            env={**os.environ, **ONE_THREAD},
             start_new_session=True,  # Ctrl-C reaches the coordinator alone, which then ends them
         )
         try:
