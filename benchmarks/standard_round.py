@@ -1,6 +1,6 @@
 """The standard round in FLAME and in its peers, side by side.
 
-    python -m benchmarks.standard_round [--rounds 40] [--repeats 3] [--nvflare PYTHON]
+    python -m benchmarks.standard_round [--rounds 20] [--repeats 5] [--nvflare PYTHON]
 
 FLAME runs through its own command with its defaults on. Ray and NVFlare run in a network
 namespace that has only loopback. PYTHON is an interpreter that has nvflare and torch.
@@ -21,6 +21,7 @@ from benchmarks.isolation import run_isolated
 
 WARM_UP_ROUNDS = 3
 FLAME = Path(sys.executable).with_name("flame")
+NVFLARE = {"NVFlare": ["--default-polling"], "NVFlare, polling faster": []}
 SETTINGS = {
     "split.column": "part",
     "trees.mode": "none",
@@ -67,17 +68,17 @@ def time_flame(rounds, extra=()):
         return round_seconds(run)
 
 
-def time_peer(module, rounds, python=sys.executable):
+def time_peer(module, rounds, python=sys.executable, *flags):
     with tempfile.NamedTemporaryFile() as out:
-        arguments = ["--rounds", str(rounds), "--out", out.name]
+        arguments = ["--rounds", str(rounds), "--out", out.name, *flags]
         run_isolated([python, "-m", f"benchmarks.peers.{module}", *arguments])
         return json.loads(Path(out.name).read_text())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--nvflare", metavar="PYTHON")
     arguments = parser.parse_args()
     rounds = arguments.rounds + WARM_UP_ROUNDS
@@ -87,15 +88,15 @@ def main():
         "Flower Simulation Engine": lambda: time_peer("flower_engine", rounds),
         "Matrix products alone": lambda: time_peer("matrix_products", rounds),
     }
-    if arguments.nvflare:
-        runners["NVFlare simulator"] = lambda: time_peer(
-            "nvflare_simulator", min(rounds, 13), arguments.nvflare
-        )
-    # Taking turns spreads any drift in the machine's speed over all of them.
+    # Taking turns, in a changing order, spreads any drift in the machine's speed over all of them.
     medians = {name: [] for name in runners}
-    for _ in range(arguments.repeats):
-        for name, runner in runners.items():
-            medians[name].append(statistics.median(runner()[WARM_UP_ROUNDS:]))
+    for repeat in range(arguments.repeats):
+        for name in list(runners)[:: -1 if repeat % 2 else 1]:
+            medians[name].append(statistics.median(runners[name]()[WARM_UP_ROUNDS:]))
+    # NVFlare mostly waits, so it is steady enough to run once.
+    for name, flags in NVFLARE.items() if arguments.nvflare else ():
+        seconds = time_peer("nvflare_simulator", 6 + WARM_UP_ROUNDS, arguments.nvflare, *flags)
+        medians[name] = [statistics.median(seconds[WARM_UP_ROUNDS:])]
     ours = statistics.median(medians["FLAME"])
     for name, seconds in medians.items():
         middle = statistics.median(seconds)

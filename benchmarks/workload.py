@@ -84,6 +84,7 @@ def peer_arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--rounds", type=int, required=True)
     parser.add_argument("--out", type=Path, required=True, help="JSON list of each round's seconds")
+    parser.add_argument("--default-polling", action="store_true", help="NVFlare as it ships")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")

@@ -23,6 +23,7 @@ from benchmarks.isolation import require_loopback_only
 
 # By default sites ask for work every 2 s and the server looks for results every 0.5 s.
 POLL_SECONDS = 0.05
+IS_TUNED = "--default-polling" not in sys.argv
 
 
 def run_site(log: Path) -> None:
@@ -55,10 +56,11 @@ def time_rounds(n_rounds: int, workspace: Path) -> list[float]:
             num_clients=workload.N_SITES,
             num_rounds=n_rounds + 1,
             persistor_id=job.to_server(PTModel(workload.Network()))["persistor_id"],
-            task_check_period=POLL_SECONDS,
+            **({"task_check_period": POLL_SECONDS} if IS_TUNED else {}),
         )
     )
-    job.to_server({"server": {"task_request_interval": POLL_SECONDS}})
+    if IS_TUNED:
+        job.to_server({"server": {"task_request_interval": POLL_SECONDS}})
     job.to_clients(ScriptRunner(script=__file__, script_args=f"--site-log {log}"))
     # With fewer threads than sites, the simulator restarts a site's process for every task.
     SimEnv(

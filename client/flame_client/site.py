@@ -50,7 +50,7 @@ class Session:
     site: "Site"
     setup: Setup
     cohort: Cohort
-    networks: dict[object, Any] = field(default_factory=dict)
+    kept: dict[object, Any] = field(default_factory=dict)  # what answers reuse, such as a network
     _rows: dict[Part, Rows] = field(default_factory=dict)
 
     @property

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 from numpy.typing import NDArray
 
 STAGES = ("CN", "SMC", "EMCI", "LMCI", "AD")
@@ -245,8 +246,9 @@ def write_study(folder: Path) -> dict[str, object]:
     """Write the sites' cohort and the coordinator's own, and return the demo's settings."""
     folder.mkdir(parents=True, exist_ok=True)
     cohort, reference = folder / "cohort.csv", folder / "reference.csv"
-    synthetic_cohort(seed=0).to_csv(cohort, index=False)
-    synthetic_cohort(seed=1, rows=1000).drop(columns="Test_data").to_csv(reference, index=False)
+    own = synthetic_cohort(seed=1, rows=1000).drop(columns="Test_data")
+    for table, path in ((synthetic_cohort(seed=0), cohort), (own, reference)):
+        pyarrow.csv.write_csv(pyarrow.Table.from_pandas(table), path)  # pandas takes a second
     return {
         "name": "synthetic-demo",
         "synthetic": True,

@@ -21,7 +21,7 @@ Floats = NDArray[np.float64]
 _MOST_CANDIDATES = 250
 _MOST_PRIVATE_CANDIDATES = 6  # the noise grows with the root of their number
 _SMOOTHING = 0.05  # in units of weight
-_MARGIN = 1.64  # standard errors; a one-sided test at 5%
+_MARGIN = 2.0  # standard errors; more than a single test would need, as the mix is the best of many
 
 
 @dataclass(frozen=True)

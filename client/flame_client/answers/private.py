@@ -123,10 +123,10 @@ def _gradient(session: Session, request: Gradient, random: SecretRandom) -> Answ
     rows, schema = session.rows(Part.TRAIN), session.setup.inputs
     # Dropout would draw on torch's own generator, and the noise regularises enough.
     architecture = request.architecture.model_copy(update={"dropout": 0.0})
-    if (key := (Gradient, architecture)) not in session.networks:
+    if (key := (Gradient, architecture)) not in session.kept:
         network = build_network(architecture, len(schema.input_names), len(schema.classes))
-        session.networks[key] = PrivateGradient(network)
-    clipper: PrivateGradient = session.networks[key]
+        session.kept[key] = PrivateGradient(network)
+    clipper: PrivateGradient = session.kept[key]
     clipper.network.write(request.arrays["weights"])
     chosen = _sample(rows, random, request.sample_rate)
     chosen = chosen[rows.labels[chosen] >= 0]

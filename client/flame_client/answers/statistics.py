@@ -16,15 +16,20 @@ from flame_common.tables import to_numbers
 _RULE_BINS = 24
 
 
-def _columns(session: Session, min_patients: int) -> Iterator[tuple[Feature, pd.Series]]:
+def _columns(session: Session, min_patients: int) -> list[tuple[Feature, pd.Series]]:
     """A measurement that only a few patients here have reads as missing: if no other site had
     it either, its total would be their values."""
-    rows = session.rows(Part.TRAIN)
-    needed = min(min_patients, len(np.unique(rows.patients)) / 2)
-    for feature, column in session.setup.inputs.columns(rows.table, rows.source):
-        measured = rows.patients[column.notna().to_numpy()]
-        is_few = isinstance(feature, Number) and len(pd.unique(measured[:100_000])) < needed
-        yield feature, column.where(np.zeros(len(column), bool)) if is_few else column
+    if (key := ("columns", min_patients)) not in session.kept:
+        rows, columns = session.rows(Part.TRAIN), []
+        needed = min(min_patients, len(np.unique(rows.patients)) / 2)
+        for feature, column in session.setup.inputs.columns(rows.table, rows.source):
+            if isinstance(feature, Number):
+                measured = rows.patients[~np.isnan(to_numbers(column))]
+                if len(pd.unique(measured[:100_000])) < needed:
+                    column = pd.Series(np.nan, column.index)
+            columns.append((feature, column))
+        session.kept[key] = columns
+    return list(session.kept[key])
 
 
 def _observed_numbers(session: Session, min_patients: int) -> Iterator[NDArray[np.float64]]:

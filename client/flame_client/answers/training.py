@@ -17,10 +17,10 @@ from flame_common.terminal import PASSING, log
 
 def _network(session: Session, request: Validate) -> FlatNetwork:
     architecture, schema = request.network.architecture, session.setup.inputs
-    if architecture not in session.networks:
+    if architecture not in session.kept:
         shape = len(schema.input_names), len(schema.classes)
-        session.networks[architecture] = build_network(architecture, *shape)
-    network: FlatNetwork = session.networks[architecture]
+        session.kept[architecture] = build_network(architecture, *shape)
+    network: FlatNetwork = session.kept[architecture]
     network.write(request.arrays["weights"])
     return network
 

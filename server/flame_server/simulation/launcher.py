@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,7 @@ def over_the_link(hospitals: Hospitals) -> Runtime:
             for site in sites:
                 write_atomically(Path(site["kit"], kit.SETTINGS), settings)
             hospitals.start(sites)
+            import_module("flame_common.networks")  # torch, while the hospitals are starting
             connected: set[str] = set()
             deadline = time.monotonic() + _START_SECONDS
             while len(connected) < len(sites):
