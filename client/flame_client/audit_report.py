@@ -73,7 +73,7 @@ def _describe_run(entries: list[Entry]) -> list[str]:
     for text in dict.fromkeys(filter(None, texts)):
         lines += _describe_clear_text(json.loads(text))
     if keys := sum(entry.sent == "keys" for entry in entries):
-        lines.append(f"Masking keys and their shares, which hold no data: {keys:,} messages")
+        lines.append(f"Messages with only masking keys or their shares: {keys:,}")
     refusals = Counter(explain(e.text) for e in entries if e.sent == "refusal")
     lines += [
         f"Refused {n} × with a code that says: this site {why}" for why, n in refusals.items()

@@ -142,14 +142,17 @@ class Cohort:
     @cached_property
     def _patient_column(self) -> str | None:
         """Beside a visit's id, the patient's is the one that repeats, whichever the study names."""
-        likely = [self.id_column] if self.settings.id else []
-        likely += [
+        likely = [
             name
             for name in self.table.columns
             if names_patients(name, self.table[name])
             and column_key(name) != column_key(self.settings.target)
         ]
-        return min(map(str, likely), key=lambda name: self.table[name].nunique(), default=None)
+        if self.settings.id:
+            # Another column takes the named one's place only if it keeps each id's rows together.
+            by_id = self.table.groupby(named := str(self.id_column))
+            likely = [named, *(name for name in likely if by_id[name].nunique().eq(1).all())]
+        return min(likely, key=lambda name: self.table[name].nunique(), default=None)
 
     @cached_property
     def patients(self) -> NDArray[np.intp]:

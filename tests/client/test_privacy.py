@@ -18,7 +18,7 @@ from flame_common.networks import build_network
 from flame_common.networks.private_gradient import PrivateGradient
 from flame_common.private_requests import Gradient, Histograms, Levels, NameLevels, Survey
 from flame_common.requests import Census, Score, Setup, Sweep
-from flame_common.schema import Schema
+from flame_common.schema import Number, Schema
 from flame_common.study import Architecture, CohortSettings
 from support.local import kind_of, model_files, round_of, study_on
 from support.sites import audit_entries, deploy, federate, make_sites
@@ -239,3 +239,10 @@ def test_the_ledger_outlives_restarts_and_a_resume_costs_nothing(tmp_path, caplo
 def test_what_epsilon_cannot_cover_is_refused_with_the_reason(tmp_path, settings):
     with pytest.raises(FlameError, match=r"privacy\.epsilon cannot cover"):
         study_on(tmp_path, patients(), privacy__epsilon=3, **settings)
+
+
+def test_a_request_that_one_cell_could_fail_is_refused(federation):
+    strict = Number(name="age", median=0, mean=0, scale=1)
+    federation.use_schema(Schema(classes=STAGES, features=(strict,)))
+    with pytest.raises(FlameError, match="could not read the request"):
+        federation.sum(Survey(columns=("age",), noise=9))

@@ -86,3 +86,11 @@ def test_a_label_outside_the_studys_classes_is_named():
         cohort_of(patients(), classes=["CN", "MCI"]).check()
     merged = cohort_of(patients(), classes={"well": "CN", "ill": ["MCI", "AD"]})
     assert np.array_equal(merged.labels == "well", patients()["stage"] == "CN")
+
+
+def test_rows_are_grouped_by_patient_whichever_id_is_named():
+    rows = np.arange(120)
+    table = patients(120).assign(patient_id=rows // 2, visit=rows, chart=rows % 40)
+    assert np.array_equal(cohort_of(table, id="visit").patients, rows // 2)
+    table = table.drop(columns="patient_id").assign(subject=rows // 10)
+    assert np.array_equal(cohort_of(table, id="chart").patients, rows % 40)

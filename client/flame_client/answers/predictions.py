@@ -10,7 +10,11 @@ from flame_common.scores import confusion, score_histograms
 
 
 def _by_member(model: Model, rows: Rows) -> dict[Member, NDArray[np.float64]]:
-    return {m: model.probabilities(m, rows.table, rows.source) for m in model.manifest.weights}
+    # A row on which a member overflows must not decide whether the site answers.
+    return {
+        member: np.nan_to_num(model.probabilities(member, rows.table, rows.source))
+        for member in model.manifest.weights
+    }
 
 
 def sweep(rows: Rows, request: Sweep) -> Answer:

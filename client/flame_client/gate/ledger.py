@@ -11,6 +11,7 @@ from flame_common.masking.keys import digest
 from flame_common.private_requests import Gradient, NameLevels
 from flame_common.refusals import Reason, RefusalError
 from flame_common.requests import Request, Setup
+from flame_common.schema import Number
 
 _ROUNDING = 1 + 1e-9
 
@@ -40,6 +41,8 @@ def charge(history: History, setup: Setup, request: Request, release: str) -> Ch
             f"The study states an ε, but a {type(request).__name__} request is not covered by it."
         )
         raise RefusalError(Reason.BUDGET, detail)
+    if any(isinstance(f, Number) and not f.text_is_gap for f in setup.inputs.features):
+        raise RefusalError(Reason.REQUEST, "A request could fail on a single patient's cell.")
     if release in history.charges[account]:  # the very same answer again tells nothing new
         return history.charges[account][release]
     rate = request.sample_rate if isinstance(request, Gradient) else 1.0
