@@ -14,6 +14,7 @@ from flame_client.gate import Gate
 from flame_client.site import Site
 from flame_common import flower
 from flame_common.errors import FlameError
+from flame_common.kit import Kit
 from flame_common.refusals import Reason, RefusalError
 from flame_common.terminal import log, showing
 
@@ -29,6 +30,7 @@ def _gate(
     kit: str, data: str, state: str = "", models: str | None = None, policy: str = ""
 ) -> Gate:
     """An empty `models` keeps no model."""
+    Kit.open(Path(kit), "site")  # before the gate makes a state folder inside a mistyped one
     folder = Path(state) if state else Path(kit, "state")
     kept = folder / "models" if models is None else Path(models) if models else None
     return Gate(Site(Path(data), folder, kept), Path(kit), Path(policy) if policy else None)

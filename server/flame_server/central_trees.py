@@ -4,6 +4,7 @@ Run as a module, this file is that process: arrays on standard input, a model on
 """
 
 import json
+import os
 import subprocess
 import sys
 from typing import Any
@@ -43,6 +44,8 @@ def train_trees(
     worker = subprocess.run(
         [sys.executable, "-P", "-m", __name__, json.dumps(parameters)],
         input=safetensors.numpy.save({"inputs": inputs, "labels": labels}),
+        # OpenMP threads that spin while they wait are many times slower on a busy machine.
+        env={"OMP_WAIT_POLICY": "passive", **os.environ},
         capture_output=True,
         check=False,
     )

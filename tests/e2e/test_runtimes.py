@@ -268,6 +268,6 @@ def test_a_bad_node_config_is_explained_to_the_operator_alone(config, told, caps
     flower.begin_run(1)
     message = Message(RecordDict(), 2, "query")
     reply = flame_client.app.app(message, Context(1, 2, config, RecordDict(), {}))
-    assert explain(reply.error) == Reason.FAILED
+    assert explain(reply.error.reason) == Reason.FAILED
     assert json.loads(reply.error.reason) == ["FAILED", ""]
     assert told in capsys.readouterr().out
