@@ -1,6 +1,6 @@
 """The rows that the coordinator itself may train on: its own table, or a simulation's pool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,7 @@ def read_reference(path: Path, study: Study) -> Cohort:
     cohort = Cohort.read(path, settings)
     if study.split.column and find_column(cohort.table.columns, study.split.column):
         split = Split(validation=0, column=study.split.column)
-        cohort = Cohort.read(path, update(settings, split=split))
+        cohort = replace(cohort, settings=update(settings, split=split))
     return cohort
 
 
