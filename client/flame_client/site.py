@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,19 @@ class Session:
             patients = self.cohort.patients[self.cohort.parts == part]
             self._rows[part] = Rows(table, classes, patients, self.setup, self.cohort.source)
         return self._rows[part]
+
+    def training_rows(self, refit: bool) -> Rows:
+        """With `refit`, the validation rows follow the training rows."""
+        training = self.rows(Part.TRAIN)
+        if refit and "refit rows" not in self.kept:
+            validation = self.rows(Part.VALIDATION)
+            self.kept["refit rows"] = replace(
+                training,
+                table=pd.concat([training.table, validation.table]),
+                labels=np.concatenate([training.labels, validation.labels]),
+                patients=np.concatenate([training.patients, validation.patients]),
+            )
+        return self.kept["refit rows"] if refit else training
 
 
 @dataclass

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_common.scores import softmax
+
 # Bits of LightGBM's decision_type.
 CATEGORICAL, GAP_GOES_LEFT, GAP_IS_NAN = 1, 2, 8
 
@@ -82,8 +84,7 @@ class Forest:
         step = max(1, _PATHS_AT_ONCE // len(self.roots))
         for start in range(0, len(inputs), step):
             scores[start : start + step, -self.n_outputs :] = self._scores(inputs[start:][:step])
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+        return softmax(scores)
 
     def _scores(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         cells = inputs.astype(np.float64).ravel()

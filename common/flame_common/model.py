@@ -10,21 +10,38 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 from numpy.typing import NDArray
+from pydantic import Field
 
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.forest import Forest
+from flame_common.linear import Linear
 from flame_common.schema import Category, Schema
+from flame_common.scores import log_of, softmax
 from flame_common.study import Architecture, Settings, TableFormat
 from flame_common.tables import clean_frame
 
 if TYPE_CHECKING:
     from flame_common.networks.base import FlatNetwork
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks the fields that have defaults
 MANIFEST = "model.json"
-Member = Literal["network", "trees"]
-MEMBER_FILES: dict[Member, str] = {"network": "network.safetensors", "trees": "trees.txt"}
+Member = Literal["network", "trees", "linear"]
+MEMBER_FILES: dict[Member, str] = {
+    "network": "network.safetensors",
+    "trees": "trees.txt",
+    "linear": "linear.safetensors",
+}
+
+
+class Calibration(Settings):
+    """Turns a member's probabilities p into softmax(slope·log p + offsets)."""
+
+    slope: float
+    offsets: tuple[float, ...]
+
+    def apply(self, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+        return softmax(self.slope * log_of(probabilities) + self.offsets)
 
 
 class Manifest(Settings):
@@ -36,6 +53,9 @@ class Manifest(Settings):
     inputs: Schema
     architecture: Architecture
     weights: dict[Member, float]  # each member's share of the fused probability
+    calibrations: dict[Member, Calibration] = Field(default_factory=dict)
+    # The prediction is the class with the largest probability times weight. Empty: all 1.
+    decision_weights: tuple[float, ...] = ()
 
 
 class Model:
@@ -47,7 +67,7 @@ class Model:
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> "Model":
-        if (version := json.loads(files[MANIFEST])["format_version"]) != FORMAT_VERSION:
+        if (version := json.loads(files[MANIFEST])["format_version"]) > FORMAT_VERSION:
             raise FlameError(f"The model has format {version}, which needs a newer FLAME.")
         manifest = Manifest.model_validate_json(files[MANIFEST])
         return cls(manifest, {member: files[MEMBER_FILES[member]] for member in manifest.weights})
@@ -87,7 +107,11 @@ class Model:
         return self.fused_probabilities(table.frame, "The data frame")
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
-        return np.asarray(self.classes_[self.predict_proba(frame).argmax(axis=1)])
+        return np.asarray(self.classes_[self.decide(self.predict_proba(frame))])
+
+    def decide(self, fused: NDArray[np.float64]) -> NDArray[np.intp]:
+        """Each row's predicted class, as a position among the classes."""
+        return np.asarray((fused * (self.manifest.decision_weights or 1)).argmax(axis=1))
 
     def fused_probabilities(self, table: pd.DataFrame, source: str) -> NDArray[np.float64]:
         used = [member for member, weight in self.manifest.weights.items() if weight]
@@ -100,13 +124,21 @@ class Model:
     def probabilities(
         self, member: Member, table: pd.DataFrame, source: str
     ) -> NDArray[np.float64]:
+        return self.from_inputs(member, self.inputs(member, table, source))
+
+    def inputs(self, member: Member, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
         schema = self.manifest.inputs
-        if member == "trees":
-            return self._forest.probabilities(schema.tree_inputs(table, source))
-        return self._network.probabilities(schema.network_inputs(table, source))
+        return (schema.tree_inputs if member == "trees" else schema.network_inputs)(table, source)
+
+    def from_inputs(self, member: Member, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        """A member's calibrated probabilities."""
+        predictor: Forest | FlatNetwork | Linear = getattr(self, member)
+        probabilities = predictor.probabilities(inputs)
+        calibration = self.manifest.calibrations.get(member)
+        return calibration.apply(probabilities) if calibration else probabilities
 
     @cached_property
-    def _forest(self) -> Forest:
+    def trees(self) -> Forest:
         schema = self.manifest.inputs
         try:
             text = self.members["trees"].decode()
@@ -115,18 +147,24 @@ class Model:
             raise _damaged(MEMBER_FILES["trees"]) from None
 
     @cached_property
-    def _network(self) -> "FlatNetwork":
-        from flame_common.networks import build_network  # torch takes a second to import
-
+    def linear(self) -> Linear:
         schema = self.manifest.inputs
-        network = build_network(
-            self.manifest.architecture, len(schema.input_names), len(schema.classes)
-        )
         try:
-            network.load_named_arrays(safetensors.numpy.load(self.members["network"]))
-        except (safetensors.SafetensorError, RuntimeError):
+            return Linear.parse(
+                self.members["linear"], len(schema.input_names), len(schema.classes)
+            )
+        except (safetensors.SafetensorError, ValueError, KeyError):
+            raise _damaged(MEMBER_FILES["linear"]) from None
+
+    @cached_property
+    def network(self) -> "FlatNetwork":
+        from flame_common.networks import load_network  # torch takes a second to import
+
+        try:
+            arrays = safetensors.numpy.load(self.members["network"])
+            return load_network(self.manifest.architecture, self.manifest.inputs, arrays)
+        except (safetensors.SafetensorError, RuntimeError, KeyError):
             raise _damaged(MEMBER_FILES["network"]) from None
-        return network
 
 
 def _damaged(what: object) -> FlameError:

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
 from flame_common.columns import Kind
-from flame_common.model import Member, Model
+from flame_common.model import Model
 from flame_common.schema import Category, Number, Schema
-from flame_common.scores import SCORE_BINS
 from flame_common.splits import Part
 from flame_common.study import CohortSettings, NetworkSettings, Settings
 from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Layout, Summand
@@ -104,6 +103,9 @@ class Receipt(Settings):
 
 class SumRequest(Request):
     """A request whose answers the coordinator only adds up."""
+
+    # Once validation rows have made their choices, members also train on them.
+    refit: bool = False
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         raise NotImplementedError
@@ -214,27 +216,6 @@ class Sweep(ModelRequest, SumRequest):
     def sensitivity(self, schema: Schema) -> float:
         n_candidates, n_members = np.shape(self.candidates)
         return math.sqrt(n_candidates * (1 + n_members))
-
-
-class Score(ModelRequest, SumRequest):
-    """Test results of each of `members`, then of the fused model."""
-
-    message_type: ClassVar[str] = "evaluate"
-    part: ClassVar[Part] = Part.TEST
-
-    members: tuple[Member, ...]
-    n_bins: int = Field(SCORE_BINS, ge=2, le=SCORE_BINS)
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        n_classes, n_models = len(schema.classes), len(self.members) + 1
-        counts = REAL if self.noise else COUNT
-        return {
-            "confusion": Summand(counts, (n_models, n_classes, n_classes)),
-            "histograms": Summand(counts, (n_models, n_classes, 2, self.n_bins)),
-        }
-
-    def sensitivity(self, schema: Schema) -> float:
-        return math.sqrt((len(self.members) + 1) * (1 + len(schema.classes)))
 
 
 Answer = Mapping[str, NDArray[Any] | float]

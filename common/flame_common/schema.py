@@ -57,6 +57,11 @@ class Schema(Settings):
         return names
 
     @property
+    def visit_shape(self) -> tuple[int, int]:
+        """How many visits, of how many values each, follow `input_names` in a network's input."""
+        return 0, 0
+
+    @property
     def input_fills(self) -> list[float]:
         """What stands in for a gap in each input."""
         fills = []

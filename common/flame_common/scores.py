@@ -7,6 +7,15 @@ SCORE_BINS = 2048
 _LOGIT_LIMIT = 36.0  # float64 cannot tell a probability beyond it from 1
 
 
+def softmax(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
+
+
+def log_of(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.log(np.maximum(probabilities, 1e-15))
+
+
 def balanced_weights(class_counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """Weights that give each class present the same total, and the rows a mean of 1."""
     present = class_counts > 0
@@ -23,8 +32,8 @@ def confusion(
 
 def log_losses(labels: NDArray[np.intp], probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
     """The total log loss of each true class."""
-    own = np.maximum(probabilities[np.arange(len(labels)), labels], 1e-15)
-    return np.bincount(labels, -np.log(own), probabilities.shape[1]).astype(np.float64)
+    own = probabilities[np.arange(len(labels)), labels]
+    return np.bincount(labels, -log_of(own), probabilities.shape[1]).astype(np.float64)
 
 
 def score_histograms(

@@ -7,7 +7,7 @@ from typing import Any
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from flame_common import __version__, private_requests, requests
+from flame_common import __version__, evaluation_requests, private_requests, requests
 from flame_common.masking.circle import Circle, Masking
 from flame_common.masking.keys import digest
 from flame_common.refusals import Reason, RefusalError
@@ -27,7 +27,7 @@ REQUESTS: dict[str, type[Request]] = {
         requests.Validate,
         requests.Train,
         requests.Sweep,
-        requests.Score,
+        evaluation_requests.Score,
         requests.Deliver,
         private_requests.Survey,
         private_requests.NameLevels,

@@ -102,6 +102,11 @@ class Federation:
         self._needed = 0
         return list(self.collect(request, Receipt))
 
+    @property
+    def answered(self) -> int:
+        """How many sites were in the last sum."""
+        return self._courier.traffic.sites
+
     def take_traffic(self) -> Traffic:
         traffic, self._courier.traffic = self._courier.traffic, Traffic()
         return traffic

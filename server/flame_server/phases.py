@@ -8,21 +8,17 @@ import numpy as np
 
 from flame_common import __version__
 from flame_common.model import MEMBER_FILES, Manifest, Member, Model
-from flame_common.requests import Score
-from flame_common.scores import SCORE_BINS
 from flame_common.study import Study, TableFormat
 from flame_common.terminal import log
 from flame_server import summaries
 from flame_server.central_trees import train_trees
+from flame_server.evaluation import evaluate
 from flame_server.federation import DivergedError, Federation
 from flame_server.fusion import fuse
-from flame_server.metrics import summarise
 from flame_server.preprocessing import Prepared
-from flame_server.privacy_plan import PrivacyPlan, noise_in_total
+from flame_server.privacy_plan import PrivacyPlan
 from flame_server.reference import Reference, load_reference
 from flame_server.run_folder import Checkpoint, RunFolder
-
-_PRIVATE_SCORE_BINS = 32  # each bin carries noise
 
 
 class Phases:
@@ -140,20 +136,8 @@ class Phases:
         return Model(manifest, members)
 
     def _evaluate(self, model: Model) -> dict[str, Any] | None:
-        study, schema = self._study, self._prepared.inputs
-        if not (study.split.test or study.split.column):
+        if not (self._study.split.test or self._study.split.column):
             return None
-        # A lone member is the fused model, and scoring it twice would only add noise.
-        members = tuple(model.members) if len(model.members) > 1 else ()
-        n_bins = _PRIVATE_SCORE_BINS if self._noise else SCORE_BINS
-        request = Score.carrying(model, members=members, n_bins=n_bins, noise=self._noise)
-        totals, traffic = self._federation.sum(request), self._federation.take_traffic()
-        noise, test = noise_in_total(request, schema, traffic.sites), None
-        if (rows := round(totals["confusion"][-1].sum())) > 0:
-            scored = zip(totals["confusion"], totals["histograms"], strict=True)
-            figures = [summarise(*sums, schema.classes, study.seed, noise) for sums in scored]
-            models = {**dict(zip(model.members, figures, strict=False)), "fused": figures[-1]}
-            test = {"rows": rows, "sites": traffic.sites, "models": models}
-        self._facts["test"] = test
-        self._folder.end_round("evaluation", 1, traffic, self._checkpoint())
+        test = self._facts["test"] = evaluate(self._federation, model, self._study, self._noise)
+        self._folder.end_round("evaluation", 1, self._federation.take_traffic(), self._checkpoint())
         return test

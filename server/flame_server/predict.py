@@ -31,7 +31,7 @@ def predict_file(run: Path, file: Path, out: Path | None) -> None:
     probabilities = model.fused_probabilities(table.frame, file.name)
 
     classes = manifest.inputs.classes
-    columns = {"prediction": np.array(classes)[probabilities.argmax(axis=1)]}
+    columns = {"prediction": np.array(classes)[model.decide(probabilities)]}
     columns |= {f"p_{name}": p for name, p in zip(classes, probabilities.T.round(8), strict=True)}
     predictions = pd.DataFrame(columns)
     if id_column := manifest.id and find_column(table.frame.columns, manifest.id):

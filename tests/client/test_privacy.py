@@ -14,10 +14,11 @@ from flame_client.site import Site
 from flame_common.accounting import Release, epsilon_of
 from flame_common.cohort import Cohort
 from flame_common.errors import FlameError
+from flame_common.evaluation_requests import Score
 from flame_common.networks import build_network
 from flame_common.networks.private_gradient import PrivateGradient
 from flame_common.private_requests import Gradient, Histograms, Levels, NameLevels, Survey
-from flame_common.requests import Census, Score, Setup, Sweep
+from flame_common.requests import Census, Setup, Sweep
 from flame_common.schema import Number, Schema
 from flame_common.study import Architecture, CohortSettings
 from support.local import kind_of, model_files, round_of, study_on

@@ -1,8 +1,9 @@
 """How a site works out its answer to each request. Nothing here sends anything."""
 
-from flame_client.answers import predictions, statistics
+from flame_client.answers import evaluation, predictions, statistics
 from flame_client.site import Session
 from flame_common import requests
+from flame_common.evaluation_requests import Score
 from flame_common.requests import Answer, SumRequest
 from flame_common.splits import Part
 
@@ -17,8 +18,8 @@ def summands(session: Session, request: SumRequest, min_patients: int) -> Answer
             return statistics.count_below(session, request, min_patients)
         case requests.Sweep():
             return predictions.sweep(session.rows(Part.VALIDATION), request)
-        case requests.Score():
-            return predictions.score(session.rows(Part.TEST), request)
+        case Score():
+            return evaluation.score(session.rows(Part.TEST), request)
 
     # A SuperNode starts a process for each request, and torch takes a second to import.
     from flame_client.answers import training

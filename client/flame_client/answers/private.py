@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_client.answers import predictions
+from flame_client.answers import evaluation, predictions
 from flame_client.secret_random import SecretRandom
 from flame_client.site import Rows, Session
 from flame_common.cohort import positions
+from flame_common.evaluation_requests import Score
 from flame_common.private_requests import (
     MAGNITUDES,
     VALUE_BINS,
@@ -23,7 +24,7 @@ from flame_common.private_requests import (
     NameLevels,
     Survey,
 )
-from flame_common.requests import Answer, Score, SumRequest, Sweep
+from flame_common.requests import Answer, SumRequest, Sweep
 from flame_common.schema import Category
 from flame_common.splits import Part
 from flame_common.tables import find_column, to_numbers, value_key
@@ -54,7 +55,7 @@ def summands(session: Session, request: SumRequest, random: SecretRandom) -> Ans
         case Sweep():
             return predictions.sweep(rows.of_known_class(), request)
         case Score():
-            return predictions.score(rows.of_known_class(), request)
+            return evaluation.score(rows.of_known_class(), request)
     raise NotImplementedError(type(request))
 
 

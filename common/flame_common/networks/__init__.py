@@ -1,9 +1,12 @@
 """The networks and their one trainer. Importing this package imports torch."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.dnn import DNN
+from flame_common.schema import Schema
 from flame_common.study import Architecture
 
 _HIDDEN_WIDTHS = {"dnn5": (256, 256, 128, 128, 64)}
@@ -23,3 +26,11 @@ def build_network(
             dropout=architecture.dropout,
         )
     return FlatNetwork(module.to("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def load_network(
+    architecture: Architecture, schema: Schema, arrays: dict[str, NDArray[np.generic]]
+) -> FlatNetwork:
+    network = build_network(architecture, len(schema.input_names), len(schema.classes))
+    network.load_named_arrays(arrays)
+    return network

@@ -1,0 +1,21 @@
+"""How the finished model does on a site's test rows, as counts."""
+
+import numpy as np
+
+from flame_client.answers.predictions import by_member
+from flame_client.site import Rows
+from flame_common.evaluation_requests import Score
+from flame_common.requests import Answer
+from flame_common.scores import confusion, score_histograms
+
+
+def score(rows: Rows, request: Score) -> Answer:
+    model = request.model()
+    members = by_member(model, rows)
+    scored = [*(members[member] for member in request.members), model.fuse(members)]
+    predicted = [*(p.argmax(axis=1) for p in scored[:-1]), model.decide(scored[-1])]
+    n_classes = scored[-1].shape[1]
+    return {
+        "confusion": np.array([confusion(rows.labels, each, n_classes) for each in predicted]),
+        "histograms": np.array([score_histograms(rows.labels, p, request.n_bins) for p in scored]),
+    }

@@ -1,0 +1,100 @@
+"""Every setting of a study, with its default. docs/settings.md is generated from this package."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from flame_common.study.base import Paths, Settings, Texts
+from flame_common.study.cohort import (
+    MAX_CLASSES,
+    CohortSettings,
+    Preprocessing,
+    Privacy,
+    Split,
+    TableFormat,
+)
+from flame_common.study.members import FusionSettings, LinearSettings, TreeSettings
+from flame_common.study.network import Architecture, NetworkSettings, StrategyName
+
+__all__ = [
+    "MAX_CLASSES",
+    "MAX_SITES",
+    "Architecture",
+    "CohortSettings",
+    "FederationSettings",
+    "FusionSettings",
+    "LinearSettings",
+    "NetworkSettings",
+    "Partition",
+    "Preprocessing",
+    "Privacy",
+    "Settings",
+    "Split",
+    "StrategyName",
+    "Study",
+    "TableFormat",
+    "Texts",
+    "TreeSettings",
+]
+
+MAX_SITES = 500
+
+
+class Partition(Settings):
+    method: Literal["dirichlet", "iid"] = "dirichlet"
+    """How a simulation deals one table to its sites."""
+    alpha: float = Field(0.5, gt=0)
+    """Dirichlet α; smaller values give the sites less alike class mixes."""
+
+
+class FederationSettings(Settings):
+    timeout: float = Field(600, gt=0, le=1e6)
+    """Seconds to wait for a site's reply."""
+    quorum: int | None = Field(None, ge=1)
+    """The fewest sites to start or go on with. Unset: all to start, a majority to go on."""
+    wait: float = Field(60, ge=0)
+    """Seconds to wait for the other sites at the start, once a quorum is there."""
+
+    def to_go_on(self, sites: int) -> int:
+        return self.quorum or sites // 2 + 1
+
+
+class Study(CohortSettings):
+    data: Paths = ()
+    """In a simulation, one table to deal out, or a table for each hospital."""
+    synthetic: bool = False
+    """Mark the figures as coming from synthetic data."""
+    sites: int | None = Field(None, ge=1, le=MAX_SITES)
+    """How many hospitals one table is dealt to. Unset: 5."""
+    partition: Partition = Partition()
+    preprocessing: Preprocessing = Preprocessing()
+    network: NetworkSettings = NetworkSettings()
+    trees: TreeSettings = TreeSettings()
+    linear: LinearSettings = LinearSettings()
+    fusion: FusionSettings = FusionSettings()
+    federation: FederationSettings = FederationSettings()
+    format_version: Literal[1] = 1
+    """Version of the study file's format."""
+
+    @property
+    def cohort(self) -> CohortSettings:
+        return CohortSettings(**self.model_dump(include=set(CohortSettings.model_fields)))
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.trees.mode == "federated":
+            raise ValueError("This version has no federated trees. Set trees.mode=central or none.")
+        if self.linear.enabled:
+            raise ValueError("This version has no linear member. Set linear.enabled=false.")
+        if self.network.model == "none" and self.trees.mode == "none":
+            raise ValueError("network.model and trees.mode are both none. Keep at least one.")
+        if self.privacy.epsilon and self.network.norm == "batch":
+            raise ValueError(
+                "privacy.epsilon cannot cover BatchNorm, which mixes patients' gradients. "
+                "Set network.norm=layer."
+            )
+        if self.sites and self.site_column:
+            raise ValueError("Give either sites or site_column, not both.")
+        if len(self.data) > 1 and (self.site_column or self.sites not in (None, len(self.data))):
+            raise ValueError("Several files are one hospital each. Drop sites and site_column.")
+        return self
