@@ -1,31 +1,41 @@
 """Settings of the trees, the linear member and the fusion."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from flame_common.study.base import Settings
+
+MAX_DEPTH = 10
 
 
 class TreeSettings(Settings):
     mode: Literal["central", "federated", "none"] | None = None
-    """`central` trains LightGBM at the coordinator. Unset: `central` if it can have rows."""
+    """Unset: `federated`; `central` with `trees.reference`; `none` beside a network under ε."""
     reference: Path | None = None
-    """The coordinator's own table. Without one, a simulation pools the sites' training rows."""
+    """The coordinator's own table, for `central`. Without it a simulation pools training rows."""
     rounds: int = Field(300, ge=1)
-    """Boosting rounds."""
-    learning_rate: float = Field(0.05, gt=0)
-    """Shrinkage of each tree."""
+    """The most boosting rounds."""
+    learning_rate: float | None = Field(None, gt=0, le=1)
+    """Shrinkage of each step. Unset: 0.1, or 0.05 for `central`."""
+    feature_fraction: float | None = Field(None, gt=0, le=1)
+    """Share of the inputs that a level (`central`: a tree) may use. Unset: 0.7, or 1 for `central`."""
     leaves: int = Field(63, ge=2, le=4096)
-    """The most leaves in a tree."""
-    feature_fraction: float = Field(1.0, gt=0, le=1)
-    """Share of the features that each tree may use."""
+    """For `central`, the most leaves in a tree."""
+    depth: int = Field(5, ge=1, le=MAX_DEPTH)
+    """For `federated`, the most levels in a tree."""
+    patience: int = Field(25, ge=0)
+    """For `federated`, stop after this many rounds with no better validation loss; 0 never does."""
+    class_weights: Literal["none", "balanced"] = "none"
+    """For `federated`, whether each class weighs the same in the loss."""
 
 
 class LinearSettings(Settings):
-    enabled: bool = False
-    """Reserved for a logistic-regression member; only `false` is accepted."""
+    enabled: bool | None = None
+    """Add a logistic regression to the members. Unset: yes, unless there is an ε."""
+    penalty: float | None = Field(None, gt=0)
+    """Its L2 penalty, which is scikit-learn's 1/C. Unset: chosen on validation rows."""
 
 
 class FusionSettings(Settings):
@@ -42,4 +52,20 @@ class FusionSettings(Settings):
     elites: int = Field(2, ge=0)
     """Best individuals carried over unchanged."""
     guard: bool = True
-    """Keep the best single member unless fusing beats it by more than validation noise."""
+    """Weigh the members by Brier score, which is far less noisy than the paper's macro-F1."""
+    calibrate: bool = True
+    """Calibrate each member's probabilities on validation rows."""
+    objective: Literal["macro_f1", "balanced_accuracy", "accuracy"] = "macro_f1"
+    """What the classes' decision weights aim at; `accuracy` predicts the likeliest class."""
+    costs: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = Field({})
+    """Aim at the least cost instead: `{AD: {CN: 5}}` prices calling AD CN at 5, other errors at 1."""
+    recall: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
+    """A recall that a class must reach on validation rows, as in `{AD: 0.9}`."""
+    refit: bool = True
+    """Once the weights are chosen, go on training the federated members with validation rows too."""
+
+    @model_validator(mode="after")
+    def _check_recall(self) -> Self:
+        if len(self.recall) > 1:
+            raise ValueError("fusion.recall can name one class. Use fusion.costs for several.")
+        return self

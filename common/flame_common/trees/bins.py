@@ -1,0 +1,96 @@
+"""Where each input may be cut, found from counts.
+
+Plain quantiles waste their cuts on a common value, and lose the rare ones that mark a rare class.
+Here a value that enough patients share gets a bin to itself, however small its share.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.requests import Ask
+from flame_common.schema import Number, Schema
+from flame_common.trees.requests import CountBins
+
+Floats = NDArray[np.float64]
+_MOST_CUTS = 254
+_FEWEST_ROWS = 5
+_PASSES, _MOST_PIECES = 3, 32
+# In deviations from the median: fine near it, yet reaching far into a tail.
+_FIRST_EDGES = 0.25 * np.sinh(np.linspace(-5, 5, 64))
+_NORMAL_CUTS = np.array([NormalDist().inv_cdf(share) for share in np.arange(1, 32) / 32])
+
+
+@dataclass(frozen=True)
+class Bins:
+    cuts: NDArray[np.float32]  # (inputs, most cuts), padded with infinity
+    fills: NDArray[np.float32]  # what a gap counts as; NaN where gaps are common enough for a bin
+
+    @classmethod
+    def of(cls, cuts: list[Floats], fills: Any) -> Self:
+        table = np.full((len(cuts), max(1, *map(len, cuts))), np.inf, np.float32)
+        for row, own in zip(table, cuts, strict=True):
+            row[: len(own)] = own
+        return cls(table, np.array(fills, np.float32))
+
+
+def _numbers(schema: Schema) -> list[Number | None]:
+    """For each input, its feature if that is a number. The others hold 0 or 1."""
+    by_name = {f.name: f for f in schema.features if isinstance(f, Number)}
+    return [by_name.get(name) for name in schema.input_names]
+
+
+def assume_bins(schema: Schema) -> Bins:
+    """Under ε no budget is spent on bins: each number is taken to be normally distributed."""
+    cuts = [n.mean + n.scale * _NORMAL_CUTS if n else np.array([0.5]) for n in _numbers(schema)]
+    return Bins.of(cuts, schema.input_fills)
+
+
+def find_bins(ask: Ask, schema: Schema, rows: int, noise: float) -> Bins:
+    """Count, divide the crowded bins, and count again. `noise` is that of each count."""
+    numbers, wanted = _numbers(schema), max(_FEWEST_ROWS, rows / _MOST_CUTS)
+    # The scale's last digits depend on how the rows are shared among sites.
+    edges = [
+        n.median + float(f"{n.scale:.3g}") * _FIRST_EDGES if n else np.array([0.5]) for n in numbers
+    ]
+    for passes_left in reversed(range(_PASSES)):
+        edges = [np.unique(own.astype(np.float32)).astype(np.float64) for own in edges]
+        sizes = np.array([len(own) for own in edges])
+        request = CountBins(arrays={"edges": np.concatenate(edges, dtype=np.float32), "n_edges": sizes})
+        counted = np.split(ask(request)["bins"], (sizes + 2).cumsum()[:-1])
+        counts = [np.where(own[:-1] > 2 * noise, own[:-1], 0) for own in counted]
+        arrange = _divide if passes_left else _merge
+        edges = [
+            arrange(own, count, wanted) if number else own
+            for own, count, number in zip(edges, counts, numbers, strict=True)
+        ]
+    has_gaps = np.array([own[-1] >= _FEWEST_ROWS for own in counted])
+    return Bins.of(edges, np.where(has_gaps, np.nan, schema.input_fills))
+
+
+def _divide(edges: Floats, counts: Floats, wanted: float) -> Floats:
+    """Cut crowded bins into even pieces, and join neighbours that are both empty."""
+    if len(edges) < 2:
+        return edges
+    pieces = np.clip(np.ceil(counts[1:-1] / wanted), 1, _MOST_PIECES)
+    marks = np.concatenate([[0], pieces.cumsum()])
+    is_idle = (counts[:-1] == 0) & (counts[1:] == 0)
+    return np.delete(np.interp(np.arange(marks[-1] + 1), marks, edges), marks[is_idle].astype(int))
+
+
+def _merge(edges: Floats, counts: Floats, wanted: float) -> Floats:
+    """Join bins until each has enough rows, and cut midway through any empty stretch."""
+    occupied, bounds = np.flatnonzero(counts).tolist(), edges.tolist()
+    sizes = counts[occupied].tolist()
+    cuts, held, above = [], 0.0, sum(sizes)
+    fewest = min(_FEWEST_ROWS, above / 10)
+    for this, following, size, next_size in zip(occupied, occupied[1:], sizes, sizes[1:], strict=False):
+        held, above = held + size, above - size
+        is_due = max(held, next_size) >= wanted
+        if is_due and min(held, above) >= fewest:
+            cuts.append((bounds[this] + bounds[following - 1]) / 2)
+            held = 0
+    return np.array(cuts)[np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_CUTS)).astype(int)]

@@ -1,0 +1,44 @@
+"""The linear member as odds ratios."""
+
+from typing import Any
+
+import numpy as np
+
+from flame_common.linear import Linear
+from flame_common.schema import Number, Schema
+
+_LARGEST_LOG = 700  # beyond it a float overflows
+
+
+def odds_ratios(linear: Linear, schema: Schema) -> list[dict[str, Any]]:
+    """For each input, the odds of each class against the first, all other inputs being equal.
+
+    A level is compared with its category's commonest, which is therefore not listed.
+    """
+    numbers = {f.name: f.scale for f in schema.features if isinstance(f, Number)}
+    position = {name: index for index, name in enumerate(schema.input_names)}
+    logs = linear.weights[:, 1:] - linear.weights[:, :1]
+    effects = [(name, None, logs[position[name]]) for name in numbers]
+    levels: list[tuple[str, str | None, Any]] = []
+    for feature in schema.features:
+        if isinstance(feature, Number):
+            continue
+        # A level with no input of its own is all zeros.
+        own = {
+            level: logs[position[name]] if (name := f"{feature.name} = {level}") in position else 0 * logs[0]
+            for level in feature.levels
+        }
+        base = own.pop(feature.mode or "", 0)
+        levels += [(f"{feature.name} = {level}", feature.mode or "", log - base) for level, log in own.items()]
+    return [
+        {
+            "input": name,
+            "class": label,
+            "against": schema.classes[0],
+            "baseline_level": baseline,
+            "per_unit": float(np.exp(np.clip(log / numbers.get(name, 1), -_LARGEST_LOG, _LARGEST_LOG))),
+            "per_deviation": float(np.exp(log)) if baseline is None else None,
+        }
+        for name, baseline, by_class in [*effects, *levels]
+        for label, log in zip(schema.classes[1:], by_class, strict=True)
+    ]

@@ -1,0 +1,110 @@
+"""The federated trees' rounds: their noise, log, checkpoints and interruptions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from flame_common.settings_file import update
+from flame_common.study import Study
+from flame_common.terminal import PASSING, log
+from flame_common.trees.bins import assume_bins, find_bins
+from flame_common.trees.grower import Grower, Plan
+from flame_common.trees.requests import longest_terms
+from flame_server.federation import Federation, RepeatError
+from flame_server.metrics import label_metrics
+from flame_server.preprocessing import Prepared
+from flame_server.privacy_plan import PrivacyPlan
+from flame_server.run_folder import Checkpoint, RunFolder
+
+_ROUNDS_BETWEEN_CHECKPOINTS = 10  # a round is quicker than saving one
+_REFIT_SHARE, _FEWEST_REFIT_ROUNDS = 0.3, 8
+_PRIVATE_ROUNDS, _PRIVATE_DEPTH, _PRIVATE_DRAWS = 30, 2, 3
+_PREFIX = "grower."
+
+
+def plan_trees(study: Study, prepared: Prepared) -> Plan:
+    settings, counts = study.trees, prepared.rows["train"]
+    if not study.privacy.epsilon:
+        return Plan(settings, counts, study.seed, study.privacy.cell_noise)
+    rounds, depth = min(settings.rounds, _PRIVATE_ROUNDS), min(settings.depth, _PRIVATE_DEPTH)
+    noise = PrivacyPlan(study).trees(rounds)
+    draws = depth * _PRIVATE_DRAWS * len(prepared.sites)
+    in_a_cell = noise * longest_terms(prepared.inputs) * math.sqrt(draws)
+    settings = update(settings, rounds=rounds, depth=depth)
+    return Plan(settings, counts, study.seed, in_a_cell, noise, _PRIVATE_DRAWS)
+
+
+class TreeTraining:
+    """`keep` adds the grower's state to the study's, and returns the whole."""
+
+    def __init__(
+        self,
+        federation: Federation,
+        study: Study,
+        prepared: Prepared,
+        folder: RunFolder,
+        saved: Checkpoint,
+        keep: Callable[[Checkpoint], Checkpoint],
+    ) -> None:
+        self._federation, self._folder, self._keep = federation, folder, keep
+        schema, plan = prepared.inputs, plan_trees(study, prepared)
+        self._rounds = plan.settings.rounds
+        federation.take_traffic()
+        if "grower" in saved.facts:
+            arrays = {name.removeprefix(_PREFIX): array for name, array in saved.arrays.items()}
+            self._grower = Grower.restored(schema, plan, saved.facts["grower"], arrays)
+            return
+        if plan.private_noise:
+            bins = assume_bins(schema)
+        else:
+            bins = find_bins(federation.sum, schema, sum(plan.class_counts), plan.cell_noise)
+        self._grower = Grower(schema, bins, plan)
+        if not plan.private_noise:
+            folder.end_round("bins", 1, federation.take_traffic(), self._checkpoint())
+
+    def run(self) -> tuple[bytes, dict[str, Any]]:
+        """Return the model file, and the facts that `refit` and the report need."""
+        grower, was_answered = self._grower, True
+        log.info("Growing federated trees for up to %d rounds.", self._rounds)
+        while not grower.is_done:
+            # After a skipped round, validation would be the same sum over other sites.
+            was_answered = self._round("trees", validate=was_answered)
+        grower.keep_best()
+        self._checkpoint()
+        facts = {"rounds": grower.progress.rounds, "kept_round": grower.progress.steps}
+        log.info("Ran %d rounds, and kept round %d.", *facts.values())
+        return grower.model_file(), facts
+
+    def refit(self, facts: dict[str, Any]) -> bytes:
+        """Validation rows have the larger errors, so a few more rounds learn mostly from them."""
+        extra = max(_FEWEST_REFIT_ROUNDS, round(_REFIT_SHARE * facts["kept_round"]))
+        while facts["rounds"] and self._grower.progress.rounds < facts["rounds"] + extra:
+            self._round("refit", refit=True)
+        return self._grower.model_file()
+
+    def _round(self, phase: str, *, validate: bool = False, refit: bool = False) -> bool:
+        progress = self._grower.progress
+        try:
+            totals = self._grower.grow(self._federation.sum, validate=validate, refit=refit)
+        except RepeatError:
+            log.warning("Round %d is skipped: one of its sites is away.", progress.rounds)
+            return False
+        figures: dict[str, Any] = {"member": "trees"} if refit else {}
+        text = f"Trees, round {progress.rounds}"
+        if "confusion" in totals and (rows := totals["confusion"].sum()):
+            figures["validation"] = {
+                "of_round": progress.rounds - 1,
+                "loss": float(totals["log_losses"].sum() / rows),
+                "macro_f1": float(label_metrics(totals["confusion"])["macro_f1"]),
+            }
+            text += f"  validation macro-F1 {figures['validation']['macro_f1']:.3f}"
+        is_due = not progress.rounds % _ROUNDS_BETWEEN_CHECKPOINTS
+        traffic, checkpoint = self._federation.take_traffic(), self._checkpoint() if is_due else None
+        self._folder.end_round(phase, progress.rounds, traffic, checkpoint, **figures)
+        log.info("%s  %d sites", text, traffic.sites, extra=PASSING)
+        return True
+
+    def _checkpoint(self) -> Checkpoint:
+        facts, arrays = self._grower.state()
+        named = {_PREFIX + name: array for name, array in arrays.items()}
+        return self._keep(Checkpoint({"grower": facts}, named))
