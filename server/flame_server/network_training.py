@@ -13,8 +13,10 @@ from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
 from flame_common.schema import Schema
 from flame_common.study import Study
+from flame_common.study.network import TrainingSettings
 from flame_common.terminal import PASSING, log
 from flame_server.federation import Federation, RepeatError
+from flame_server.network_defaults import resolve_network
 from flame_server.preprocessing import Prepared
 from flame_server.reference import Reference
 from flame_server.run_folder import Checkpoint, RunFolder
@@ -30,18 +32,22 @@ class Progress:
 
 
 def warm_start(
-    network: FlatNetwork, reference: Reference | None, study: Study, schema: Schema
+    network: FlatNetwork,
+    reference: Reference | None,
+    settings: TrainingSettings,
+    schema: Schema,
+    seed: int,
 ) -> None:
-    if not reference or not (epochs := study.network.warm_start_epochs):
+    if not reference or not (epochs := settings.warm_start_epochs):
         return
     log.info("Warm start: %d epochs on %s.", epochs, reference.source)
     table, labels = reference.table[~reference.held_out], reference.labels[~reference.held_out]
     counts = np.bincount(labels, minlength=len(schema.classes)).tolist()
     inputs, rng = (
         schema.network_inputs(table, reference.source),
-        np.random.default_rng([study.seed, 0]),
+        np.random.default_rng([seed, 0]),
     )
-    train(network, inputs, labels, counts, study.network, epochs=epochs, rng=rng)
+    train(network, inputs, labels, counts, settings, epochs=epochs, rng=rng)
 
 
 def warn_skipped(number: int) -> None:
@@ -53,13 +59,12 @@ class NetworkTraining:
         self, federation: Federation, study: Study, prepared: Prepared, checkpoint: Checkpoint
     ) -> None:
         schema = self._schema = prepared.inputs
-        self._federation, self._study, self._settings = federation, study, study.network
+        self._federation, self._seed = federation, study.seed
+        self.settings = resolve_network(study.network, sum(prepared.rows["train"]))
         self._facts = checkpoint.facts
-        self._network = build_network(
-            study.network, len(schema.input_names), len(schema.classes), study.seed
-        )
+        self._network = build_network(self.settings, schema, study.seed)
         self._strategy = STRATEGIES[study.network.strategy](
-            federation, study.network, prepared.rows["train"], self._network.n_parameters
+            federation, self.settings, prepared.rows["train"], self._network.n_parameters
         )
         self._progress = Progress(**checkpoint.facts.get("progress", {}))
         self._state = dict(checkpoint.arrays)
@@ -68,13 +73,13 @@ class NetworkTraining:
     def run(self, reference: Reference | None, folder: RunFolder) -> None:
         strategy, federation, progress = self._strategy, self._federation, self._progress
         if not progress.rounds:
-            warm_start(self._network, reference, self._study, self._schema)
+            warm_start(self._network, reference, self.settings, self._schema, self._seed)
             self._best = self._network.read()
             self._state = strategy.initial_state(self._best)
         strategy.summary()
         record, config = to_record(self._state), ConfigRecord()
         federation.take_traffic()
-        while progress.rounds < self._settings.rounds and not self._out_of_patience():
+        while progress.rounds < self.settings.rounds and not self._out_of_patience():
             number = progress.rounds + 1
             try:
                 messages = strategy.configure_train(number, record, config, federation.grid)
@@ -103,11 +108,11 @@ class NetworkTraining:
 
     @property
     def kept_round(self) -> int:
-        return self.rounds if self._settings.keep == "last" else self._progress.best_round
+        return self.rounds if self.settings.keep == "last" else self._progress.best_round
 
     def member(self) -> bytes:
         """The network to keep, as a model file."""
-        self._network.write(self._state["weights"] if self._settings.keep == "last" else self._best)
+        self._network.write(self._state["weights"] if self.settings.keep == "last" else self._best)
         return safetensors.numpy.save(self._network.named_arrays())
 
     def _judge(self, validation: MetricRecord) -> None:
@@ -123,12 +128,12 @@ class NetworkTraining:
     def _out_of_patience(self) -> bool:
         # The newest round is validated only as the next one starts.
         waited = self._progress.rounds - 1 - self._progress.best_round
-        return 0 < self._settings.patience <= waited
+        return 0 < self.settings.patience <= waited
 
     def _log_round(self, metrics: MetricRecord, folder: RunFolder) -> None:
         number, traffic = self._progress.rounds, self._federation.take_traffic()
         figures: dict[str, Any] = {"train_loss": metrics.pop("train_loss")}
-        text = f"Round {number}/{self._settings.rounds}  loss {figures['train_loss']:.4f}"
+        text = f"Round {number}/{self.settings.rounds}  loss {figures['train_loss']:.4f}"
         if metrics:
             figures["validation"] = {"of_round": number - 1, **metrics}
             text += f"  validation macro-F1 {metrics['macro_f1']:.3f} (round {number - 1})"

@@ -15,6 +15,7 @@ from flame_common.private_requests import Gradient
 from flame_common.study import Study
 from flame_common.terminal import PASSING, log
 from flame_server.federation import Federation, RepeatError
+from flame_server.network_defaults import resolve_network
 from flame_server.network_training import warm_start, warn_skipped
 from flame_server.preprocessing import Prepared
 from flame_server.privacy_plan import PrivacyPlan
@@ -39,12 +40,12 @@ class PrivateTraining:
         schema = prepared.inputs
         self._federation, self._study, self._prepared = federation, study, prepared
         self._facts, self._state = checkpoint.facts, checkpoint.arrays
-        self._network = build_network(
-            study.network, len(schema.input_names), len(schema.classes), study.seed
-        )
+        # A step here is on a sample, so a large cohort needs no fewer of them than a small one.
+        self.settings = resolve_network(study.network, training_rows=0)
+        self._network = build_network(self.settings, schema, study.seed)
         self.rounds = self.kept_round = checkpoint.facts.get("private_rounds", 0)
 
-        steps, counts = study.network.rounds, np.array(prepared.rows["train"], np.float64)
+        steps, counts = self.settings.rounds, np.array(prepared.rows["train"], np.float64)
         self._rate = min(1.0, study.privacy.batch_size / counts.sum())
         self._sampled = self._rate * counts.sum()
         self._noise = PrivacyPlan(study.privacy).training(steps, self._rate)
@@ -62,16 +63,16 @@ class PrivateTraining:
         study = self._study
         log.info(
             "DP-SGD: %d steps, each on %.0f%% of patients, with noise %.2f at each site.",
-            study.network.rounds,
+            self.settings.rounds,
             100 * self._rate,
             self._noise,
         )
         if not self.rounds:
-            warm_start(self._network, reference, study, self._prepared.inputs)
+            warm_start(self._network, reference, self.settings, self._prepared.inputs, study.seed)
             start = self._network.read()
             self._state = {"weights": start, "average": start, "velocity": 0 * start}
         self._federation.take_traffic()
-        for number in range(self.rounds + 1, study.network.rounds + 1):
+        for number in range(self.rounds + 1, self.settings.rounds + 1):
             state = self._state
             request = Gradient(
                 architecture=study.network.architecture,
@@ -95,7 +96,7 @@ class PrivateTraining:
             self.rounds = self.kept_round = number
             checkpoint = Checkpoint({**self._facts, "private_rounds": number}, self._state)
             folder.end_round("network", number, self._federation.take_traffic(), checkpoint)
-            log.info("Round %d/%d", number, study.network.rounds, extra=PASSING)
+            log.info("Round %d/%d", number, self.settings.rounds, extra=PASSING)
 
     def member(self) -> bytes:
         self._network.write(self._state["average"])

@@ -7,7 +7,7 @@ import torch
 
 from flame_common.networks import build_network
 from flame_common.networks.trainer import step_weight, train
-from flame_common.study import NetworkSettings
+from support.networks import numbers, training_settings
 
 
 def rows(count, features=7, classes=3, seed=0):
@@ -18,13 +18,15 @@ def rows(count, features=7, classes=3, seed=0):
 def test_the_papers_shape_has_its_parameter_count():
     widths = [370, 256, 256, 128, 128, 64, 5]
     linear = sum((a + 1) * b for a, b in pairwise(widths))
-    assert build_network(NetworkSettings(), 370, 5).n_parameters == linear + 2 * sum(widths[1:-1])
+    assert build_network(training_settings(), numbers(370, 5)).n_parameters == linear + 2 * sum(
+        widths[1:-1]
+    )
 
 
 @pytest.mark.parametrize("dropout", [0, 0.3])
 @pytest.mark.parametrize("count", [1, 33])
 def test_the_handwritten_gradient_is_autograds(dropout, count):
-    network = build_network(NetworkSettings(dropout=dropout), 7, 3)
+    network = build_network(training_settings(dropout=dropout), numbers(7, 3))
     module, device = network.module, network.device
     features, labels = (torch.tensor(array, device=device) for array in rows(count))
     weights = torch.tensor([0.5, 1.0, 3.0], device=device)
@@ -45,7 +47,7 @@ def test_the_handwritten_gradient_is_autograds(dropout, count):
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    module = build_network(NetworkSettings(dropout=0.3), 7, 3).module
+    module = build_network(training_settings(dropout=0.3), numbers(7, 3)).module
     masks = torch.cat(module.dropout_masks(torch.zeros(500, 7), np.random.default_rng(0)), dim=1)
     assert float((masks == 0).float().mean()) == pytest.approx(0.3, abs=0.005)
     assert float(masks.mean()) == pytest.approx(1, abs=0.005)
@@ -55,10 +57,10 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
 @pytest.mark.parametrize("mu", [0, 2.0])
 def test_training_equals_an_ordinary_torch_loop(norm, mu):
     """With μ the loop has FedProx's squared penalty in its loss, whose gradient is μ(w − w₀)."""
-    settings = NetworkSettings(
+    settings = training_settings(
         norm=norm, dropout=0, class_weights="none", clip_norm=1, batch_size=16
     )
-    network = build_network(settings, 7, 3)
+    network = build_network(settings, numbers(7, 3))
     features, labels = rows(48)
     plain = copy.deepcopy(network.module).cpu()
     start = [parameter.detach().clone() for parameter in plain.parameters()]
@@ -85,8 +87,8 @@ def test_training_equals_an_ordinary_torch_loop(norm, mu):
 
 @pytest.mark.parametrize(("count", "batch_size"), [(289, 32), (1, 32), (5, 1)])
 def test_batch_norm_trains_with_a_batch_of_one(count, batch_size):
-    settings = NetworkSettings(norm="batch", batch_size=batch_size)
-    network = build_network(settings, 7, 3)
+    settings = training_settings(norm="batch", batch_size=batch_size)
+    network = build_network(settings, numbers(7, 3))
     before = network.read()
     train(network, *rows(count), [99, 99, 99], settings, epochs=1, rng=np.random.default_rng(0))
     assert np.isfinite(network.read()).all()
@@ -106,8 +108,8 @@ def test_step_weight_is_the_distance_under_a_unit_gradient(steps, momentum):
 
 def test_training_leaves_the_callers_torch_as_it_was():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
-    settings = NetworkSettings(norm="batch")
-    network = build_network(settings, 7, 3)
+    settings = training_settings(norm="batch")
+    network = build_network(settings, numbers(7, 3))
     train(network, *rows(40), [9, 9, 9], settings, epochs=1, rng=np.random.default_rng(0))
     assert torch.equal(state, torch.get_rng_state())
     assert threads == torch.get_num_threads()

@@ -19,6 +19,7 @@ from flame_common.settings_file import load_study
 from flame_common.tables import clean_frame
 from flame_server import network_training
 from flame_server.federation import Federation
+from flame_server.network_defaults import resolve_network
 from flame_server.preprocessing import prepare
 from flame_server.run_folder import RunFolder
 from flame_server.strategies import STRATEGIES
@@ -48,9 +49,7 @@ def by_hand(strategy, run, rounds, lr, momentum, mu, server_momentum):
     """With batches of 16 the three sites take 1, 3 and 6 steps a round."""
     model = load_model(run)
     schema = model.manifest.inputs
-    module = copy.deepcopy(
-        build_network(model.manifest.architecture, len(schema.input_names), 3).module
-    )
+    module = copy.deepcopy(build_network(model.manifest.architecture, schema).module)
     module = module.cpu().double()
     x = torch.nn.utils.parameters_to_vector(module.parameters()).detach()
     velocity, c, own = 0 * x, 0 * x, [0 * x for _ in SITES]
@@ -117,7 +116,7 @@ class Bowl(Network):
     """The quadratic ½·h·(w − m)², where a site's rows give its curvature h and its minimum m."""
 
     def __init__(self):
-        super().__init__()
+        super().__init__(d_in=1)
         self.w = torch.nn.Parameter(torch.zeros(1))
 
     def forward(self, inputs):
@@ -188,9 +187,12 @@ def test_flowers_own_loop_can_drive_a_strategy(tmp_path):
         federation = Federation(grid, study.federation, Setup(run="0" * 32, cohort=study.cohort))
         federation.gather(config["sites"])
         prepared = prepare(federation, study)
-        network = build_network(study.network, len(prepared.inputs.input_names), 3)
+        network = build_network(study.network, prepared.inputs)
         strategy = STRATEGIES["scaffold"](
-            federation, study.network, prepared.rows["train"], network.n_parameters
+            federation,
+            resolve_network(study.network, 160),
+            prepared.rows["train"],
+            network.n_parameters,
         )
         result = strategy.start(grid, to_record(strategy.initial_state(network.read())), 3)
         network.write(result.arrays["weights"].numpy())

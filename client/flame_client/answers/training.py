@@ -18,8 +18,7 @@ from flame_common.terminal import PASSING, log
 def _network(session: Session, request: Validate) -> FlatNetwork:
     architecture, schema = request.network.architecture, session.setup.inputs
     if architecture not in session.kept:
-        shape = len(schema.input_names), len(schema.classes)
-        session.kept[architecture] = build_network(architecture, *shape)
+        session.kept[architecture] = build_network(architecture, schema)
     network: FlatNetwork = session.kept[architecture]
     network.write(request.arrays["weights"])
     return network
@@ -39,14 +38,14 @@ def validate(session: Session, request: Validate) -> Answer:
 
 
 def train_round(session: Session, request: Train) -> Answer:
-    settings, rows = request.network, session.rows(Part.TRAIN)
+    settings, rows = request.network, session.training_rows(request.refit)
     network = _network(session, request)
-    validation = _validation(session, network)
-    if not request.with_validation:
-        validation = {name: 0 * counts for name, counts in validation.items()}
+    summands = request.summands(session.setup.inputs)
+    untrained: Answer = {name: np.zeros(s.shape) for name, s in summands.items()}
+    if request.with_validation:
+        untrained = {**untrained, **_validation(session, network)}
     if not len(rows.labels):
-        summands = request.summands(session.setup.inputs)
-        return {**{name: np.zeros(s.shape) for name, s in summands.items()}, **validation}
+        return untrained
 
     correction: NDArray[np.float32] | None = None
     if settings.strategy == "scaffold":
@@ -80,7 +79,7 @@ def train_round(session: Session, request: Train) -> Answer:
     # Dividing the move by this gives the site's mean descent direction, whatever its momentum.
     stride = settings.learning_rate * trained.step_weight
     answer = {
-        **validation,
+        **untrained,
         "rows": len(rows.labels),
         "loss": share * trained.loss,
         "step_weight": share * trained.step_weight,

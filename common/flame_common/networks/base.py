@@ -12,15 +12,25 @@ _PREDICTION_ROWS = 4096
 
 
 class Network(nn.Module):
-    """Maps inputs of shape (rows, d_in) to logits of shape (rows, classes)."""
+    """Maps a schema's inputs to logits of shape (rows, classes). It reads the first `d_in`."""
 
     head: nn.Linear  # the layer that gives the logits
+
+    def __init__(self, d_in: int) -> None:
+        super().__init__()
+        self.d_in = d_in
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.logits(inputs[:, : self.d_in])
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def write_gradient(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
         """Overwrite each parameter's `.grad` with the gradient of the loss, and return the loss.
 
-        `targets` (rows, classes) holds each row's weight at its class and zero elsewhere; the
-        loss is the weighted cross-entropy's mean over rows.
+        `inputs` has `d_in` columns. `targets` (rows, classes) holds each row's weight at its class
+        and zero elsewhere; the loss is the weighted cross-entropy's mean over rows.
         """
         self.zero_grad(set_to_none=False)
         with torch.enable_grad():

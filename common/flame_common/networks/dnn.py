@@ -29,7 +29,7 @@ class DNN(Network):
         norm: Literal["layer", "batch"],
         dropout: float,
     ) -> None:
-        super().__init__()
+        super().__init__(d_in)
         normalisation = nn.LayerNorm if norm == "layer" else nn.BatchNorm1d
         self.linears = nn.ModuleList(nn.Linear(*shape) for shape in pairwise([d_in, *d_hidden]))
         self.norms = nn.ModuleList(normalisation(width, eps=_EPSILON) for width in d_hidden)
@@ -40,7 +40,7 @@ class DNN(Network):
         self._dropped_bytes = round(dropout * 256)
         self._kept_scale = 256 / (256 - self._dropped_bytes)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def logits(self, inputs: Tensor) -> Tensor:
         hidden = inputs
         for linear, norm in zip(self.linears, self.norms, strict=True):
             hidden = nn.functional.dropout(norm(linear(hidden)).relu(), self.dropout, self.training)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from flame_common.networks.base import FlatNetwork, one_thread
 from flame_common.scores import balanced_weights
-from flame_common.study import NetworkSettings
+from flame_common.study.network import TrainingSettings
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def train(
     inputs: NDArray[np.float32],
     labels: NDArray[np.intp],
     class_counts: Sequence[int],
-    settings: NetworkSettings,
+    settings: TrainingSettings,
     *,
     epochs: int,
     rng: np.random.Generator,
@@ -45,7 +45,7 @@ def train(
     clipping, so that a site can recover its own mean gradient from how far it moved.
     """
     device, weights, gradient = network.device, network.parameters, network.gradient
-    rows = torch.from_numpy(inputs).to(device)
+    rows = torch.from_numpy(inputs[:, : network.module.d_in]).to(device)
     class_weights = _class_weights(settings, labels, class_counts)
     targets = torch.from_numpy(np.diag(class_weights).astype(np.float32)[labels]).to(device)
     pull = proximal_mu * weights if proximal_mu else None
@@ -88,7 +88,7 @@ def train(
 
 
 def _class_weights(
-    settings: NetworkSettings, labels: NDArray[np.intp], class_counts: Sequence[int]
+    settings: TrainingSettings, labels: NDArray[np.intp], class_counts: Sequence[int]
 ) -> NDArray[np.float64]:
     if settings.class_weights == "none":
         return np.ones(len(class_counts))

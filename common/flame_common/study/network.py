@@ -21,18 +21,18 @@ class Architecture(Settings):
 class NetworkSettings(Architecture):
     strategy: StrategyName = "fedavg"
     """How the sites' updates are combined."""
-    rounds: int = Field(100, ge=1)
-    """The most rounds to run."""
-    local_epochs: int = Field(3, ge=1)
-    """Passes over a site's training rows in a round."""
-    batch_size: int = Field(32, ge=1)
-    """Rows in a step."""
-    patience: int = Field(30, ge=0)
-    """Stop after this many rounds with no better validation score; 0 never stops early."""
+    rounds: int | None = Field(None, ge=1)
+    """The most rounds to run. Unset: 100, and fewer for a large cohort."""
+    local_epochs: int | None = Field(None, ge=1)
+    """Passes over a site's training rows in a round. Unset: 3, down to 1 for a large cohort."""
+    batch_size: int | None = Field(None, ge=1)
+    """Rows in a step. Unset: 32, up to 1,024 for a large cohort."""
+    patience: int | None = Field(None, ge=0)
+    """Stop after this many rounds with no better validation score; 0 never. Unset: 20 to 4."""
     keep: Literal["best", "last"] = "best"
     """Which round's network is kept."""
-    learning_rate: float = Field(0.01, gt=0)
-    """Step size of SGD."""
+    learning_rate: float | None = Field(None, gt=0)
+    """Step size. Unset: 0.01."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """Momentum of SGD; it restarts each round."""
     server_momentum: float | None = Field(None, ge=0, lt=1)
@@ -51,3 +51,13 @@ class NetworkSettings(Architecture):
     @property
     def architecture(self) -> Architecture:
         return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
+
+
+class TrainingSettings(NetworkSettings):
+    """As the sites get them, once the model and the cohort have decided what was unset."""
+
+    rounds: int = Field(ge=1)
+    local_epochs: int = Field(ge=1)
+    batch_size: int = Field(ge=1)
+    patience: int = Field(ge=0)
+    learning_rate: float = Field(gt=0)

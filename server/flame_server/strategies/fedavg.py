@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from flame_common.requests import Train, Validate
 from flame_common.scores import balanced_weights
-from flame_common.study import NetworkSettings
+from flame_common.study.network import TrainingSettings
 from flame_common.sums import Totals
 from flame_common.terminal import log
 from flame_server.federation import Federation, QuorumError
@@ -39,7 +39,7 @@ class FedAvg(Strategy):
     def __init__(
         self,
         federation: Federation,
-        settings: NetworkSettings,
+        settings: TrainingSettings,
         class_counts: tuple[int, ...],
         n_parameters: int,
     ) -> None:
@@ -66,6 +66,7 @@ class FedAvg(Strategy):
             class_counts=self._class_counts,
             n_parameters=self.n_parameters,
             with_validation=bool(config.get("validate", True)),
+            refit=bool(config.get("refit", False)),
             arrays={name: values for name, values in self.state.items() if name != "velocity"},
         )
         return self._federation.messages(self._training)

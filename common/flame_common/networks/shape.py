@@ -1,0 +1,49 @@
+"""What a network needs to know of a schema: where each feature lies in its input."""
+
+from dataclasses import dataclass
+
+from flame_common.schema import Category, Schema
+
+
+@dataclass(frozen=True)
+class Shape:
+    """An input row is `n_flat` values, then `n_visits` visits of `d_visit` values each.
+
+    A flat value is a standardised number, or a 0 or 1 for one level of a category. Real visits
+    come first, in time order, and the rest are zeros. A visit starts with a 1 and its time.
+    """
+
+    n_flat: int
+    n_classes: int
+    categories: tuple[tuple[int, ...], ...] = ()  # the columns of each
+    n_visits: int = 0
+    d_visit: int = 0
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Shape":
+        columns = {name: column for column, name in enumerate(schema.input_names)}
+        level_names = (
+            [f"{feature.name} = {level}" for level in feature.levels]
+            for feature in schema.features
+            if isinstance(feature, Category)
+        )
+        categories = (tuple(columns[n] for n in names if n in columns) for names in level_names)
+        return cls(
+            len(schema.input_names),
+            len(schema.classes),
+            tuple(filter(None, categories)),
+            *schema.visit_shape,
+        )
+
+    @property
+    def numbers(self) -> list[int]:
+        """The columns that are no category's."""
+        return sorted(set(range(self.n_flat)).difference(*self.categories))
+
+    @property
+    def n_features(self) -> int:
+        return len(self.numbers) + len(self.categories)
+
+    @property
+    def n_inputs(self) -> int:
+        return self.n_flat + self.n_visits * self.d_visit

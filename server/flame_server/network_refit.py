@@ -1,0 +1,59 @@
+"""A few more rounds for the kept network, once its validation rows have made their choices."""
+
+import safetensors.numpy
+from flwr.app import ConfigRecord
+
+from flame_common.networks import load_network
+from flame_common.settings_file import update
+from flame_common.study import Study
+from flame_common.terminal import log
+from flame_server.federation import Federation, RepeatError
+from flame_server.network_defaults import resolve_network
+from flame_server.network_training import warn_skipped
+from flame_server.preprocessing import Prepared
+from flame_server.run_folder import RunFolder
+from flame_server.strategies.fedavg import FedAvg, to_record
+
+_ROUNDS = 3  # of one epoch
+# Nothing is left to catch a bad step, so these are short.
+_STEP_SHARE = 0.5
+
+
+def refit_network(
+    federation: Federation, study: Study, prepared: Prepared, member: bytes, folder: RunFolder
+) -> bytes:
+    """Go on training `member` on training and validation rows, by plain averaging.
+
+    It saves no checkpoint: a resumed study asks the same questions and gets the same answers.
+    """
+    if study.privacy.epsilon or not sum(prepared.rows["validation"]):
+        return member
+    settings = resolve_network(study.network, sum(prepared.rows["train"]))
+    network = load_network(settings, prepared.inputs, safetensors.numpy.load(member))
+    settings = update(
+        settings,
+        strategy="fedavg",
+        server_momentum=0.0,
+        learning_rate=_STEP_SHARE * settings.learning_rate,
+        rounds=min(settings.rounds, _ROUNDS),
+        local_epochs=1,
+    )
+    counts = zip(prepared.rows["train"], prepared.rows["validation"], strict=True)
+    strategy = FedAvg(federation, settings, tuple(map(sum, counts)), network.n_parameters)
+    log.info("Refitting the network with the validation rows.")
+    record = to_record(strategy.initial_state(network.read()))
+    config = ConfigRecord({"validate": False, "refit": True})
+    federation.take_traffic()
+    for number in range(1, settings.rounds + 1):
+        try:
+            messages = strategy.configure_train(number, record, config, federation.grid)
+            record, metrics = strategy.aggregate_train(number, federation.exchange(messages))
+        except RepeatError:
+            warn_skipped(number)
+            continue
+        traffic = federation.take_traffic()
+        folder.end_round(
+            "refit", number, traffic, member="network", train_loss=metrics["train_loss"]
+        )
+    network.write(record["weights"].numpy())
+    return safetensors.numpy.save(network.named_arrays())
