@@ -13,7 +13,8 @@ from flame_common.columns import Kind
 from flame_common.model import Model
 from flame_common.schema import Category, Number, Schema
 from flame_common.splits import Part
-from flame_common.study import CohortSettings, NetworkSettings, Settings
+from flame_common.study import CohortSettings, Settings
+from flame_common.study.network import TrainingSettings
 from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Layout, Summand
 
 
@@ -158,7 +159,7 @@ class Validate(SumRequest):
 
     message_type: ClassVar[str] = "evaluate"
 
-    network: NetworkSettings
+    network: TrainingSettings
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         n_classes = len(schema.classes)

@@ -22,6 +22,7 @@ from flame_common.requests import Census, Setup, Sweep
 from flame_common.schema import Number, Schema
 from flame_common.study import Architecture, CohortSettings
 from support.local import kind_of, model_files, round_of, study_on
+from support.networks import numbers
 from support.sites import audit_entries, deploy, federate, make_sites
 from support.tables import STAGES, patients, save
 
@@ -81,7 +82,7 @@ def test_secret_noise_is_gaussian_and_follows_its_key():
 def test_clipping_equals_a_loop_over_patients_and_skips_a_row_that_overflows():
     rng = np.random.default_rng(0)
     inputs, labels = rng.normal(size=(20, 6)).astype(np.float32), rng.integers(3, size=20)
-    plain, hooked = (build_network(Architecture(dropout=0), 6, 3) for _ in range(2))
+    plain, hooked = (build_network(Architecture(dropout=0), numbers(6, 3)) for _ in range(2))
     expected = 0
     for row, label in zip(torch.tensor(inputs, device=plain.device), labels, strict=True):
         loss = -plain.module(row[None]).log_softmax(1)[0, label]
@@ -137,7 +138,7 @@ def test_one_patients_many_odd_visits_move_no_answer_beyond_its_sensitivity(
     odd = patients(40, 7).assign(patient_id=1, score=1e30, age="unknown", smoker="pipe", part=part)
     schema, split = model.manifest.inputs, {"column": "part", "validation": 0}
     settings = CohortSettings(target="stage", split=split, privacy={"epsilon": 1})
-    weights = build_network(Architecture(), len(schema.input_names), 3).read()
+    weights = build_network(Architecture(), schema).read()
     requests = {
         "train": [
             Survey(columns=("age", "score", "smoker")),

@@ -125,7 +125,7 @@ def _gradient(session: Session, request: Gradient, random: SecretRandom) -> Answ
     # Dropout would draw on torch's own generator, and the noise regularises enough.
     architecture = request.architecture.model_copy(update={"dropout": 0.0})
     if (key := (Gradient, architecture)) not in session.kept:
-        network = build_network(architecture, len(schema.input_names), len(schema.classes))
+        network = build_network(architecture, schema)
         session.kept[key] = PrivateGradient(network)
     clipper: PrivateGradient = session.kept[key]
     clipper.network.write(request.arrays["weights"])
