@@ -25,6 +25,8 @@ NVFLARE = {"NVFlare": ["--default-polling"], "NVFlare, polling faster": []}
 SETTINGS = {
     "split.column": "part",
     "trees.mode": "none",
+    "linear.enabled": False,
+    "fusion.refit": False,
     "network.model": "dnn5",
     "network.strategy": "fedavg",
     "network.patience": 0,

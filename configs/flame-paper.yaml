@@ -39,9 +39,14 @@ trees:
   rounds: 300
   learning_rate: 0.05
   leaves: 63
+linear:
+  enabled: false
 fusion:
   population: 60
   generations: 80
   tournament: 3
   mutation_sigma: 0.1
   guard: false
+  calibrate: false
+  objective: accuracy # the likeliest class
+  refit: false

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import scipy.optimize  # noqa: F401
 
 import flame_client.answers.training  # noqa: F401  (loads torch before the fork)
 from flame_client.link import attend, new_context

@@ -31,6 +31,10 @@ class Policy(Settings):
     """Names of the studies that this site joins. Unset: any."""
     require_masking: bool = True
     """Refuse a study that switches secure aggregation off."""
+    min_cell_noise: float = Field(0.5, ge=0)
+    """The least `privacy.cell_noise` of a study that this site joins."""
+    release_metrics: bool = False
+    """Tell the coordinator how the model did on this site's own test rows."""
     epsilon_budget: float | None = Field(None, ge=0)
     """The most ε that all studies together may spend. If set, a study without ε is refused."""
     max_delta: float = Field(1e-5, gt=0, lt=1)
@@ -48,6 +52,8 @@ class Policy(Settings):
             "masked" if self.require_masking else "masked or not",
             f"labels shared by at least {self.min_patients} patients",
         ]
+        if self.release_metrics:
+            rules.append("this site's own test figures are released")
         if self.forbidden_columns:
             rules.append(f"never {', '.join(self.forbidden_columns)}")
         if self.allowed_studies is not None:
@@ -67,6 +73,13 @@ class Policy(Settings):
         if self.require_masking and not study.privacy.secure_aggregation:
             raise RefusalError(
                 Reason.UNMASKED, "The study switches masking off, which the policy does not allow."
+            )
+        if study.privacy.cell_noise < self.min_cell_noise:
+            raise RefusalError(
+                Reason.CELLS,
+                f"The study's cell noise of {study.privacy.cell_noise:g} is under the policy's "
+                f"min_cell_noise of {self.min_cell_noise:g}.",
+                subject=f"{self.min_cell_noise:g}",
             )
         if self.epsilon_budget is not None and study.privacy.epsilon is None:
             raise RefusalError(

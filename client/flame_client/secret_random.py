@@ -1,9 +1,20 @@
 """Randomness that protects patients, and that therefore nobody outside the site can predict."""
 
+from functools import cache
+from statistics import NormalDist
+
 import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.masking.keys import derive, stream
+
+_QUICK_BITS = 16
+
+
+@cache
+def _normal_quantiles() -> NDArray[np.float32]:
+    shares = (np.arange(1 << _QUICK_BITS) + 0.5) / (1 << _QUICK_BITS)
+    return np.array(list(map(NormalDist().inv_cdf, shares.tolist())), np.float32)
 
 
 class SecretRandom:
@@ -23,3 +34,8 @@ class SecretRandom:
         radius, angle = self.uniform(purpose, 2 * ((count + 1) // 2)).reshape(2, -1)
         radius, angle = np.sqrt(-2 * np.log(radius)), 2 * np.pi * angle
         return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
+
+    def quick_normal(self, purpose: str, count: int) -> NDArray[np.float32]:
+        """From a table that ends at 4.3 deviations: twenty times faster, and not fit for ε."""
+        bits = np.frombuffer(stream(derive(self._key, purpose), 2 * count), "<u2")
+        return _normal_quantiles().take(bits)

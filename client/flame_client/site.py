@@ -1,5 +1,6 @@
 """A hospital's rows and state, kept ready between requests."""
 
+import json
 import re
 import shutil
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flame_common.alone_requests import Comparison
 from flame_common.cohort import Cohort, MissingColumnError, positions
 from flame_common.errors import FlameError
+from flame_common.files import write_atomically
 from flame_common.masking.keys import digest
 from flame_common.model import Model
 from flame_common.refusals import Reason, RefusalError
@@ -30,6 +33,7 @@ class Rows:
     patients: NDArray[np.intp]
     setup: Setup
     source: str
+    kept: dict[object, Any] = field(default_factory=dict, init=False)  # what answers reuse
 
     def take(self, positions: NDArray[np.intp]) -> "Rows":
         chosen = self.table.iloc[positions], self.labels[positions], self.patients[positions]
@@ -102,10 +106,24 @@ class Site:
         )
         return self._session
 
+    def _model_folder(self, setup: Setup) -> Path | None:
+        study = re.sub(r"[^\w-]+", "-", setup.cohort.name)[:60]
+        return self.models / f"{study}-{setup.run[:8]}" if self.models else None
+
+    def note_comparison(self, session: Session, comparison: Comparison) -> None:
+        if not (comparison.alone and comparison.federated):
+            return
+        log.info("On this site's %s test rows:", f"{comparison.rows:,}")
+        for name, figures in (("federated", comparison.federated), ("alone", comparison.alone)):
+            auc = "–" if figures.roc_auc is None else f"{figures.roc_auc:.3f}"
+            shown = "  %-9s  macro-F1 %.3f  accuracy %.3f  ROC-AUC %s"
+            log.info(shown, name, figures.macro_f1, figures.accuracy, auc)
+        if folder := self._model_folder(session.setup):
+            stored = json.dumps({"format_version": 1, **comparison.model_dump()}, indent=1)
+            write_atomically(folder.with_name(f"{folder.name}-alone.json"), stored.encode())
+
     def receive(self, session: Session, model: Model) -> None:
-        if self.models:
-            study = re.sub(r"[^\w-]+", "-", session.setup.cohort.name)[:60]
-            folder = self.models / f"{study}-{session.setup.run[:8]}"
+        if folder := self._model_folder(session.setup):
             model.save(folder)
             log.info("Received the final model: %s", folder)
         self.has_model = True

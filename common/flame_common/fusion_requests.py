@@ -10,11 +10,14 @@ from flame_common.schema import Schema
 from flame_common.splits import Part
 from flame_common.sums import COUNT, REAL, Summand
 
+# Added to the summed Brier score for uneven weights, so it matters only with few validation rows.
+PULL_TO_EVEN = 1.5
+
 
 class FusionRequest(ModelRequest, SumRequest):
     message_type: ClassVar[str] = "evaluate"
 
-    members: tuple[Member, ...]
+    members: tuple[Member, ...] = ()
 
 
 class Calibrate(FusionRequest):

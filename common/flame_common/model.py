@@ -72,6 +72,9 @@ class Model:
         manifest = Manifest.model_validate_json(files[MANIFEST])
         return cls(manifest, {member: files[MEMBER_FILES[member]] for member in manifest.weights})
 
+    def with_manifest(self, **changes: Any) -> "Model":
+        return Model(self.manifest.model_copy(update=changes), self.members)
+
     def to_files(self) -> dict[str, bytes]:
         files = {MEMBER_FILES[member]: data for member, data in self.members.items()}
         return {**files, MANIFEST: self.manifest.model_dump_json(indent=1).encode()}
@@ -132,8 +135,13 @@ class Model:
 
     def from_inputs(self, member: Member, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         """A member's calibrated probabilities."""
+        return self.calibrated(member, self.uncalibrated(member, inputs))
+
+    def uncalibrated(self, member: Member, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         predictor: Forest | FlatNetwork | Linear = getattr(self, member)
-        probabilities = predictor.probabilities(inputs)
+        return predictor.probabilities(inputs)
+
+    def calibrated(self, member: Member, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
         calibration = self.manifest.calibrations.get(member)
         return calibration.apply(probabilities) if calibration else probabilities
 

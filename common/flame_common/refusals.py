@@ -24,6 +24,7 @@ class Reason(StrEnum):
     COHORT = "has too few patients to take part under its policy"
     SITES = "joins only sums of at least {} sites under its policy"
     UNMASKED = "requires secure aggregation under its policy"
+    CELLS = "requires a privacy.cell_noise of at least {} under its policy"
     BUDGET = "has too little privacy budget left for this study, or needs a stricter ε or δ"
     MASKING = "refused a step of secure aggregation"
     REPEAT = "gave this sum before, with other sites"

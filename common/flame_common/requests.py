@@ -1,7 +1,6 @@
 """The closed list of what a coordinator may ask a site, and the shape of each answer."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -15,7 +14,7 @@ from flame_common.schema import Category, Number, Schema
 from flame_common.splits import Part
 from flame_common.study import CohortSettings, Settings
 from flame_common.study.network import TrainingSettings
-from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Layout, Summand
+from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Layout, Summand, Totals
 
 
 class Setup(Settings):
@@ -91,6 +90,13 @@ class ModelRequest(Request):
         return cls(arrays={n: np.frombuffer(data, np.uint8) for n, data in files.items()}, **fields)
 
     def model(self) -> Model:
+        return self._model
+
+    def fits(self, schema: Schema) -> bool:
+        return self._model.manifest.inputs == schema
+
+    @cached_property
+    def _model(self) -> Model:
         return Model.from_files({name: data.tobytes() for name, data in self.arrays.items()})
 
 
@@ -104,6 +110,9 @@ class Receipt(Settings):
 
 class SumRequest(Request):
     """A request whose answers the coordinator only adds up."""
+
+    # The summand whose cells can rest on a few patients, and so always gets the gate's noise.
+    cells: ClassVar[str | None] = None
 
     # Once validation rows have made their choices, members also train on them.
     refit: bool = False
@@ -197,26 +206,5 @@ class Train(Validate):
         return summands
 
 
-class Sweep(ModelRequest, SumRequest):
-    """Validation results of each candidate weighting of the model's members."""
-
-    message_type: ClassVar[str] = "evaluate"
-    part: ClassVar[Part] = Part.VALIDATION
-
-    candidates: tuple[tuple[float, ...], ...]
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        n_classes, counts = len(schema.classes), REAL if self.noise else COUNT
-        n_candidates, n_members = np.shape(self.candidates)
-        return {
-            "confusion": Summand(counts, (n_candidates, n_classes, n_classes)),
-            # Rows of each class that the candidate gets right and the member wrong, or the reverse.
-            "discordant": Summand(counts, (n_candidates, n_members, n_classes)),
-        }
-
-    def sensitivity(self, schema: Schema) -> float:
-        n_candidates, n_members = np.shape(self.candidates)
-        return math.sqrt(n_candidates * (1 + n_members))
-
-
 Answer = Mapping[str, NDArray[Any] | float]
+Ask = Callable[[SumRequest], Totals]  # all that a learner needs of a federation

@@ -24,10 +24,14 @@ class OutOfRangeError(ValueError):
 class FixedPoint:
     bits: int
     fraction_bits: int
+    # The coordinator's count of rows bounds the total, so a site may use the whole range.
+    is_bounded: bool = False
 
     def limit(self, sites: int) -> float:
         """The magnitude that each site must stay under. The margin absorbs rounding."""
-        return 0.999 * 2.0 ** (self.bits - 1 - self.fraction_bits) / sites
+        return (
+            0.999 * 2.0 ** (self.bits - 1 - self.fraction_bits) / (1 if self.is_bounded else sites)
+        )
 
     def encode(self, values: NDArray[Any], sites: int) -> Words:
         limit = self.limit(sites)
@@ -67,6 +71,8 @@ COUNT = FixedPoint(32, 0)
 UPDATE = FixedPoint(32, 24)  # a site's weighted share of a change in weights
 REAL = FixedPoint(64, 24)  # losses, step counts, normalisation statistics and noisy counts
 GRADIENT = FixedPoint(32, 8)  # thousands of unit gradients under noise of at least 0.05
+HISTOGRAM = FixedPoint(32, 10)  # sums of the trees' gradients, each within ±1
+SMALL_HISTOGRAM = FixedPoint(16, 3, is_bounded=True)  # the same under noise, for few rows
 MOMENT = FixedPoint(256, 128)  # measurements in any unit, and their squares
 
 

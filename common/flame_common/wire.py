@@ -7,11 +7,20 @@ from typing import Any
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from flame_common import __version__, evaluation_requests, private_requests, requests
+from flame_common import (
+    __version__,
+    alone_requests,
+    evaluation_requests,
+    fusion_requests,
+    linear_fitting,
+    private_requests,
+    requests,
+)
 from flame_common.masking.circle import Circle, Masking
 from flame_common.masking.keys import digest
 from flame_common.refusals import Reason, RefusalError
 from flame_common.requests import Request, Setup
+from flame_common.trees import requests as tree_requests
 
 MAX_MESSAGE_BYTES = 512 << 20
 REQUESTS: dict[str, type[Request]] = {
@@ -26,7 +35,13 @@ REQUESTS: dict[str, type[Request]] = {
         requests.CountBelow,
         requests.Validate,
         requests.Train,
-        requests.Sweep,
+        tree_requests.CountBins,
+        tree_requests.Grow,
+        linear_fitting.LinearLoss,
+        fusion_requests.Calibrate,
+        fusion_requests.Sweep,
+        fusion_requests.Decide,
+        alone_requests.TrainAlone,
         evaluation_requests.Score,
         requests.Deliver,
         private_requests.Survey,

@@ -97,10 +97,15 @@ class Federation:
         self._require(len(answers))
         return answers
 
+    def offer(self, request: Request, kind: type[S]) -> dict[str, S]:
+        """Ask whoever is there. The study does not depend on their answers."""
+        self._attendance.refresh()
+        names = sorted(self._attendance.present)
+        return self._courier.ask(self._courier.address(request, names), kind)
+
     def deliver(self, request: Deliver) -> list[str]:
-        """Send the final model to whoever is there, and return their names."""
-        self._needed = 0
-        return list(self.collect(request, Receipt))
+        """Send the final model, and return the names of those who got it."""
+        return list(self.offer(request, Receipt))
 
     @property
     def answered(self) -> int:

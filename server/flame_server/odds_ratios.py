@@ -1,11 +1,14 @@
 """The linear member as odds ratios."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from flame_common.linear import Linear
 from flame_common.schema import Number, Schema
+from flame_server.spreadsheets import write_csv
 
 _LARGEST_LOG = 700  # beyond it a float overflows
 
@@ -25,20 +28,31 @@ def odds_ratios(linear: Linear, schema: Schema) -> list[dict[str, Any]]:
             continue
         # A level with no input of its own is all zeros.
         own = {
-            level: logs[position[name]] if (name := f"{feature.name} = {level}") in position else 0 * logs[0]
+            level: logs[position[name]]
+            if (name := f"{feature.name} = {level}") in position
+            else 0 * logs[0]
             for level in feature.levels
         }
         base = own.pop(feature.mode or "", 0)
-        levels += [(f"{feature.name} = {level}", feature.mode or "", log - base) for level, log in own.items()]
+        levels += [
+            (f"{feature.name} = {level}", feature.mode or "", log - base)
+            for level, log in own.items()
+        ]
     return [
         {
             "input": name,
             "class": label,
             "against": schema.classes[0],
             "baseline_level": baseline,
-            "per_unit": float(np.exp(np.clip(log / numbers.get(name, 1), -_LARGEST_LOG, _LARGEST_LOG))),
+            "per_unit": float(
+                np.exp(np.clip(log / numbers.get(name, 1), -_LARGEST_LOG, _LARGEST_LOG))
+            ),
             "per_deviation": float(np.exp(log)) if baseline is None else None,
         }
         for name, baseline, by_class in [*effects, *levels]
         for label, log in zip(schema.classes[1:], by_class, strict=True)
     ]
+
+
+def write_odds_ratios(run: Path, ratios: list[dict[str, Any]]) -> None:
+    write_csv(run / "odds_ratios.csv", pd.DataFrame(ratios))

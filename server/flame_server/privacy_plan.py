@@ -10,6 +10,7 @@ from flame_common.study import Privacy
 
 # Shares of the training patients' budget, in the units in which Gaussian releases add (1/σ²).
 _SHARES = {"survey": 0.08, "levels": 0.08, "histograms": 0.08}
+_TREES_BESIDE_A_NETWORK = 0.25
 
 
 class PrivacyPlan:
@@ -22,8 +23,14 @@ class PrivacyPlan:
         self.whole = least_noise(lambda noise: Counter([Release(noise)]), *self._target)
         self.preprocessing = {step: self.whole / math.sqrt(s) for step, s in _SHARES.items()}
 
-    def training(self, steps: int, sample_rate: float) -> float:
+    def trees(self, rounds: int, *, beside_network: bool) -> float:
+        share = _TREES_BESIDE_A_NETWORK if beside_network else 1 - sum(_SHARES.values())
+        return self.whole * math.sqrt(rounds / share)
+
+    def training(self, steps: int, sample_rate: float, *, beside_trees: bool = False) -> float:
         before = Counter(map(Release, self.preprocessing.values()))
+        if beside_trees:  # all their rounds cost what one would at this noise
+            before[Release(self.trees(1, beside_network=True))] += 1
         return least_noise(
             lambda noise: before + Counter({Release(noise, sample_rate): steps}), *self._target
         )

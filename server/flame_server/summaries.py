@@ -60,6 +60,12 @@ def show_results(metrics: dict[str, Any]) -> None:
             f"{member} {weight:.2f}" for member, weight in fusion["weights"].items()
         )
         log.info("Fusion weights: %s (%s).", weights, fusion["reason"])
+    decision = fusion["decision"]
+    if len(set(decision["weights"].values())) > 1:
+        weights = ", ".join(f"{name} {weight:.2f}" for name, weight in decision["weights"].items())
+        log.info(
+            "Decision weights, for %s: %s.", _METRICS.get(decision["objective"], "cost"), weights
+        )
     if epsilon := metrics["privacy"]["epsilon"]:
         log.info(
             "All that the run released is differentially private (ε = %g, δ = %g). "
@@ -86,7 +92,19 @@ def show_results(metrics: dict[str, Any]) -> None:
         )
     )
     log.info("%s\n", _table([header, *by_class]))
+    if sites := metrics.get("sites_alone"):
+        _show_sites_alone(sites)
     if metrics["pooled_rows"]:
         log.info("The coordinator trained on rows pooled from the sites, as only a simulation can.")
     if metrics["synthetic"]:
         log.info("The data are synthetic, so these figures say nothing about real patients.")
+
+
+def _show_sites_alone(sites: dict[str, Any]) -> None:
+    columns = [(key, model) for key in ("macro_f1", "roc_auc") for model in ("alone", "federated")]
+    header = ["Site", "Test rows", *(f"{_METRICS[key]} {model}" for key, model in columns)]
+    rows = (
+        [name, site["rows"], *(_figure(site[model][key]) for key, model in columns)]
+        for name, site in sites.items()
+    )
+    log.info("%s\n", _table([header, *rows]).lstrip())

@@ -4,20 +4,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from flame_common.metrics import label_metrics
 from flame_common.settings_file import update
 from flame_common.study import Study
 from flame_common.terminal import PASSING, log
 from flame_common.trees.bins import assume_bins, find_bins
-from flame_common.trees.grower import Grower, Plan
+from flame_common.trees.grower import Grower, Plan, refit_rounds
 from flame_common.trees.requests import longest_terms
 from flame_server.federation import Federation, RepeatError
-from flame_server.metrics import label_metrics
 from flame_server.preprocessing import Prepared
 from flame_server.privacy_plan import PrivacyPlan
 from flame_server.run_folder import Checkpoint, RunFolder
 
 _ROUNDS_BETWEEN_CHECKPOINTS = 10  # a round is quicker than saving one
-_REFIT_SHARE, _FEWEST_REFIT_ROUNDS = 0.3, 8
 _PRIVATE_ROUNDS, _PRIVATE_DEPTH, _PRIVATE_DRAWS = 30, 2, 3
 _PREFIX = "grower."
 
@@ -27,7 +26,7 @@ def plan_trees(study: Study, prepared: Prepared) -> Plan:
     if not study.privacy.epsilon:
         return Plan(settings, counts, study.seed, study.privacy.cell_noise)
     rounds, depth = min(settings.rounds, _PRIVATE_ROUNDS), min(settings.depth, _PRIVATE_DEPTH)
-    noise = PrivacyPlan(study).trees(rounds)
+    noise = PrivacyPlan(study.privacy).trees(rounds, beside_network=study.network.model != "none")
     draws = depth * _PRIVATE_DRAWS * len(prepared.sites)
     in_a_cell = noise * longest_terms(prepared.inputs) * math.sqrt(draws)
     settings = update(settings, rounds=rounds, depth=depth)
@@ -76,9 +75,8 @@ class TreeTraining:
         return grower.model_file(), facts
 
     def refit(self, facts: dict[str, Any]) -> bytes:
-        """Validation rows have the larger errors, so a few more rounds learn mostly from them."""
-        extra = max(_FEWEST_REFIT_ROUNDS, round(_REFIT_SHARE * facts["kept_round"]))
-        while facts["rounds"] and self._grower.progress.rounds < facts["rounds"] + extra:
+        last = facts["rounds"] + refit_rounds(facts["kept_round"])
+        while facts["rounds"] and self._grower.progress.rounds < last:
             self._round("refit", refit=True)
         return self._grower.model_file()
 
@@ -99,7 +97,10 @@ class TreeTraining:
             }
             text += f"  validation macro-F1 {figures['validation']['macro_f1']:.3f}"
         is_due = not progress.rounds % _ROUNDS_BETWEEN_CHECKPOINTS
-        traffic, checkpoint = self._federation.take_traffic(), self._checkpoint() if is_due else None
+        traffic, checkpoint = (
+            self._federation.take_traffic(),
+            self._checkpoint() if is_due else None,
+        )
         self._folder.end_round(phase, progress.rounds, traffic, checkpoint, **figures)
         log.info("%s  %d sites", text, traffic.sites, extra=PASSING)
         return True

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from flame_server.genetic import evolve
 
 from flame_common.scores import confusion
 from flame_common.study import FusionSettings
 from flame_server.fusion import candidate_weights, choose_weights
-from flame_server.genetic import evolve
 
 
 @pytest.mark.parametrize("peak", [[0.315, 0.685], [1.0, 0.0], [0.2, 0.5, 0.3]])

@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 
 STAGES = ["CN", "MCI", "AD"]
-QUICK = {"target": "stage", "network.rounds": 3, "network.local_epochs": 1, "trees.rounds": 15}
+QUICK = {
+    "target": "stage",
+    "network.rounds": 3,
+    "network.local_epochs": 1,
+    "trees.rounds": 15,
+    "linear.enabled": False,
+    "sites_alone": False,
+}
 
 
 def patients(rows=400, seed=0):

@@ -1,11 +1,14 @@
 """How a site works out its answer to each request. Nothing here sends anything."""
 
-from flame_client.answers import evaluation, predictions, statistics
+from flame_client.answers import evaluation, fusion, linear, statistics, trees
 from flame_client.site import Session
 from flame_common import requests
 from flame_common.evaluation_requests import Score
+from flame_common.fusion_requests import Calibrate, Decide, Sweep
+from flame_common.linear_fitting import LinearLoss
 from flame_common.requests import Answer, SumRequest
 from flame_common.splits import Part
+from flame_common.trees.requests import CountBins, Grow
 
 
 def summands(session: Session, request: SumRequest, min_patients: int) -> Answer:
@@ -16,8 +19,18 @@ def summands(session: Session, request: SumRequest, min_patients: int) -> Answer
             return statistics.spread(session, request, min_patients)
         case requests.CountBelow():
             return statistics.count_below(session, request, min_patients)
-        case requests.Sweep():
-            return predictions.sweep(session.rows(Part.VALIDATION), request)
+        case CountBins():
+            return trees.count_bins(session, request)
+        case Grow():
+            return trees.grow(session, request)
+        case LinearLoss():
+            return linear.linear_loss(session, request)
+        case Calibrate():
+            return fusion.calibrate(session.rows(Part.VALIDATION), request)
+        case Sweep():
+            return fusion.sweep(session.rows(Part.VALIDATION), request)
+        case Decide():
+            return fusion.decide(session.rows(Part.VALIDATION), request)
         case Score():
             return evaluation.score(session.rows(Part.TEST), request)
 

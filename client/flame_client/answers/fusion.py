@@ -25,7 +25,11 @@ def calibrate(rows: Rows, request: Calibrate) -> Answer:
             losses.append(log_losses(labels, predicted).sum())
             gradients.append([(errors * logs).sum(), *errors.sum(axis=0)])
             hessians.append(hessian)
-    return {"loss": np.array(losses), "gradient": np.array(gradients), "hessian": np.array(hessians)}
+    return {
+        "loss": np.array(losses),
+        "gradient": np.array(gradients),
+        "hessian": np.array(hessians),
+    }
 
 
 def sweep(rows: Rows, request: Sweep) -> Answer:

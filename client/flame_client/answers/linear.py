@@ -17,8 +17,10 @@ def _errors(rows: Rows, weights: NDArray[np.float32]) -> tuple[Floats, Floats]:
     inputs, own = rows.network_inputs[:, : len(weights) - 1], np.arange(len(rows.labels))
     scores = inputs @ weights[:-1].reshape(len(weights) - 1, -1)
     errors = softmax(scores.reshape(-1, *weights.shape[1:]).astype(np.float64) + weights[-1])
-    losses = -log_of(errors[own, :, rows.labels]).sum(axis=0)
+    is_known = rows.labels >= 0
+    losses = is_known @ -log_of(errors[own, :, rows.labels])
     errors[own, :, rows.labels] -= 1
+    errors[~is_known] = 0
     return losses, errors
 
 

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_client.answers import evaluation, predictions
+from flame_client.answers import evaluation, fusion, trees
 from flame_client.secret_random import SecretRandom
 from flame_client.site import Rows, Session
 from flame_common.cohort import positions
 from flame_common.evaluation_requests import Score
+from flame_common.fusion_requests import Sweep
 from flame_common.private_requests import (
     MAGNITUDES,
     VALUE_BINS,
@@ -24,10 +25,11 @@ from flame_common.private_requests import (
     NameLevels,
     Survey,
 )
-from flame_common.requests import Answer, SumRequest, Sweep
+from flame_common.requests import Answer, SumRequest
 from flame_common.schema import Category
 from flame_common.splits import Part
 from flame_common.tables import find_column, to_numbers, value_key
+from flame_common.trees.requests import Grow
 
 
 def _sample(rows: Rows, random: SecretRandom, rate: float = 1.0) -> NDArray[np.intp]:
@@ -45,6 +47,8 @@ def _one_row_each(session: Session, part: Part, random: SecretRandom) -> Rows:
 def summands(session: Session, request: SumRequest, random: SecretRandom) -> Answer:
     if isinstance(request, Gradient):
         return _gradient(session, request, random)
+    if isinstance(request, Grow):
+        return trees.grow(session, request, np.sort(_sample(session.rows(Part.TRAIN), random)))
     assert request.part is not None
     rows = _one_row_each(session, request.part, random)
     match request:
@@ -53,7 +57,7 @@ def summands(session: Session, request: SumRequest, random: SecretRandom) -> Ans
         case Histograms():
             return _histograms(rows, request)
         case Sweep():
-            return predictions.sweep(rows.of_known_class(), request)
+            return fusion.sweep(rows.of_known_class(), request)
         case Score():
             return evaluation.score(rows.of_known_class(), request)
     raise NotImplementedError(type(request))

@@ -59,7 +59,8 @@ def grow(session: Session, request: Grow, sample: NDArray[np.intp] | None = None
     answer = {"histograms": cells.add_up(walk, rows, terms.astype(np.float32))}
     if "confusion" not in request.summands(schema):
         return answer
-    labels, probabilities = labels[n_training:], probabilities[n_training:]
+    rows = n_training + np.flatnonzero(labels[n_training:] >= 0)
+    labels, probabilities = labels[rows], probabilities[rows]
     return {
         **answer,
         "confusion": confusion(labels, probabilities.argmax(axis=1), n_classes),

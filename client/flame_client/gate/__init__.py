@@ -11,7 +11,7 @@ from filelock import FileLock
 from flwr.app import Message
 
 from flame_client import answers
-from flame_client.answers import private
+from flame_client.answers import alone, private
 from flame_client.answers.description import describe
 from flame_client.gate import ledger
 from flame_client.gate.audit import AuditLog, Charge, Entry, Sent
@@ -21,6 +21,7 @@ from flame_client.policy import Policy
 from flame_client.secret_random import SecretRandom
 from flame_client.site import Session, Site
 from flame_common import requests
+from flame_common.alone_requests import Comparison, TrainAlone
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.kit import SECRET, Kit
@@ -28,6 +29,7 @@ from flame_common.masking.circle import Unmasking
 from flame_common.masking.keys import KEY_BYTES, derive, digest
 from flame_common.private_requests import NameLevels, Survey
 from flame_common.refusals import Reason, RefusalError
+from flame_common.splits import Part
 from flame_common.study import Settings
 from flame_common.sums import OutOfRangeError
 from flame_common.terminal import log
@@ -126,6 +128,8 @@ class Gate:
             return _keys(identify(self._kit, self._secret, setup.run))
 
         session = self._admit(order)
+        if isinstance(request, requests.ModelRequest) and not request.fits(setup.inputs):
+            raise RefusalError(Reason.REQUEST, "A model uses other features than its study.")
         match request:
             case requests.Describe():
                 self._policy.check_sites(order.sites)
@@ -137,6 +141,8 @@ class Gate:
             case requests.Deliver():
                 self.site.receive(session, request.model())
                 return _clear(requests.Receipt())
+            case TrainAlone():
+                return _clear(self._compare(session, request))
             case NameLevels():
                 named = [name for name in request.columns if name != setup.cohort.target]
                 self._policy.check_features(session.cohort, named)
@@ -173,6 +179,21 @@ class Gate:
         charge = ledger.charge(self._history, order.setup, order.request, digest(key).hex()[:32])
         return SecretRandom(key), charge
 
+    def _blur(self, session: Session, order: Order, cells: Any) -> Any:
+        """Add this site's share of the noise to every cell, empty ones too: a site cannot know
+        which are small in total, and exact large cells would give small ones by subtraction."""
+        purpose = "cell noise", order.question, str(order.sites), session.fingerprint
+        noise = SecretRandom(derive(self._secret, *purpose)).quick_normal("cells", np.size(cells))
+        noise *= order.setup.cohort.privacy.cell_noise / order.sites**0.5
+        return cells + noise.reshape(np.shape(cells))
+
+    def _compare(self, session: Session, request: TrainAlone) -> Comparison:
+        comparison, policy = alone.compare(session, request), self._policy
+        self.site.note_comparison(session, comparison)
+        patients = len(np.unique(session.rows(Part.TEST).patients))
+        may_release = policy.release_metrics and not session.setup.cohort.privacy.epsilon
+        return comparison if may_release and patients >= policy.min_patients else Comparison()
+
     def _summands(self, session: Session, order: Order, request: requests.SumRequest) -> Outgoing:
         setup, question = order.setup, order.question.hex()
         masker = self._masker_for(order) if setup.cohort.privacy.secure_aggregation else None
@@ -181,11 +202,6 @@ class Gate:
             self._history.check_same_sites(setup.run, question, masker.circle.seats)
         if isinstance(request, Survey):
             self._policy.check_features(session.cohort, request.columns)
-        if (
-            isinstance(request, requests.ModelRequest)
-            and request.model().manifest.inputs != setup.inputs
-        ):
-            raise RefusalError(Reason.REQUEST, "A model uses other features than its study.")
 
         charge = None
         values: requests.Answer
@@ -198,6 +214,11 @@ class Gate:
             }
         else:
             values = answers.summands(session, request, self._policy.min_patients)
+            if request.cells and setup.cohort.privacy.cell_noise:
+                values = {
+                    **values,
+                    request.cells: self._blur(session, order, values[request.cells]),
+                }
 
         layout = request.layout(setup.inputs)
         try:

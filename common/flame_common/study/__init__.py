@@ -72,6 +72,8 @@ class Study(CohortSettings):
     trees: TreeSettings = TreeSettings()
     linear: LinearSettings = LinearSettings()
     fusion: FusionSettings = FusionSettings()
+    sites_alone: bool = True
+    """Have each site train by itself too, to learn whether joining paid."""
     federation: FederationSettings = FederationSettings()
     format_version: Literal[1] = 1
     """Version of the study file's format."""
@@ -80,14 +82,21 @@ class Study(CohortSettings):
     def cohort(self) -> CohortSettings:
         return CohortSettings(**self.model_dump(include=set(CohortSettings.model_fields)))
 
+    @property
+    def has_linear(self) -> bool:
+        return not self.privacy.epsilon if self.linear.enabled is None else self.linear.enabled
+
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if self.trees.mode == "federated":
-            raise ValueError("This version has no federated trees. Set trees.mode=central or none.")
-        if self.linear.enabled:
-            raise ValueError("This version has no linear member. Set linear.enabled=false.")
-        if self.network.model == "none" and self.trees.mode == "none":
-            raise ValueError("network.model and trees.mode are both none. Keep at least one.")
+        if self.network.model == "none" and self.trees.mode == "none" and not self.has_linear:
+            raise ValueError(
+                "network.model and trees.mode are both none, and there is no linear member. "
+                "Keep at least one."
+            )
+        if self.privacy.epsilon and self.has_linear:
+            raise ValueError(
+                "privacy.epsilon does not cover the linear member. Set linear.enabled=false."
+            )
         if self.privacy.epsilon and self.network.norm == "batch":
             raise ValueError(
                 "privacy.epsilon cannot cover BatchNorm, which mixes patients' gradients. "

@@ -20,7 +20,7 @@ class TreeSettings(Settings):
     learning_rate: float | None = Field(None, gt=0, le=1)
     """Shrinkage of each step. Unset: 0.1, or 0.05 for `central`."""
     feature_fraction: float | None = Field(None, gt=0, le=1)
-    """Share of the inputs that a level (`central`: a tree) may use. Unset: 0.7, or 1 for `central`."""
+    """Share of the inputs that a level (`central`: a tree) may use. Unset: 0.7; `central` 1."""
     leaves: int = Field(63, ge=2, le=4096)
     """For `central`, the most leaves in a tree."""
     depth: int = Field(5, ge=1, le=MAX_DEPTH)
@@ -58,11 +58,11 @@ class FusionSettings(Settings):
     objective: Literal["macro_f1", "balanced_accuracy", "accuracy"] = "macro_f1"
     """What the classes' decision weights aim at; `accuracy` predicts the likeliest class."""
     costs: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = Field({})
-    """Aim at the least cost instead: `{AD: {CN: 5}}` prices calling AD CN at 5, other errors at 1."""
+    """Aim at the least cost instead: with `{AD: {CN: 5}}` calling AD CN costs 5, other errors 1."""
     recall: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
     """A recall that a class must reach on validation rows, as in `{AD: 0.9}`."""
     refit: bool = True
-    """Once the weights are chosen, go on training the federated members with validation rows too."""
+    """Once the weights are chosen, train the federated members on the validation rows too."""
 
     @model_validator(mode="after")
     def _check_recall(self) -> Self:

@@ -59,7 +59,9 @@ def find_bins(ask: Ask, schema: Schema, rows: int, noise: float) -> Bins:
     for passes_left in reversed(range(_PASSES)):
         edges = [np.unique(own.astype(np.float32)).astype(np.float64) for own in edges]
         sizes = np.array([len(own) for own in edges])
-        request = CountBins(arrays={"edges": np.concatenate(edges, dtype=np.float32), "n_edges": sizes})
+        request = CountBins(
+            arrays={"edges": np.concatenate(edges, dtype=np.float32), "n_edges": sizes}
+        )
         counted = np.split(ask(request)["bins"], (sizes + 2).cumsum()[:-1])
         counts = [np.where(own[:-1] > 2 * noise, own[:-1], 0) for own in counted]
         arrange = _divide if passes_left else _merge
@@ -87,10 +89,13 @@ def _merge(edges: Floats, counts: Floats, wanted: float) -> Floats:
     sizes = counts[occupied].tolist()
     cuts, held, above = [], 0.0, sum(sizes)
     fewest = min(_FEWEST_ROWS, above / 10)
-    for this, following, size, next_size in zip(occupied, occupied[1:], sizes, sizes[1:], strict=False):
+    for this, following, size, next_size in zip(
+        occupied, occupied[1:], sizes, sizes[1:], strict=False
+    ):
         held, above = held + size, above - size
         is_due = max(held, next_size) >= wanted
         if is_due and min(held, above) >= fewest:
             cuts.append((bounds[this] + bounds[following - 1]) / 2)
             held = 0
-    return np.array(cuts)[np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_CUTS)).astype(int)]
+    kept = np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_CUTS))
+    return np.array([cuts[int(index)] for index in kept])

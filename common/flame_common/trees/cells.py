@@ -73,7 +73,9 @@ class Cells:
             total += csc_array(member, (len(total), cells.shape[1])) @ terms[part]
         return total[: len(self)]
 
-    def _bins(self, walk: Walk, rows: NDArray[np.intp], order: NDArray[np.intp]) -> NDArray[np.uint8]:
+    def _bins(
+        self, walk: Walk, rows: NDArray[np.intp], order: NDArray[np.intp]
+    ) -> NDArray[np.uint8]:
         """Whole-array comparisons beat a search for each value. `order` has most cuts first."""
         inputs, cuts = self.input[order], self.cuts[order]
         values = walk.columns[inputs, rows[0] : rows[-1] + 1]
@@ -93,7 +95,9 @@ class Cells:
             and (np.diff(self.level, prepend=0, append=depth - 1) >= 0).all()
             and ((self.input >= 0) & (self.input < n_inputs)).all()
             and ((self.gap_bin >= 0) & (self.gap_bin <= self.n_cuts + 1)).all()
-            and (np.isfinite(self.cuts) == (np.arange(self.cuts.shape[1]) < self.n_cuts[:, None])).all()
+            and (
+                np.isfinite(self.cuts) == (np.arange(self.cuts.shape[1]) < self.n_cuts[:, None])
+            ).all()
             and self.cuts.shape[1] < 255
             and self.level.shape == self.input.shape == self.gap_bin.shape == self.n_cuts.shape
         ):

@@ -42,6 +42,11 @@ class Progress:
     best_loss: float | None = None
 
 
+def refit_rounds(kept_rounds: int) -> int:
+    """Validation rows have the larger errors, so a few more rounds learn mostly from them."""
+    return max(8, round(0.3 * kept_rounds))
+
+
 class Grower:
     def __init__(self, schema: Schema, bins: Bins, plan: Plan) -> None:
         self._schema, self._bins, self._plan = schema, bins, plan
@@ -49,7 +54,9 @@ class Grower:
         is_balanced = plan.settings.class_weights == "balanced"
         self._class_weights = counts.min() / counts if is_balanced else np.ones(len(counts))
         prior = np.log(counts * self._class_weights)
-        self._start = (prior - prior[0] if len(prior) == 2 else prior - prior.mean())[-n_outputs(schema) :]
+        self._start = (prior - prior[0] if len(prior) == 2 else prior - prior.mean())[
+            -n_outputs(schema) :
+        ]
         self._n_cuts = np.isfinite(bins.cuts).sum(axis=1)
         self._usable = np.flatnonzero(self._n_cuts + np.isnan(bins.fills))
         self.progress = Progress()
@@ -109,7 +116,11 @@ class Grower:
     def keep_best(self) -> None:
         progress = self.progress
         kept = self._splits.span(0, progress.best_step)
-        self._splits, self._gains, self._covers = self._splits[kept], self._gains[kept], self._covers[kept]
+        self._splits, self._gains, self._covers = (
+            self._splits[kept],
+            self._gains[kept],
+            self._covers[kept],
+        )
         progress.steps = progress.best_step
 
     def model_file(self) -> bytes:
@@ -117,7 +128,7 @@ class Grower:
         return write_model(self._splits, self._gains, self._covers, self._start, *shape).encode()
 
     def _draw(self, rng: np.random.Generator) -> Cells:
-        """Screen the inputs: the more one has gained, the likelier its draw and the finer its bins."""
+        """Screen the inputs: one that has gained more is drawn more often, and cut more finely."""
         settings, splits, usable = self._plan.settings, self._splits, self._usable
         parents = splits.node[splits.span(self.progress.steps - 1, self.progress.steps)]
         children = (2 * parents[:, None] + np.arange(2)).ravel()
@@ -157,9 +168,12 @@ class Grower:
         for level in np.unique(cells.level):
             best = choose(cells, histograms, level, l2)
             kept = best.gain > _LEAST_GAIN * min(1, sum(self._plan.class_counts) / 500)
-            values = (self._plan.settings.learning_rate or 0) * best.gradients / (best.hessians + l2)
+            values = (
+                (self._plan.settings.learning_rate or 0) * best.gradients / (best.hessians + l2)
+            )
             step = np.full(len(kept), self.progress.steps, np.int32)
-            columns = step, best.node, best.input, best.threshold, best.gap_right, values
-            self._splits += Splits(*(column[kept] for column in columns))
+            self._splits += Splits(
+                step, best.node, best.input, best.threshold, best.gap_right, values
+            )[kept]
             self._gains = np.concatenate([self._gains, best.gain[kept]])
             self._covers = np.concatenate([self._covers, best.hessians[kept].sum(axis=2)])

@@ -42,7 +42,9 @@ def write_model(
     blocks: list[str] = []
     for own in list(members.values()) or [[]]:
         root_value = 0 * start if blocks else start
-        blocks += _trees(splits[np.array(own, np.intp)], gains[own], covers[own], root_value, n_rows)
+        blocks += _trees(
+            splits[np.array(own, np.intp)], gains[own], covers[own], root_value, n_rows
+        )
     trees = (f"Tree={number}\n{block}\n" for number, block in enumerate(blocks))
     return "\n".join([*header, "", *trees, "end of trees", ""])
 

@@ -33,7 +33,7 @@ class Splits:
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {f"splits.{name}": array for name, array in vars(self).items()}
 
-    def __getitem__(self, part: slice | NDArray[np.intp]) -> Self:
+    def __getitem__(self, part: slice | NDArray[Any]) -> Self:
         return type(self)(*(array[part] for array in vars(self).values()))
 
     def __add__(self, later: "Splits") -> Self:
@@ -56,7 +56,7 @@ class Walk:
 
     def __init__(self, columns: NDArray[np.float32], depth: int) -> None:
         self.columns, self.depth = columns, depth  # (inputs, rows)
-        self.has_gaps = np.isnan(columns).any(axis=1)
+        self.has_gaps = np.asarray(np.isnan(columns).any(axis=1))
         self._restart(0)
 
     def _restart(self, n_outputs: int) -> None:

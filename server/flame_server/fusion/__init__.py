@@ -29,5 +29,7 @@ def fuse(
     if len(model.members) > 1:
         weights, record = choose_weights(ask, model, study, noise, len(prepared.sites))
         model = model.with_manifest(weights=weights)
-    decisions, record["decision"] = choose_decisions(ask if can_validate else None, model, study, counts)
+    decisions, record["decision"] = choose_decisions(
+        ask if can_validate else None, model, study, counts
+    )
     return model.with_manifest(decision_weights=decisions), record

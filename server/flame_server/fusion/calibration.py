@@ -20,7 +20,7 @@ _LEAST_SLOPE = 0.05  # a member that ranks at chance is flattened, never reverse
 def undo_class_weights(
     members: list[Member], study: Study, class_counts: Sequence[int]
 ) -> dict[Member, Calibration]:
-    """A member trained on balanced classes is off by their true odds, which needs no rows to mend."""
+    """A member trained on balanced classes is off by their true odds, which are known."""
     prior = np.log(np.maximum(class_counts, 0.5))
     is_balanced = {
         "network": study.network.class_weights != "none",
@@ -41,7 +41,9 @@ def calibrate(
     candidates = start[:, None].repeat(len(_FIRST_SCALES), axis=1)
     candidates[..., 0] *= _FIRST_SCALES
     for _ in range(_SUMS):
-        totals = ask(Calibrate.carrying(model, members=tuple(starts), candidates=candidates.tolist()))
+        totals = ask(
+            Calibrate.carrying(model, members=tuple(starts), candidates=candidates.tolist())
+        )
         moved = candidates - start[:, None]
         best = np.arange(len(start)), (totals["loss"] + moved**2 @ precision / 2).argmin(axis=1)
         found, gradient = candidates[best], totals["gradient"][best] + precision * moved[best]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from flame_common.errors import FlameError, suggest
 from flame_common.fusion_requests import Decide
+from flame_common.metrics import class_metrics, label_metrics
 from flame_common.model import Model
 from flame_common.requests import Ask
 from flame_common.settings_file import update
@@ -15,7 +16,6 @@ from flame_common.study import FusionSettings, Study
 from flame_common.tables import value_key
 from flame_common.terminal import log
 from flame_server.fusion.genetic import evolve
-from flame_server.metrics import class_metrics, label_metrics
 from flame_server.preprocessing import Prepared
 
 Floats = NDArray[np.float64]
@@ -70,11 +70,13 @@ def choose_decisions(
         "balanced_accuracy": rarity,
         "cost": np.maximum(costs.sum(axis=1), 1e-6),
     }[objective]
-    reason = "the likeliest class" if objective == "accuracy" else "from the classes' sizes or costs"
+    reason = (
+        "the likeliest class" if objective == "accuracy" else "from the classes' sizes or costs"
+    )
 
     def fitness(population: Floats) -> Floats:
         assert ask
-        totals = ask(Decide.carrying(model, members=(), candidates=population.tolist()))
+        totals = ask(Decide.carrying(model, candidates=population.tolist()))
         observed, rows = totals["observed"], max(totals["observed"][0].sum(), 1)
         trust = rows / (rows + _ROWS_TO_TRUST) if settings.guard and settings.calibrate else 1
         confusions = trust * observed + (1 - trust) * totals["expected"]
@@ -93,7 +95,7 @@ def choose_decisions(
         short = update(settings, generations=min(settings.generations, _GENERATIONS))
         weights, history = evolve(fitness, population, short, rng)
         reason = "found by the genetic algorithm"
-        if history[-1] < -2:
+        if max(history) < -2:
             log.warning("No decision weights reach fusion.recall; the closest are kept.")
     weights = weights / weights.mean()
     by_class = dict(zip(classes, weights.tolist(), strict=True))

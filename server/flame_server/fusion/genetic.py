@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 
 def evolve(
     fitness: Callable[[Floats], Floats],
-    n_members: int,
+    population: Floats,
     settings: FusionSettings,
     rng: np.random.Generator,
 ) -> tuple[Floats, list[float]]:
@@ -20,14 +20,15 @@ def evolve(
 
     With two members an individual is the paper's single gene w, held as (1 − w, w).
     """
-    size = settings.population
+    size = len(population)
     n_elites = min(settings.elites, size - 1)
     n_children = size - n_elites
-    population = rng.dirichlet(np.ones(n_members), size)
-    history = []
+    fittest, history = population[0], list[float]()
     for _ in range(settings.generations):
         scores = fitness(population)
         ranked = population[np.argsort(-scores, kind="stable")]
+        if scores.max() > max(history, default=-np.inf):
+            fittest = ranked[0]
         history.append(float(scores.max()))
         # In a ranked population, a tournament's winner is its lowest index.
         mother, father = ranked[
@@ -36,7 +37,7 @@ def evolve(
         blend = rng.random((n_children, 1))
         children = _mutate(blend * mother + (1 - blend) * father, settings, rng)
         population = np.concatenate([ranked[:n_elites], children])
-    return population[fitness(population).argmax()], history
+    return fittest, history
 
 
 def _mutate(children: Floats, settings: FusionSettings, rng: np.random.Generator) -> Floats:

@@ -7,24 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.fusion_requests import Sweep
+from flame_common.fusion_requests import PULL_TO_EVEN, Sweep
+from flame_common.metrics import label_metrics
 from flame_common.model import Member, Model
 from flame_common.requests import Ask
 from flame_common.study import FusionSettings, Study
 from flame_common.sums import Totals
 from flame_server.fusion.genetic import evolve
-from flame_server.metrics import label_metrics
 from flame_server.privacy_plan import noise_in_total
 
 Floats = NDArray[np.float64]
 _MOST_CANDIDATES = 250
-_PULL_TO_EVEN = 1.5  # in summed Brier score, so it matters only with few validation rows
 _LEAST_WEIGHT = 0.02  # below this a member only slows predictions
 
 
 def candidate_weights(n_members: int) -> Floats:
     """An even lattice of weightings, which the sites score in one request."""
-    steps = next(n for n in (100, 20, 10, 4, 2, 1) if comb(n + n_members - 1, n) <= _MOST_CANDIDATES)
+    steps = next(
+        n for n in (100, 20, 10, 4, 2, 1) if comb(n + n_members - 1, n) <= _MOST_CANDIDATES
+    )
     heads = [head for head in product(range(steps + 1), repeat=n_members - 1) if sum(head) <= steps]
     return np.array([np.divide((*head, steps - sum(head)), steps) for head in heads])
 
@@ -50,7 +51,7 @@ def search(
         reason = "there are no validation rows to choose on"
         return np.full(n_members, 1 / n_members), {"reason": reason}
     macro_f1 = label_metrics(confusions)["macro_f1"]
-    rows, pull = confusions[:1].sum() or 1, _PULL_TO_EVEN + sqrt(2) * noise
+    rows, pull = confusions[:1].sum() or 1, PULL_TO_EVEN + sqrt(2) * noise
 
     def nearest(weights: Floats) -> NDArray[np.intp]:
         return np.asarray(np.abs(weights[:, None] - candidates).sum(axis=2).argmin(axis=1))
@@ -66,7 +67,9 @@ def search(
         found = np.where(found < _LEAST_WEIGHT, 0, found)
         found, history = found / found.sum(), [-fitness for fitness in history]
     else:
-        found, history = evolve(lambda weights: macro_f1[nearest(weights)], population, settings, rng)
+        found, history = evolve(
+            lambda weights: macro_f1[nearest(weights)], population, settings, rng
+        )
         found = candidates[nearest(found[None])[0]]
     record: dict[str, Any] = {
         "reason": "found by the genetic algorithm",

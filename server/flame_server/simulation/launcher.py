@@ -68,7 +68,7 @@ def run_simulation(
         runtime(authority, sites, {**config, "sites": len(sites)})
     except FlameError:
         # Nothing was trained, so let the corrected command use the same --out.
-        if '"network"' not in folder.rounds.read_text():
+        if len(folder.rounds.read_text().splitlines()) <= 1:
             shutil.rmtree(folder.path)
             if existed:
                 folder.path.mkdir()
@@ -81,7 +81,10 @@ def run_simulation(
 
 def _equip(sites: list[dict[str, str]], seed: int) -> None:
     """Give each site a secret that follows the seed, and a policy that lets any study run."""
-    policy = b"{min_sites: 1, min_cohort: 1, require_masking: false, max_delta: 0.5}"
+    policy = (
+        b"{min_sites: 1, min_cohort: 1, require_masking: false, max_delta: 0.5, "
+        b"min_cell_noise: 0, release_metrics: true}"
+    )
     for number, site in enumerate(sites):
         Path(site["kit"], kit.POLICY).write_bytes(policy)
         write_atomically(Path(site["state"], kit.SECRET), digest(f"simulation {seed} {number}"))
