@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +24,16 @@ from flame_common.refusals import Reason, RefusalError
 from flame_common.requests import Setup
 from flame_common.splits import Part
 from flame_common.terminal import log
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except MissingColumnError as error:
+        raise RefusalError(Reason.COLUMN, str(error), subject=error.name) from None
+    except FlameError as error:
+        raise RefusalError(Reason.TABLE, str(error)) from None
 
 
 @dataclass
@@ -63,15 +75,30 @@ class Session:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        return digest(pd.util.hash_pandas_object(self.cohort.table).to_numpy().tobytes())
+        return digest(pd.util.hash_pandas_object(self.cohort.file_rows).to_numpy().tobytes())
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return self.cohort.table_for(self.setup.inputs)
 
     def rows(self, part: Part) -> Rows:
         if part not in self._rows:
-            table, labels = self.cohort.rows(part)
-            classes = positions(labels, self.setup.inputs.classes)
-            patients = self.cohort.patients[self.cohort.parts == part]
+            chosen = self.cohort.parts == part
+            classes = positions(self.cohort.labels[chosen], self.setup.inputs.classes)
+            table, patients = self._table[chosen], self.cohort.patients[chosen]
             self._rows[part] = Rows(table, classes, patients, self.setup, self.cohort.source)
         return self._rows[part]
+
+    def check_scorable(self) -> None:
+        """A held-out site had no say in the classes or the features, and may not fit them."""
+        with _refusing():
+            rows = self.rows(Part.TEST)
+            self.setup.inputs.tree_inputs(rows.table, rows.source)
+            if (rows.labels < 0).any() and not self.setup.cohort.privacy.epsilon:
+                raise FlameError(
+                    f"{rows.source} has the label '{self.cohort.labels[rows.labels < 0].iloc[0]}', "
+                    "which no training site has. The study must list it under `classes`."
+                )
 
     def training_rows(self, refit: bool) -> Rows:
         """With `refit`, the validation rows follow the training rows."""
@@ -130,13 +157,9 @@ class Site:
         shutil.rmtree(session.state_folder, ignore_errors=True)
 
     def _read(self, setup: Setup) -> Cohort:
-        try:
+        with _refusing():
             cohort = Cohort.read(self.data, setup.cohort)
             cohort.check(stray_text=False)
-        except MissingColumnError as error:
-            raise RefusalError(Reason.COLUMN, str(error), subject=error.name) from None
-        except FlameError as error:
-            raise RefusalError(Reason.TABLE, str(error)) from None
         log.info("Study '%s' predicts '%s'.", setup.cohort.name, setup.cohort.target)
         log.info("%s.", cohort.summary())
         return cohort

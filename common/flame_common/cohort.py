@@ -5,23 +5,32 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from flame_common.columns import (
     NEVER_FEATURES,
     Kind,
+    MissingColumnError,
     first_stray_text,
     judge_column,
     judge_name,
     names_patients,
+    positions,
+    require_column,
 )
-from flame_common.errors import FlameError, suggest
+from flame_common.errors import FlameError
+from flame_common.histories.inputs import with_histories
+from flame_common.histories.patients import Histories
+from flame_common.schema import Schema
 from flame_common.splits import Part, split_independently, split_patients
 from flame_common.study import MAX_CLASSES, CohortSettings
-from flame_common.tables import column_key, find_column, read_table, value_key
+from flame_common.tables import column_key, read_table, value_key
+
+__all__ = ["PART_COLUMN", "Cohort", "MissingColumnError", "factorize", "natural_order", "positions"]
 
 # A simulation splits a table before dealing it, so that the test rows do not depend on the
 # number of sites. It hands each site its share of that split in this column.
@@ -32,15 +41,6 @@ _PART_BY_KEY = {
     **dict.fromkeys(("val", "valid", "validation"), Part.VALIDATION),
     **dict.fromkeys(("1", "true", "yes", "test", "testing"), Part.TEST),
 }
-
-
-class MissingColumnError(FlameError):
-    def __init__(self, source: str, name: str, role: str, columns: Iterable[str]) -> None:
-        columns = list(columns)
-        shown = ", ".join(columns[:8]) + (", …" if len(columns) > 8 else "")
-        remedy = suggest(name, columns) or f" Its columns are: {shown}."
-        super().__init__(f"{source} has no column '{name}' ({role}).{remedy}")
-        self.name = name
 
 
 def factorize(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
@@ -68,21 +68,16 @@ def natural_order(labels: Iterable[str]) -> list[str]:
     return [spelling[key] for key in sorted(spelling, key=rank)]
 
 
-def positions(column: pd.Series, values: Iterable[str]) -> NDArray[np.intp]:
-    """Each row's position among `values`, matched by key; -1 where it is missing or absent."""
-    position = {value_key(value): index for index, value in enumerate(values)}
-    codes, distinct = pd.factorize(column)
-    found = [position.get(value_key(value), -1) for value in distinct]
-    return np.array([*found, -1], dtype=np.intp)[codes]
-
-
 @dataclass
 class Cohort:
     source: str
     settings: CohortSettings
-    table: pd.DataFrame  # labelled rows only, indexed by their position in the file
+    # Labelled rows only, indexed by their position in the file. With `histories`, a row for each
+    # patient, which holds the last known value of each column and is indexed by that visit.
+    table: pd.DataFrame
     notes: tuple[str, ...] = ()
     unlabelled: int = 0
+    histories: Histories | None = None
 
     @classmethod
     def read(cls, path: Path, settings: CohortSettings) -> "Cohort":
@@ -96,19 +91,50 @@ class Cohort:
             as_text=[*named, *settings.categorical],
             expect=[settings.target, *settings.features],
         )
-        whole = cls(path.name, settings, table.frame)
-        has_label = whole.column(settings.target, "the target").notna()
-        if not has_label.any():
-            raise FlameError(f"{path.name} has no row with a value in '{settings.target}'.")
-        return cls(
-            path.name, settings, table.frame[has_label], table.notes, int((~has_label).sum())
-        )
+        return cls.of(path.name, settings, table.frame, table.notes)
+
+    @classmethod
+    def of(
+        cls, source: str, settings: CohortSettings, rows: pd.DataFrame, notes: tuple[str, ...] = ()
+    ) -> "Cohort":
+        has_label = require_column(rows, source, settings.target, "the target").notna()
+        if not (has_label.any() or settings.conversion.years):
+            raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
+        if not settings.visits.time:
+            return cls(source, settings, rows[has_label], notes, int((~has_label).sum()))
+        fixed = [settings.split.column, settings.site_column, PART_COLUMN]
+        histories = Histories.of(source, settings, rows, [name for name in fixed if name])
+        notes += histories.notes
+        return cls(source, histories.settings, histories.table, notes, histories.unlabelled, histories)
 
     def column(self, name: str, role: str) -> pd.Series:
-        found = find_column(self.table.columns, name)
-        if found is None:
-            raise MissingColumnError(self.source, name, role, self.table.columns)
-        return self.table[found]
+        return require_column(self.table, self.source, name, role)
+
+    @property
+    def measured(self) -> pd.DataFrame:
+        """The rows that features come from: the table's, or its patients' visits."""
+        return self.histories.known.frame if self.histories else self.table
+
+    @property
+    def file_rows(self) -> pd.DataFrame:
+        """The rows from which `of` would make this cohort again."""
+        return self.histories.everyone.frame if self.histories else self.table
+
+    def by_file_row(self, values: NDArray[Any], others: ArrayLike) -> NDArray[Any]:
+        """Spread a value for each row of the table over `file_rows`. Patients who are not in the
+        table get `others`: one value, or one for each patient of the file.
+        """
+        if not (histories := self.histories):
+            return values
+        by_patient = np.full(len(histories.included), others, values.dtype)
+        by_patient[histories.included] = values
+        return by_patient[histories.everyone.patients]
+
+    def table_for(self, schema: Schema) -> pd.DataFrame:
+        """The table, with the features that the schema takes from histories."""
+        if not self.histories:
+            return self.table
+        return with_histories(schema, self.table, self.histories.known)
 
     @cached_property
     def labels(self) -> pd.Series:
@@ -174,6 +200,8 @@ class Cohort:
 
     @cached_property
     def parts(self) -> NDArray[np.int8]:
+        if self.settings.split.only_scores:
+            return np.full(len(self.table), Part.TEST, np.int8)
         if PART_COLUMN in self.table:
             return self.table[PART_COLUMN].to_numpy(np.int8)
         split, seed = self.settings.split, self.settings.seed
@@ -214,8 +242,12 @@ class Cohort:
     @cached_property
     def _unassigned(self) -> list[str]:
         settings = self.settings
-        roles = (settings.target, settings.id, settings.split.column, settings.site_column)
-        taken = {column_key(name) for name in (*roles, PART_COLUMN) if name}
+        roles = [settings.target, settings.id, settings.split.column, settings.site_column]
+        roles += (settings.conversion.event_time, PART_COLUMN)
+        taken = {column_key(name) for name in roles if name}
+        # A time may be an age, but also a date or a count of visits, so it must be asked for.
+        if time := settings.visits.time:
+            taken |= {column_key(time)} - set(map(column_key, settings.features))
         return [name for name in self.table.columns if column_key(name) not in taken]
 
     @cached_property
@@ -231,7 +263,7 @@ class Cohort:
             if key in ignored or (chosen and key not in chosen):
                 continue
             private = self.settings.privacy.epsilon
-            judged = judge_name(name) if private else judge_column(name, self.table[name])
+            judged = judge_name(name) if private else judge_column(name, self.measured[name])
             is_forced = key in categorical and judged not in (*NEVER_FEATURES, Kind.UNJUDGED)
             kinds[name] = Kind.TEXT if is_forced else judged
         return kinds
@@ -247,20 +279,20 @@ class Cohort:
             if stray_text and kind is Kind.STRAY_TEXT:
                 raise FlameError(
                     f"'{name}' in {self.source} holds numbers, but also "
-                    f"{first_stray_text(self.table[name])}. Correct it, list that text under "
+                    f"{first_stray_text(self.measured[name])}. Correct it, list that text under "
                     "`missing`, or list the column under `categorical`."
                 )
+        if self.histories:
+            usable = [name for name, kind in self.kinds.items() if kind not in NEVER_FEATURES]
+            self.histories.known.check_duplicates(usable)
         _ = self.labels, self.parts
 
     def summary(self) -> str:
         names = [name for name in self.table.columns if name != PART_COLUMN]
         shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
+        noun = "patients" if self.histories else "rows"
         return "; ".join(
-            [f"Read {self.source}: {len(self.table):,} rows, {len(names)} columns ({shown})"]
-            + [f"{self.unlabelled:,} more rows have no label"] * bool(self.unlabelled)
+            [f"Read {self.source}: {len(self.table):,} {noun}, {len(names)} columns ({shown})"]
+            + [f"{self.unlabelled:,} more {noun} have no label"] * bool(self.unlabelled)
             + list(self.notes)
         )
-
-    def rows(self, part: Part) -> tuple[pd.DataFrame, pd.Series]:
-        chosen = self.parts == part
-        return self.table[chosen], self.labels[chosen]

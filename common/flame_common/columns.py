@@ -1,12 +1,15 @@
-"""Judging what a column holds, and so whether it can be a feature."""
+"""Finding a column, and judging what it holds and so whether it can be a feature."""
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from flame_common.tables import to_numbers
+from flame_common.errors import FlameError, suggest
+from flame_common.tables import find_column, to_numbers, value_key
 
 
 class Kind(StrEnum):
@@ -34,12 +37,36 @@ _PERSONAL_NAME = re.compile(
     rf"(({_PERSON}|pat|pt|doctor|physician|nurse|first|last|given|family|middle|full|maiden|sur|fore)"
     r"( s)? ?)*name|(.* )?(address|street|e ?mail|phone|telephone|ssn|initials|notes?|comments?)"
 )
-_DATE = re.compile(
+DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     r"|\d\d?[-/. ]*[^\W\d]{3,9}[-/., ]*\d{2,4}|[^\W\d]{3,9}\.? \d\d?,? \d{4})([ T]\d\d?:\d\d.*)?"
 )
 # Below this many rows, distinct values say little about a column.
 _ENOUGH_ROWS = 30
+
+
+class MissingColumnError(FlameError):
+    def __init__(self, source: str, name: str, role: str, columns: Iterable[str]) -> None:
+        columns = list(columns)
+        shown = ", ".join(columns[:8]) + (", …" if len(columns) > 8 else "")
+        remedy = suggest(name, columns) or f" Its columns are: {shown}."
+        super().__init__(f"{source} has no column '{name}' ({role}).{remedy}")
+        self.name = name
+
+
+def require_column(table: pd.DataFrame, source: str, name: str, role: str) -> pd.Series:
+    found = find_column(table.columns, name)
+    if found is None:
+        raise MissingColumnError(source, name, role, table.columns)
+    return table[found]
+
+
+def positions(column: pd.Series, values: Iterable[str]) -> NDArray[np.intp]:
+    """Each row's position among `values`, matched by key; -1 where it is missing or absent."""
+    position = {value_key(value): index for index, value in enumerate(values)}
+    codes, distinct = pd.factorize(column)
+    found = [position.get(value_key(value), -1) for value in distinct]
+    return np.array([*found, -1], dtype=np.intp)[codes]
 
 
 def _words(name: str) -> str:
@@ -107,7 +134,7 @@ def judge_column(name: str, column: pd.Series) -> Kind:
     if values.dtype == np.float64:
         return Kind.NUMBER
     distinct = pd.Series(values.unique())
-    if distinct.head(200).map(lambda text: bool(_DATE.fullmatch(text))).mean() > 0.8:
+    if distinct.head(200).map(lambda text: bool(DATE.fullmatch(text))).mean() > 0.8:
         return Kind.DATE
     is_number = ~np.isnan(to_numbers(distinct))
     if is_number.sum() > 10 and (~is_number).sum() <= 3:

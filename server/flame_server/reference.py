@@ -27,8 +27,11 @@ class Reference:
 
 
 def read_reference(path: Path, study: Study) -> Cohort:
-    """The table needs no id, site or split column; but if it marks test rows, they stay out."""
-    settings = update(study.cohort, id=None, site_column=None, split=Split(test=0, validation=0))
+    """The table needs no site or split column, and an id only for histories. If it marks test
+    rows, they stay out.
+    """
+    id, split = study.id if study.visits.time else None, Split(test=0, validation=0)
+    settings = update(study.cohort, id=id, site_column=None, split=split)
     cohort = Cohort.read(path, settings)
     if study.split.column and find_column(cohort.table.columns, study.split.column):
         split = Split(validation=0, column=study.split.column)
@@ -44,7 +47,8 @@ def load_reference(study: Study, schema: Schema, pooled: Path | None) -> Referen
     if not pooled:
         log.info("%s. This is the coordinator's own table.", cohort.summary())
     usable = cohort.parts != Part.TEST
-    table, labels = cohort.table[usable], positions(cohort.labels[usable], schema.classes)
+    table = cohort.table_for(schema)[usable]
+    labels = positions(cohort.labels[usable], schema.classes)
     if (labels < 0).any():
         raise FlameError(
             f"{cohort.source} has the label '{cohort.labels[usable][labels < 0].iloc[0]}', which "

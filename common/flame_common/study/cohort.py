@@ -1,22 +1,44 @@
 """Settings that every site needs: how its table becomes the study's rows."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from flame_common.study.base import Settings, Texts
-from flame_common.tables import value_key
+from flame_common.study.histories import CONVERSION_CLASSES, Conversion, VisitSettings
+from flame_common.tables import column_key, value_key
 
 MAX_CLASSES = 50
 
 
 class Split(Settings):
-    test: float = Field(0.2, ge=0, lt=1)
+    test: float = Field(0.2, ge=0, le=1)
     """Fraction of patients kept for the final figures; 0 keeps no test rows."""
     validation: float = Field(0.2, ge=0, lt=1)
     """Fraction of the other patients that choose the best round and the fusion weights."""
     column: str | None = None
     """A predefined split: 1, yes or test marks test rows; 0, no or train the others."""
+    held_out: Texts = ()
+    """Hospitals that take no part in training. The finished model is scored on all their rows."""
+
+    @model_validator(mode="after")
+    def _check_test(self) -> Self:
+        if self.test == 1 and not self.held_out:
+            raise ValueError("split.test must be less than 1, or no row is left to train on.")
+        return self
+
+    @property
+    def only_scores(self) -> bool:
+        """Whether this is the split that the held-out hospitals are sent: all are test rows."""
+        return self.test == 1
+
+    def holds_out(self, site: str) -> bool:
+        return value_key(site) in map(value_key, self.held_out)
+
+    def concerns(self, site: str) -> bool:
+        """No request goes both to hospitals that train and to those held out."""
+        return self.holds_out(site) == self.only_scores
 
 
 class Preprocessing(Settings):
@@ -46,8 +68,8 @@ class TableFormat(Settings):
     """The sheet of a workbook."""
     columns: Texts = ()
     """Column names for a file with no header."""
-    missing: Texts = ()
-    """Missing-value codes beyond the usual ones, such as -4."""
+    missing: Texts | dict[str, Texts] = ()
+    """Missing-value codes beyond the usual ones, such as -4; or codes by column, `*` the rest."""
 
 
 class CohortSettings(TableFormat):
@@ -72,7 +94,43 @@ class CohortSettings(TableFormat):
     seed: int = Field(0, ge=0, lt=2**31)
     """Seed of splits, initial weights and batches."""
     split: Split = Split()
+    visits: VisitSettings = VisitSettings()
+    conversion: Conversion = Conversion()
     privacy: Privacy = Privacy()
+
+    @property
+    def history_columns(self) -> list[str]:
+        """The columns, beyond the target, that order the visits and decide who converted."""
+        named = (self.visits.time, self.conversion.event_time, self.conversion.stage_column)
+        return [name for name in named if name]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_outcomes(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and not given.get("classes"):
+            conversion = given.get("conversion")
+            if isinstance(conversion, Mapping | Conversion) and dict(conversion).get("years"):
+                return {**given, "classes": CONVERSION_CLASSES}
+        return given
+
+    @model_validator(mode="after")
+    def _check_histories(self) -> Self:
+        conversion = self.conversion
+        if conversion.years and not self.visits.time:
+            raise ValueError("A conversion study needs visits.time, the column that dates a visit.")
+        if self.visits.time and not self.id:
+            raise ValueError("visits.time needs the column of the patient's id. Name it with --id.")
+        if not conversion.years:
+            return self
+        if self.classes != CONVERSION_CLASSES:
+            raise ValueError(
+                "The classes of a conversion study are stable and converted. Drop `classes`, and "
+                "list the stages under conversion.from_stage and conversion.to_stage."
+            )
+        target_dates_events = column_key(conversion.event_time or "") == column_key(self.target)
+        if not (conversion.to_stage or target_dates_events):
+            raise ValueError("List the values of the target that count under conversion.to_stage.")
+        return self
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:

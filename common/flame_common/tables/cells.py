@@ -1,6 +1,6 @@
 """Cell cleaning: what is missing, and which columns are numbers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,10 @@ from flame_common.tables.numerals import Floats, Mask, Readings, read_numbers, t
 MISSING_WORDS = frozenset(
     ["", "?", ".", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "Null", "null", "<NA>", "NaT"]
 ) | {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
+
+
+# The codes of every column, or each named column's own and under "*" those of the rest.
+Missing = Sequence[str] | Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def clean_frame(
-    frame: pd.DataFrame, *, missing: Sequence[str] = (), as_text: Collection[str] = ()
+    frame: pd.DataFrame, *, missing: Missing = (), as_text: Collection[str] = ()
 ) -> Table:
     """Clean the cells of a frame as `read_table` does. Every row keeps its position."""
     names = [cell_text(name) for name in frame.columns]
@@ -54,17 +58,17 @@ def clean_frame(
     return clean(RawTable("The table", names, columns, []), missing=missing, as_text=as_text)
 
 
-def clean(raw: RawTable, *, missing: Sequence[str], as_text: Collection[str]) -> Table:
+def clean(raw: RawTable, *, missing: Missing, as_text: Collection[str]) -> Table:
     """Mark missing cells and give each column its type."""
-    codes = _MissingCodes(missing)
     notes = list(raw.notes)
     columns: dict[str, pa.Array | _Written] = {}
     arrays = _by_name(raw, notes)
+    codes = _codes_by_column(arrays, missing)
     text_names = find_columns(arrays, as_text)
     for name, array in arrays.items():
         keep_text = name in text_names
         array = float_or_text(array, as_text=keep_text)
-        columns[name] = _sort_text(array, codes, keep_text) if array.type == TEXT else array
+        columns[name] = _sort_text(array, codes[name], keep_text) if array.type == TEXT else array
 
     written = {name: column for name, column in columns.items() if isinstance(column, _Written)}
     marks = _decimal_marks(list(columns.values()), raw.separator) if written else set()
@@ -76,7 +80,7 @@ def clean(raw: RawTable, *, missing: Sequence[str], as_text: Collection[str]) ->
         notes += _remarks(name, column, mark)
         if raw.separator == ";" and not marks and column.readings.is_ambiguous.any():
             notes.append(f"'{name}': points read as decimal marks, not as thousands separators")
-    return Table(_assemble(columns, codes.numbers), tuple(notes))
+    return Table(_assemble(columns, codes), tuple(notes))
 
 
 class _MissingCodes:
@@ -93,6 +97,14 @@ class _MissingCodes:
         if len(self.words):
             found = found | to_mask(pc.is_in(pc.utf8_lower(texts), self.words))
         return found
+
+
+def _codes_by_column(columns: Collection[str], missing: Missing) -> dict[str, _MissingCodes]:
+    own = missing if isinstance(missing, Mapping) else {"*": missing}
+    codes = dict.fromkeys(columns, _MissingCodes(own.get("*", ())))
+    for name in own.keys() - {"*"}:
+        codes |= dict.fromkeys(find_columns(columns, [name]), _MissingCodes(own[name]))
+    return codes
 
 
 @dataclass(frozen=True)
@@ -186,7 +198,7 @@ def _by_name(raw: RawTable, notes: list[str]) -> dict[str, pa.Array]:
     return columns
 
 
-def _assemble(columns: dict[str, pa.Array], missing_numbers: Floats) -> pd.DataFrame:
+def _assemble(columns: dict[str, pa.Array], missing: Mapping[str, _MissingCodes]) -> pd.DataFrame:
     """Put the numbers in one block, since pandas is slow on thousands of separate columns."""
     index = pd.RangeIndex(len(next(iter(columns.values()))))
     texts = {name: pd.array(a, dtype="str") for name, a in columns.items() if a.type == TEXT}
@@ -195,7 +207,7 @@ def _assemble(columns: dict[str, pa.Array], missing_numbers: Floats) -> pd.DataF
     for values, name in zip(block, numeric, strict=True):
         values[:] = columns[name].to_numpy(zero_copy_only=False)
         values[np.isinf(values)] = np.nan
-        for code in missing_numbers:
+        for code in missing[name].numbers:
             values[values == code] = np.nan
     frame = pd.DataFrame(block.T, index, pd.Index(numeric, dtype="str"), copy=False)
     if not texts:

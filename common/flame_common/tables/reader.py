@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flame_common.errors import FlameError, suggest
-from flame_common.tables.cells import RawTable, Table, clean
+from flame_common.tables.cells import Missing, RawTable, Table, clean
 from flame_common.tables.delimited import decode, read_delimited
 from flame_common.tables.workbook import read_workbook
 
@@ -23,7 +23,7 @@ def read_table(
     *,
     sheet: str | None = None,
     names: Sequence[str] = (),
-    missing: Sequence[str] = (),
+    missing: Missing = (),
     as_text: Collection[str] = (),
     expect: Collection[str] = (),
 ) -> Table:

@@ -10,6 +10,7 @@ from flame_common.splits import Part
 from flame_common.study import Settings, Study
 from flame_server.federation import Federation
 from flame_server.preprocessing.agreement import Draft, agree
+from flame_server.preprocessing.histories import count_conversions, fit_sequences, require_both_outcomes
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import find_giveaways, fit_features
 
@@ -23,15 +24,18 @@ class Prepared(Settings):
     unlabelled: int = 0
     left_out: dict[str, str]  # column: why
     warnings: tuple[str, ...]
+    conversion: dict[str, Any] | None = None
 
 
 def prepare(federation: Federation, study: Study) -> Prepared:
     descriptions = federation.collect(Describe(), Description)
     min_sites = max(description.min_sites for description in descriptions.values())
     federation.enrol(descriptions, min_sites)
+    conversion = count_conversions(federation, study)
+    require_both_outcomes(conversion or {}, study)
     draft = agree(descriptions, study)
     fit = _fit_privately if study.privacy.epsilon else _fit
-    found = fit(federation, draft, study)
+    found = fit(federation, draft, study) | {"conversion": conversion}
     prepared = Prepared(sites=federation.sites, min_sites=min_sites, id=draft.id, **found)
     _require_features(prepared.inputs, prepared.left_out)
     federation.use_schema(prepared.inputs)
@@ -70,6 +74,7 @@ def _fit(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
         )
     features, dropped = fit_features(federation, draft.schema, census)
     schema = update(draft.schema, features=features)
+    schema = fit_sequences(federation, schema, study, int(census["rows"][Part.TRAIN].sum()))
     untrained = [
         f"Class '{name}' has no training rows, so it is never predicted."
         for name, rows in zip(schema.classes, census["rows"][Part.TRAIN], strict=True)

@@ -10,6 +10,7 @@ from flame_common.requests import ColumnDescription, Description
 from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.study import Study
 from flame_common.tables import column_key
+from flame_server.preprocessing.histories import with_trends
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
     left_out = dict.fromkeys(study.ignore, "ignored")
     if study.id:
         left_out[study.id] = "id"
+    if (time := study.visits.time) and column_key(time) not in map(column_key, by_name):
+        left_out.setdefault(time, "the visits' time, unless listed under features")
     for name, by_site in by_name.items():
         if lacking := [site for site in descriptions if site not in by_site]:
             left_out[name] = "not at every site"
@@ -56,8 +59,13 @@ def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
         )
     ids = sorted(description.id for description in descriptions.values() if description.id)
     first_identifier = next((name for name, why in left_out.items() if why == "id"), None)
-    schema = Schema(classes=classes, features=tuple(features), preprocessing=study.preprocessing)
-    return Draft(schema, ids[0] if ids else first_identifier, left_out, warnings)
+    schema = Schema(
+        classes=classes,
+        features=tuple(features),
+        preprocessing=study.preprocessing,
+        labels=study.classes if isinstance(study.classes, dict) else {},
+    )
+    return Draft(with_trends(schema, study), ids[0] if ids else first_identifier, left_out, warnings)
 
 
 def _match_columns(

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from flame_common.requests import CountBelow, Spread
 from flame_common.schema import Category, Feature, Number, Schema
+from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.sums import Totals
 from flame_common.tables import value_key
@@ -43,14 +44,24 @@ def fit_features(
             only_value, kept = commonest[0], set(commonest[: draft.preprocessing.max_levels])
             if counts[only_value] < present:
                 levels = tuple(level for level in feature.levels if level in kept)
-                fitted = Category(name=name, levels=levels, mode=only_value)
+                shares = rough_shares([counts[level] for level in levels], present)
+                fitted = Category(name=name, levels=levels, mode=only_value, shares=shares)
+        if not fitted and draft.is_trend(feature):
+            continue  # of what does not change, such as a year of birth
         if not fitted and min(present, rows - present) >= _TICKS:
-            fitted = Category(name=name, levels=(only_value,), mode=None)
+            shares = rough_shares([present], rows)
+            fitted = Category(name=name, levels=(only_value,), mode=None, shares=shares)
         if fitted:
-            features.append(fitted)
+            features.append(update(fitted, gaps=rough_shares([rows - present], rows)[0]))
         else:
             dropped[name] = "constant" if present else "empty"
     return tuple(features), dropped
+
+
+def rough_shares(counts: list[float], total: float) -> tuple[float, ...]:
+    """In whole percent, so that the model does not carry a rare level's count."""
+    percents = np.diff(np.round(100 * np.cumsum([0, *counts]) / total))
+    return tuple((percents / 100).tolist())
 
 
 def _describe_numbers(

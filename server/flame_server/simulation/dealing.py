@@ -1,9 +1,11 @@
 """Dealing one table's patients to simulated hospitals."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.cohort import Cohort, factorize
+from flame_common.columns import positions, require_column
 from flame_common.errors import FlameError
 from flame_common.study import MAX_SITES, Partition, Study
 
@@ -12,9 +14,23 @@ _FEWEST_PATIENTS = 10
 
 
 def deal(cohort: Cohort, study: Study) -> tuple[NDArray[np.intp], list[str]]:
-    """Return each row's site, and the sites' names."""
-    if study.site_column:
-        return _by_column(cohort, study.site_column)
+    """Return the site of each of the cohort's `file_rows`, and the sites' names."""
+    column = study.site_column
+    sites, names = _by_column(cohort, column) if column else _at_random(cohort, study)
+    if not (histories := cohort.histories):
+        return sites, names
+    # Patients with no label go to sites too, to be counted there as in a real federation.
+    everyone = histories.everyone
+    hosts = [n for n, name in enumerate(names) if not (column and study.split.holds_out(name))]
+    others = np.resize(hosts, len(histories.included))
+    if column:
+        own = everyone.only_value(require_column(everyone.frame, cohort.source, column, "the site"))
+        found = positions(pd.Series(own), names)
+        others = np.where(found < 0, others, found)
+    return cohort.by_file_row(sites, others), names
+
+
+def _at_random(cohort: Cohort, study: Study) -> tuple[NDArray[np.intp], list[str]]:
     n_sites, strata = study.sites or DEFAULT_SITES, cohort.patient_strata
     if n_sites > len(strata):
         raise FlameError(

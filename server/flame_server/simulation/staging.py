@@ -6,16 +6,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from flame_common.cohort import PART_COLUMN, Cohort, natural_order
 from flame_common.columns import Kind
 from flame_common.errors import FlameError
+from flame_common.histories.outcomes import count_outcomes
 from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.study import Privacy, Study
 from flame_common.tables import column_key, find_column, value_key
 from flame_common.terminal import log
 from flame_server.defaults import resolve_defaults
+from flame_server.held_out import name_held_out
+from flame_server.preprocessing.histories import require_both_outcomes
 from flame_server.reference import read_reference
 from flame_server.simulation.dealing import deal
 
@@ -39,49 +43,89 @@ def stage(study: Study, scratch: Path) -> Stage:
         raise FlameError("The same --data file is given twice. Each file is one hospital.")
     study = resolve_defaults(study, may_pool=True)
     cohorts = [Cohort.read(path, study.cohort) for path in study.data]
-    for cohort in cohorts:
+    for cohort, path in zip(cohorts, study.data, strict=True):
         log.info("%s.", cohort.summary())
         cohort.check()
-    study = _settle_classes(study, cohorts)
-
-    if len(cohorts) > 1:
-        names = _site_names([_stem(path, study.data) for path in study.data])
-        tables = dict(zip(names, study.data, strict=True))
-        site_of_rows = [np.full(len(c.table), name) for c, name in zip(cohorts, names, strict=True)]
-    else:
-        sites, names = deal(cohorts[0], study)
-        names = _site_names(names)
-        study = update(study, sites=None if study.site_column else len(names))
-        tables = {name: scratch / f"table-{index + 1}.parquet" for index, name in enumerate(names)}
-        whole = _with_parts(cohorts[0])
-        for index, path in enumerate(tables.values()):
-            whole[sites == index].to_parquet(path, index=False)
-        site_of_rows = [np.array(names)[sites]]
+        if study.privacy.epsilon:  # the sites would pass over a bad label or time without a word
+            _check_strictly(cohort, path)
+    place = _place_files if len(cohorts) > 1 else _deal_file
+    study, tables, training, placed = place(study, cohorts, scratch)
+    study = _settle_classes(study, training)
 
     pooled = None
     if study.trees.reference:
         _check_apart(read_reference(study.trees.reference, study), cohorts)
     elif study.trees.mode == "central" or study.network.warm_start_epochs:
         pooled = scratch / "the pooled tables"
-        _pool(cohorts).to_parquet(pooled, index=False)
-    part_names = np.array([part.name.lower() for part in Part])
-    split = pd.concat(
-        pd.DataFrame(
-            {"file": number, "row": c.table.index + 1, "site": site, "part": part_names[c.parts]}
-        )
-        for number, (c, site) in enumerate(zip(cohorts, site_of_rows, strict=True), start=1)
+        _pool(training).to_parquet(pooled, index=False)
+    # A site's secret follows from its position, which those held out must not shift.
+    tables = {name: tables[name] for name in sorted(tables, key=study.split.holds_out)}
+    return Stage(study, tables, pooled, placed)
+
+
+# The study with its sites settled, each site's file, the cohorts that train, and each row's place.
+Placement = tuple[Study, dict[str, Path], list[Cohort], pd.DataFrame]
+
+
+def _place_files(study: Study, cohorts: Sequence[Cohort], scratch: Path) -> Placement:
+    names = _site_names([_stem(path, study.data) for path in study.data])
+    study = name_held_out(study, names)
+    training, placed = [], []
+    for number, (name, cohort) in enumerate(zip(names, cohorts, strict=True), start=1):
+        training += [cohort] * (not study.split.holds_out(name))
+        placed.append(_places(study, cohort, _with_parts(cohort), name, number))
+    return study, dict(zip(names, study.data, strict=True)), training, pd.concat(placed)
+
+
+def _deal_file(study: Study, cohorts: Sequence[Cohort], scratch: Path) -> Placement:
+    training = cohort = cohorts[0]
+    sites, names = deal(cohort, study)
+    names = _site_names(names)
+    study = name_held_out(study, names)
+    # A site's share of the dates may not show whether the day or the month comes first.
+    study = update(
+        study, sites=None if study.site_column else len(names), visits=cohort.settings.visits
     )
-    return Stage(study, tables, pooled, split)
+    rows = _with_parts(cohort)
+    if study.split.held_out:  # the others are split as if those rows were not in the file
+        trains = ~np.isin(names, study.split.held_out)[sites]
+        training = Cohort.of(cohort.source, cohort.settings, cohort.file_rows[trains])
+        rows.loc[trains, PART_COLUMN] = _with_parts(training)[PART_COLUMN]
+    tables = {name: scratch / f"table-{index + 1}.parquet" for index, name in enumerate(names)}
+    for index, path in enumerate(tables.values()):
+        rows[sites == index].to_parquet(path, index=False)
+    return study, tables, [training], _places(study, cohort, rows, np.array(names)[sites], 1)
+
+
+def _places(
+    study: Study, cohort: Cohort, rows: pd.DataFrame, sites: str | NDArray[np.str_], file: int
+) -> pd.DataFrame:
+    parts = np.array([part.name.lower() for part in Part])[rows[PART_COLUMN]]
+    places = pd.DataFrame({"file": file, "row": rows.index + 1, "site": sites, "part": parts})
+    places.loc[places["site"].isin(study.split.held_out), "part"] = "held out"
+    return places[cohort.by_file_row(np.ones(len(cohort.table), bool), 0)].sort_values("row")
+
+
+def _check_strictly(cohort: Cohort, path: Path) -> None:
+    settings = update(cohort.settings, privacy=Privacy())
+    if cohort.histories:
+        strict = Cohort.read(path, settings)
+        strict.check()
+        if strict.settings.visits != settings.visits:
+            raise FlameError(
+                "Under privacy.epsilon one date cannot show how another is read. "
+                f"Set visits.date_order={strict.settings.visits.date_order}."
+            )
+    else:
+        _ = Cohort(cohort.source, settings, cohort.table).labels
 
 
 def _settle_classes(study: Study, cohorts: Sequence[Cohort]) -> Study:
     """The researcher holds every row, so even a class too rare for a site to name is known."""
     found = natural_order(label for cohort in cohorts for label in cohort.labels.unique())
-    if study.privacy.epsilon:  # the sites would pass over labels that are no class, without a word
-        for cohort in cohorts:
-            _ = Cohort(
-                cohort.source, update(cohort.settings, privacy=Privacy()), cohort.table
-            ).labels
+    if study.conversion.years:
+        outcomes = [cohort.histories.outcomes for cohort in cohorts if cohort.histories]
+        require_both_outcomes(count_outcomes(np.sum(np.array(outcomes), axis=0)), study)
     if len(found) < 2:
         raise FlameError(
             f"'{study.target}' has only one class, '{found[0]}'. A classifier needs at least two; "
@@ -102,11 +146,16 @@ def _site_names(names: Sequence[str]) -> list[str]:
 
 
 def _with_parts(cohort: Cohort) -> pd.DataFrame:
-    return cohort.table.assign(**{PART_COLUMN: cohort.parts})
+    return cohort.file_rows.assign(**{PART_COLUMN: cohort.by_file_row(cohort.parts, Part.TRAIN)})
 
 
 def _pool(cohorts: Sequence[Cohort]) -> pd.DataFrame:
-    tables = [_with_parts(c)[c.parts != Part.TEST].rename(columns=column_key) for c in cohorts]
+    tables = []
+    for number, cohort in enumerate(cohorts):
+        rows = _with_parts(cohort)
+        if cohort.histories:  # each hospital numbers its patients in its own way
+            rows[cohort.id_column] = f"{number} " + rows[cohort.id_column]
+        tables.append(rows[rows[PART_COLUMN] != Part.TEST].rename(columns=column_key))
     pool: pd.DataFrame = pd.concat(tables, join="inner")
     for name in pool.columns[pool.dtypes == np.dtype(object)]:  # numbers here and text there
         pool[name] = pool[name].map(value_key, na_action="ignore").astype("str")

@@ -1,0 +1,65 @@
+"""What visit histories add to preprocessing: trends, a sequence's length, and who converted."""
+
+from typing import Any
+
+from flame_common.errors import FlameError
+from flame_common.histories.outcomes import count_outcomes, describe_outcomes
+from flame_common.histories.trends import trend_names
+from flame_common.history_requests import LENGTHS, FollowUp, Outcomes
+from flame_common.schema import Feature, History, Number, Schema
+from flame_common.settings_file import update
+from flame_common.study import Study
+from flame_common.tables import column_key
+from flame_server.federation import Federation
+
+
+def _is_at_baseline(study: Study) -> bool:
+    """Only the first visit is known then, so nothing can have changed."""
+    return bool(study.conversion.years) and not study.conversion.landmark
+
+
+def with_trends(draft: Schema, study: Study) -> Schema:
+    if not (study.visits.time and study.id):
+        return draft
+    features: list[Feature] = []
+    for feature in draft.features:
+        features.append(feature)
+        if isinstance(feature, Number) and not _is_at_baseline(study):
+            change, slope = trend_names(feature.name)
+            is_time = column_key(feature.name) == column_key(study.visits.time)
+            features += [update(feature, name=name) for name in [change] + [slope] * (not is_time)]
+    history = History(id=study.id, visits=study.visits, conversion=study.conversion)
+    return update(draft, features=tuple(features), history=history)
+
+
+def fit_sequences(federation: Federation, schema: Schema, study: Study, patients: int) -> Schema:
+    """Make room for the longest history, if the network reads visits at all."""
+    reads_visits = any(part in study.network.model for part in ("lstm", "transformer"))
+    if not (schema.history and reads_visits) or _is_at_baseline(study):
+        return schema
+    totals, limit = federation.sum(FollowUp()), study.visits.limit
+    enough = (n for n, longer in zip(LENGTHS, totals["longer"], strict=True) if not longer)
+    n_visits = min(next(enough, limit), limit)
+    if n_visits == 1:
+        return schema
+    history = update(schema.history, n_visits=n_visits, span=float(totals["years"]) / patients or 1)
+    return update(schema, history=history)
+
+
+def count_conversions(federation: Federation, study: Study) -> dict[str, Any] | None:
+    """The forecast's span, and the patients by outcome. Under ε no site gives those counts."""
+    conversion = study.conversion
+    if not conversion.years:
+        return None
+    counts = {} if study.privacy.epsilon else count_outcomes(federation.sum(Outcomes())["patients"])
+    return {"years": conversion.years, "landmark": conversion.landmark, **counts}
+
+
+def require_both_outcomes(counts: dict[str, int], study: Study) -> None:
+    for outcome, advice in (("converted", "to_stage"), ("stable", "slack")):
+        if counts.get(outcome) == 0:
+            raise FlameError(
+                f"No patient counts as {outcome} after {study.conversion.years:g} years, so there is "
+                f"nothing to learn. {describe_outcomes(counts)}. Check conversion.years and "
+                f"conversion.{advice} against '{study.target}'."
+            )
