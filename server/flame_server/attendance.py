@@ -22,18 +22,17 @@ class Attendance:
     is back as soon as it answers.
     """
 
-    def __init__(
-        self, grid: Grid, greet: Callable[[int], Message], concerns: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, grid: Grid, greet: Callable[[int], Message]) -> None:
         self._grid = grid
         self._greet = greet
-        self._concerns = concerns  # the sites that train and those held out attend apart
         self._greeted: dict[int, str] = {}
         self._dismissed: set[int] = set()
         self.present: dict[str, int] = {}
         self.identities: dict[str, Identity] = {}
         self.refused: dict[str, str] = {}
         self.sites: Collection[str] | None = None  # fixed once the study has started
+        # The sites that train and those that are held out attend apart.
+        self.concerns: Callable[[str], bool] = lambda name: True
 
     def refresh(self) -> None:
         known = {*self.present.values(), *self._greeted, *self._dismissed}
@@ -51,7 +50,7 @@ class Attendance:
         node = next(node for node, sent in self._greeted.items() if sent == answered)
         del self._greeted[node]
         certified = self._grid.name_of(node) if isinstance(self._grid, LinkGrid) else None
-        if certified and not self._concerns(certified):
+        if certified and not self.concerns(certified):
             return self._dismissed.add(node)
         if reply.has_error():
             return self._dismiss(node, certified or f"Node {node}", explain(reply.error.reason))
@@ -62,7 +61,7 @@ class Attendance:
         name = greeting.name
         if certified and name != certified:
             return self._dismiss(node, certified, "greeted in another site's name")
-        if not self._concerns(name):
+        if not self.concerns(name):
             return self._dismissed.add(node)
         if self.sites is not None and name not in self.sites:
             return self._dismiss(node, name, "came after the study started, and takes no part")

@@ -5,10 +5,7 @@ count towards `min_sites` and yet hide nobody.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
-
-from flwr.serverapp import Grid
 
 from flame_common.errors import FlameError, suggest
 from flame_common.history_requests import CanScore
@@ -19,9 +16,9 @@ from flame_common.settings_file import update
 from flame_common.study import Study
 from flame_common.tables import value_key
 from flame_common.terminal import log
+from flame_server.conversions import count_conversions
 from flame_server.evaluation import evaluate
 from flame_server.federation import Federation, QuorumError
-from flame_server.preprocessing.histories import count_conversions
 
 _NO_SCHEMA = Schema(classes=(), features=())
 
@@ -41,17 +38,12 @@ def name_held_out(study: Study, sites: Collection[str]) -> Study:
     return update(study, split=update(study.split, held_out=held_out))
 
 
-@dataclass(frozen=True)
 class HeldOut:
     """Each method does nothing in a study that holds no site out."""
 
-    grid: Grid
-    run: str
-    study: Study
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.study.split.held_out
+    def __init__(self, training: Federation, study: Study) -> None:
+        self.grid, self.run, self.study = training.grid, training.run, study
+        self.names = study.split.held_out
 
     def _federation(self, schema: Schema, quorum: int) -> Federation:
         split = update(self.study.split, test=1.0, column=None)
@@ -77,6 +69,8 @@ class HeldOut:
 
     def evaluate(self, model: Model, noise: float) -> dict[str, Any] | None:
         """The figures, shaped like the test's. A trained model is not lost for want of them."""
+        if not self.names:
+            return None
         try:
             federation = self._federation(model.manifest.inputs, 1)
             figures = evaluate(federation, model, self.study, noise)
@@ -86,7 +80,8 @@ class HeldOut:
             return None
         return figures and {**figures, "names": self.names, "conversion": conversion}
 
-    def deliver(self, model: Model) -> list[str]:
-        if not self.names:
-            return []
-        return self._federation(model.manifest.inputs, 1).deliver(Deliver.carrying(model))
+    def deliver(self, model: Model) -> None:
+        if self.names:
+            received = self._federation(model.manifest.inputs, 1).deliver(Deliver.carrying(model))
+            if missed := sorted(set(self.names) - set(received)):
+                log.warning("The final model may not have reached %s.", ", ".join(missed))

@@ -10,7 +10,9 @@ from flame_common.splits import Part
 from flame_common.study import Settings, Study
 from flame_server.federation import Federation
 from flame_server.preprocessing.agreement import Draft, agree
-from flame_server.preprocessing.histories import count_conversions, fit_sequences, require_both_outcomes
+from flame_server.conversions import count_conversions, require_both_outcomes
+from flame_server.held_out import HeldOut
+from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import find_giveaways, fit_features
 
@@ -28,6 +30,8 @@ class Prepared(Settings):
 
 
 def prepare(federation: Federation, study: Study) -> Prepared:
+    held_out = HeldOut(federation, study)
+    held_out.check()
     descriptions = federation.collect(Describe(), Description)
     min_sites = max(description.min_sites for description in descriptions.values())
     federation.enrol(descriptions, min_sites)
@@ -39,6 +43,7 @@ def prepare(federation: Federation, study: Study) -> Prepared:
     prepared = Prepared(sites=federation.sites, min_sites=min_sites, id=draft.id, **found)
     _require_features(prepared.inputs, prepared.left_out)
     federation.use_schema(prepared.inputs)
+    held_out.check(prepared.inputs)
     return prepared
 
 

@@ -1,4 +1,4 @@
-"""What visit histories add to preprocessing: trends, a sequence's length, and who converted."""
+"""What visit histories add to preprocessing: trends, and the length of a sequence."""
 
 from typing import Any
 
@@ -46,20 +46,3 @@ def fit_sequences(federation: Federation, schema: Schema, study: Study, patients
     return update(schema, history=history)
 
 
-def count_conversions(federation: Federation, study: Study) -> dict[str, Any] | None:
-    """The forecast's span, and the patients by outcome. Under ε no site gives those counts."""
-    conversion = study.conversion
-    if not conversion.years:
-        return None
-    counts = {} if study.privacy.epsilon else count_outcomes(federation.sum(Outcomes())["patients"])
-    return {"years": conversion.years, "landmark": conversion.landmark, **counts}
-
-
-def require_both_outcomes(counts: dict[str, int], study: Study) -> None:
-    for outcome, advice in (("converted", "to_stage"), ("stable", "slack")):
-        if counts.get(outcome) == 0:
-            raise FlameError(
-                f"No patient counts as {outcome} after {study.conversion.years:g} years, so there is "
-                f"nothing to learn. {describe_outcomes(counts)}. Check conversion.years and "
-                f"conversion.{advice} against '{study.target}'."
-            )
