@@ -58,7 +58,9 @@ def _paquid(folder):
 
 
 TABLES = {
-    "alzheimers": _csv("alzheimers_disease_data.csv", "Diagnosis", "PatientID", ("DoctorInCharge",)),
+    "alzheimers": _csv(
+        "alzheimers_disease_data.csv", "Diagnosis", "PatientID", ("DoctorInCharge",)
+    ),
     "ctg": _ctg,
     "heart": lambda folder: Table(pd.concat(heart_hospitals(folder), ignore_index=True), "num"),
     "ad_data": _csv("ad_data.csv", "Class", "rownames"),

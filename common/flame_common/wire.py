@@ -1,7 +1,7 @@
 """Requests and replies as the content of Flower messages: JSON and one flat array."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import safetensors.numpy
@@ -59,9 +59,14 @@ class Order:
     request: Request
     setup: Setup
     sites: int  # how many were asked, which sets each one's share of a sum's range
-    question: bytes  # equal for orders that ask the same thing, in whatever run
+    content: bytes  # the request's digest
     circle: Circle | None
     masking: Masking | None
+
+    @cached_property
+    def question(self) -> bytes:
+        """Equal for orders that ask the same thing of the same rows, in whatever run."""
+        return digest(self.content, self.setup.subject)
 
 
 def _record_of(payload: bytes) -> ArrayRecord:
@@ -114,7 +119,7 @@ def unpack_order(content: RecordDict) -> Order:
             request.model_copy(update={"arrays": safetensors.numpy.load(payload)}),
             setup,
             len(circle.members) if circle else max(1, int(fields["sites"])),
-            digest(fields["kind"], fields["request"], setup.subject, payload),
+            digest(fields["kind"], fields["request"], payload),
             circle,
             Masking.model_validate_json(str(content["own"]["masking"])) if circle else None,
         )

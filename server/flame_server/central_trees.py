@@ -27,6 +27,7 @@ def train_trees(
     seed: int,
 ) -> bytes:
     """Return a LightGBM model file. Its features are numbered, so any column name works."""
+    assert settings.learning_rate and settings.feature_fraction
     parameters = {
         "objective": "binary" if n_classes == 2 else "multiclass",
         "num_class": 1 if n_classes == 2 else n_classes,

@@ -21,7 +21,7 @@ from flame_common.wire import REQUESTS, payload_of
 from support.commands import run
 from support.local import kind_of, model_files, round_of, rounds_of
 from support.sites import audit_entries, deploy, federate, make_sites, set_policy
-from support.tables import patients, save
+from support.tables import patients
 
 CANARIES = ["Canaryname", "CANARY-ID-7", "canaryjob", "canary note", "987654.3", "4321.125"]
 
@@ -57,9 +57,8 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         return words
 
     monkeypatch.setattr(Layout, "encode", spy)
-    (reference,) = save(tmp_path / "own", patients(99, 9).assign(job="nurse"))
     with caplog.at_level(logging.INFO, "flame"):
-        deploy(tmp_path / "run", sites, record, trees__reference=reference)
+        deploy(tmp_path / "run", sites, record, linear__enabled=True, sites_alone=True)
 
     assert len(replies) == sum(len(audit_entries(site)) for site in sites)
     sums = [(kind, payload) for kind, payload in replies if issubclass(REQUESTS[kind], SumRequest)]
@@ -69,7 +68,12 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         "CountBelow",
         "Train",
         "Validate",
+        "CountBins",
+        "Grow",
+        "LinearLoss",
+        "Calibrate",
         "Sweep",
+        "Decide",
         "Score",
     }
     assert dict(replies).keys() - dict(sums) == {
@@ -77,8 +81,10 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         "Describe",
         "MakeOffer",
         "Unmask",
+        "TrainAlone",
         "Deliver",
     }
+    assert json.loads(dict(replies)["TrainAlone"]) == {"rows": 0, "alone": None, "federated": None}
     for (_, payload), unmasked in zip(sums, plain, strict=True):
         flipped = np.unpackbits(
             np.frombuffer(payload, np.uint8) ^ np.frombuffer(unmasked, np.uint8)
@@ -120,6 +126,7 @@ def test_an_exceptions_text_stays_with_the_operator(tmp_path, monkeypatch, caplo
     ("policy", "settings", "admin_reads", "operator_reads"),
     [
         ({"min_sites": 4}, {}, "at least 4 sites", "min_sites is 4"),
+        ({}, {"privacy__cell_noise": 0.4}, "cell_noise of at least 0.5", "min_cell_noise of 0.5"),
         ({"min_cohort": 81}, {}, "too few patients", "has 80 patients"),
         ({"allowed_studies": ["other"]}, {}, "does not allow this study", "allowed_studies"),
         ({"forbidden_columns": "Stage"}, {}, "column 'stage'", "the policy forbids"),
@@ -213,7 +220,7 @@ def test_audit_sums_up_in_plain_words(audited):
     output = run("flame-client", "audit", "--kit", audited["kit"], cwd=None).stdout
     assert f"is intact: {len(audit_entries(audited))} entries" in output
     assert "Study 'staging'" in output
-    assert "3 × network updates" in output
+    assert "6 × network updates" in output
     assert "at least 3 sites" in output
     assert "labels of 'sex': F, M" in output
     assert "NOT masked" not in output

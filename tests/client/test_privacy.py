@@ -15,10 +15,11 @@ from flame_common.accounting import Release, epsilon_of
 from flame_common.cohort import Cohort
 from flame_common.errors import FlameError
 from flame_common.evaluation_requests import Score
+from flame_common.fusion_requests import Sweep
 from flame_common.networks import build_network
 from flame_common.networks.private_gradient import PrivateGradient
 from flame_common.private_requests import Gradient, Histograms, Levels, NameLevels, Survey
-from flame_common.requests import Census, Setup, Sweep
+from flame_common.requests import Census, Setup
 from flame_common.schema import Number, Schema
 from flame_common.study import Architecture, CohortSettings
 from support.local import kind_of, model_files, round_of, study_on
@@ -147,7 +148,11 @@ def test_one_patients_many_odd_visits_move_no_answer_beyond_its_sensitivity(
                 architecture=Architecture(), round=1, sample_rate=1, arrays={"weights": weights}
             ),
         ],
-        "validation": [Sweep.carrying(model, candidates=[(0, 1), (0.5, 0.5), (1, 0)])],
+        "validation": [
+            Sweep.carrying(
+                model, members=("network", "trees"), candidates=[(0, 1), (0.5, 0.5), (1, 0)]
+            )
+        ],
         "test": [Score.carrying(model, members=("network", "trees"), n_bins=8)],
     }
     sessions = [

@@ -31,7 +31,7 @@ def study_from(tmp_path):
         ("target: [", "is not valid YAML"),
         ("just words", "must hold 'key: value' lines"),
         ("classes: [a, A]", "lists 'A' twice"),
-        ("network: {model: none}\ntrees: {mode: none}", "Keep at least one"),
+        ("network: {model: none}\ntrees: {mode: none}\nlinear: {enabled: no}", "Keep at least one"),
     ],
 )
 def test_a_mistake_is_named(study_from, text, words):

@@ -8,6 +8,7 @@ from flame_common.errors import FlameError
 from flame_common.forest import Forest
 from flame_common.study import TreeSettings
 from flame_server.central_trees import train_trees
+from flame_server.defaults import resolve_trees
 from support.local import rounds_of, study_on
 from support.tables import patients, save
 
@@ -28,7 +29,9 @@ def test_trees_equal_lightgbms_and_lightgbm_reads_the_file(tmp_path, n_classes):
     labels = (inputs[:, :n_classes] + rng.normal(size=(600, n_classes))).argmax(axis=1)
     inputs[rng.random(600) < 0.2, 0] = np.nan
     unseen = np.where(rng.random(inputs.shape) < 0.3, np.nan, inputs)
-    text = train_trees(inputs, labels, [0.5] * 5, n_classes, TreeSettings(rounds=20), 0)
+    text = train_trees(
+        inputs, labels, [0.5] * 5, n_classes, resolve_trees(TreeSettings(rounds=20), "central"), 0
+    )
     (tmp_path / "trees.txt").write_bytes(text)
     np.savez(tmp_path / "rows.npz", inputs=inputs, labels=labels, unseen=unseen)
     subprocess.run([sys.executable, "-c", LIGHTGBM], cwd=tmp_path, check=True)
@@ -39,8 +42,9 @@ def test_trees_equal_lightgbms_and_lightgbm_reads_the_file(tmp_path, n_classes):
     assert (on_unseen[:, 1] if n_classes == 2 else on_unseen) == pytest.approx(expected["ours"])
 
 
-def test_a_gap_that_training_never_met_reads_as_the_median_not_zero(tmp_path):
-    model = study_on(tmp_path, patients(), network__model="none").model
+@pytest.mark.parametrize("mode", ["central", "federated"])
+def test_a_gap_that_training_never_met_reads_as_the_median_not_zero(tmp_path, mode):
+    model = study_on(tmp_path, patients(), network__model="none", trees__mode=mode).model
     median = next(f.median for f in model.manifest.inputs.features if f.name == "score")
     gap, filled = (model.predict_proba(patients(20).assign(score=x)) for x in (np.nan, median))
     assert gap == pytest.approx(filled)
@@ -50,7 +54,7 @@ def test_lightgbm_never_enters_a_process_that_holds_torch(tmp_path):
     program = f"""
 import sys, pandas, flame_server
 run = flame_server.simulate(data={str(save(tmp_path, patients())[0])!r}, target="stage", out="run",
-                            settings={{"network.rounds": 1, "trees.rounds": 2}})
+                            settings={{"network.rounds": 1, "trees.rounds": 2, "trees.mode": "central"}})
 for member in run.model.members:
     run.model.probabilities(member, pandas.read_csv("hospital-1.csv", dtype={{"age": float}}), "")
 import flame_client.fleet

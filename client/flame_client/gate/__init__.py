@@ -179,13 +179,16 @@ class Gate:
         charge = ledger.charge(self._history, order.setup, order.request, digest(key).hex()[:32])
         return SecretRandom(key), charge
 
-    def _blur(self, session: Session, order: Order, cells: Any) -> Any:
+    def _blur(self, order: Order, cells: Any) -> Any:
         """Add this site's share of the noise to every cell, empty ones too: a site cannot know
         which are small in total, and exact large cells would give small ones by subtraction."""
-        purpose = "cell noise", order.question, str(order.sites), session.fingerprint
-        noise = SecretRandom(derive(self._secret, *purpose)).quick_normal("cells", np.size(cells))
-        noise *= order.setup.cohort.privacy.cell_noise / order.sites**0.5
-        return cells + noise.reshape(np.shape(cells))
+        deviation = order.setup.cohort.privacy.cell_noise / order.sites**0.5
+        # The same cells get the same noise, so none averages out; any change gets new noise.
+        exact = np.ascontiguousarray(cells, np.float32)
+        key = derive(self._secret, "cell noise", order.content, str(deviation), exact.tobytes())
+        return exact + deviation * SecretRandom(key).quick_normal("cells", exact.size).reshape(
+            exact.shape
+        )
 
     def _compare(self, session: Session, request: TrainAlone) -> Comparison:
         comparison, policy = alone.compare(session, request), self._policy
@@ -217,7 +220,7 @@ class Gate:
             if request.cells and setup.cohort.privacy.cell_noise:
                 values = {
                     **values,
-                    request.cells: self._blur(session, order, values[request.cells]),
+                    request.cells: self._blur(order, values[request.cells]),
                 }
 
         layout = request.layout(setup.inputs)
