@@ -54,7 +54,8 @@ def test_lightgbm_never_enters_a_process_that_holds_torch(tmp_path):
     program = f"""
 import sys, pandas, flame_server
 run = flame_server.simulate(data={str(save(tmp_path, patients())[0])!r}, target="stage", out="run",
-                            settings={{"network.rounds": 1, "trees.rounds": 2, "trees.mode": "central"}})
+                            settings={{"network.rounds": 1, "trees.rounds": 2,
+                                      "trees.mode": "central"}})
 for member in run.model.members:
     run.model.probabilities(member, pandas.read_csv("hospital-1.csv", dtype={{"age": float}}), "")
 import flame_client.fleet

@@ -9,7 +9,7 @@ from flame_common.model import Calibration, Member, Model
 from flame_common.requests import Ask
 from flame_common.study import Study
 
-_SUMS = 3
+_SUMS = 4
 _FIRST_SCALES = (1.0, 0.3, 0.5, 0.7, 1.4)
 _STEP_SIZES = (0.0, 0.25, 0.5, 1.0, 1.5)
 # A Gaussian prior about the start, which a few validation rows cannot move far from.

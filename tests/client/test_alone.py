@@ -1,0 +1,41 @@
+"""Each site learns whether joining paid, and tells only if its policy says so."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, f1_score
+
+from flame_server import load_model
+from support.sites import audit_entries, deploy, make_sites, set_policy
+from support.tables import patients
+
+
+def test_a_site_keeps_its_comparison_and_releases_it_only_by_policy(tmp_path):
+    lopsided = patients(300, seed=3)
+    lopsided["part"] = np.where(np.arange(300) < 100, "test", "train")
+    lopsided = lopsided[(lopsided["part"] == "test") | (lopsided["stage"] == "CN")]
+    usual = [patients(150, seed).assign(part=["train", "train", "test"] * 50) for seed in range(2)]
+    tiny = patients(20, seed=4).assign(part=["test"] * 4 + ["train"] * 16)
+    sites = make_sites(tmp_path, [lopsided, *usual, tiny])
+    for site in (sites[0], sites[3]):
+        set_policy(site, release_metrics=True)
+    settings = {"network__model": "none", "split__column": "part", "sites_alone": True}
+    released = deploy(tmp_path / "run", sites, **settings)["sites_alone"]
+
+    assert list(released) == ["site-001"]  # the last has too few test patients
+    assert (
+        released["site-001"]["federated"]["macro_f1"]
+        > released["site-001"]["alone"]["macro_f1"] + 0.3
+    )
+    assert "macro_f1" not in json.dumps(audit_entries(sites[1]))
+
+    (kept,) = Path(sites[1]["state"]).glob("models/*-alone.json")
+    own, test = json.loads(kept.read_text()), usual[0][usual[0]["part"] == "test"]
+    predicted = load_model(tmp_path / "run").predict(test)
+    assert own["federated"]["accuracy"] == pytest.approx(accuracy_score(test["stage"], predicted))
+    assert own["federated"]["macro_f1"] == pytest.approx(
+        f1_score(test["stage"], predicted, average="macro")
+    )
+    assert own["alone"]["roc_auc"] > 0.8

@@ -1,0 +1,44 @@
+"""The real grower on arrays held in one place."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+from flame_client import answers
+from flame_client.site import Rows, Session
+from flame_common.schema import Number, Schema
+from flame_common.splits import Part
+from flame_common.study import TreeSettings
+from flame_common.trees.bins import find_bins
+from flame_common.trees.grower import Grower, Plan
+from flame_server.defaults import resolve_trees
+
+
+def pooled(inputs, labels, validation=0):
+    """A schema, and a function that sums over these rows. The last `validation` rows validate."""
+    table = pd.DataFrame(inputs.astype(np.float64)).add_prefix("x")
+    features = [Number(name=name, median=0, mean=0, scale=1) for name in table]
+    schema = Schema(classes=[str(c) for c in range(labels.max() + 1)], features=features)
+    session, cut = Session(None, SimpleNamespace(inputs=schema), None), len(labels) - validation
+    for part, rows in ((Part.TRAIN, slice(cut)), (Part.VALIDATION, slice(cut, None))):
+        own = table[rows], labels[rows], np.arange(len(labels))[rows]
+        session._rows[part] = Rows(*own, session.setup, "pooled")
+
+    def ask(request):
+        ask.last = request
+        answer = answers.summands(session, request, min_patients=1)
+        summands = request.summands(schema)
+        return {n: np.reshape(answer[n], s.shape).astype(float) for n, s in summands.items()}
+
+    return schema, ask
+
+
+def grow_pooled(inputs, labels, **settings):
+    """The grower when it is done, and its last request."""
+    schema, ask = pooled(inputs, labels)
+    plan = Plan(resolve_trees(TreeSettings(**settings), "federated"), tuple(np.bincount(labels)), 0)
+    grower = Grower(schema, find_bins(ask, schema, len(labels), noise=0), plan)
+    while not grower.is_done:
+        grower.grow(ask)
+    return grower, ask.last
