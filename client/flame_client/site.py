@@ -128,10 +128,11 @@ class Site:
         if last and last.setup is setup:
             return last
         same_rows = last and (last.setup.run, last.setup.cohort) == (setup.run, setup.cohort)
-        self._session = Session(
-            self, setup, last.cohort if last and same_rows else self._read(setup)
-        )
-        return self._session
+        session = Session(self, setup, last.cohort if last and same_rows else self._read(setup))
+        if setup.cohort.split.only_scores and setup.inputs.classes:
+            session.check_scorable()
+        self._session = session
+        return session
 
     def _model_folder(self, setup: Setup) -> Path | None:
         study = re.sub(r"[^\w-]+", "-", setup.cohort.name)[:60]

@@ -105,7 +105,9 @@ class Cohort:
         fixed = [settings.split.column, settings.site_column, PART_COLUMN]
         histories = Histories.of(source, settings, rows, [name for name in fixed if name])
         notes += histories.notes
-        return cls(source, histories.settings, histories.table, notes, histories.unlabelled, histories)
+        return cls(
+            source, histories.settings, histories.table, notes, histories.unlabelled, histories
+        )
 
     def column(self, name: str, role: str) -> pd.Series:
         return require_column(self.table, self.source, name, role)

@@ -23,7 +23,7 @@ def require_both_outcomes(counts: Mapping[str, int], study: Study) -> None:
     for outcome, advice in (("converted", "to_stage"), ("stable", "slack")):
         if counts.get(outcome) == 0:
             raise FlameError(
-                f"No patient counts as {outcome} after {study.conversion.years:g} years, so there is "
-                f"nothing to learn. {describe_outcomes(counts)}. Check conversion.years and "
+                f"No patient counts as {outcome} after {study.conversion.years:g} years, so there "
+                f"is nothing to learn. {describe_outcomes(counts)}. Check conversion.years and "
                 f"conversion.{advice} against '{study.target}'."
             )

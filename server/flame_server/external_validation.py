@@ -119,7 +119,13 @@ def _figures(
 def _show(evaluation: dict[str, Any]) -> None:
     summaries.show_figures(evaluation, f"rows of {evaluation['file']}", evaluation["classes"])
     rows = [
-        [s["feature"], s["of"], f"{s['training']:.4g}", f"{s['here']:.4g}", f"{s['difference']:+.2f}"]
+        [
+            s["feature"],
+            s["of"],
+            f"{s['training']:.4g}",
+            f"{s['here']:.4g}",
+            f"{s['difference']:+.2f}",
+        ]
         for s in evaluation["shifts"][:_SHIFTS_SHOWN]
     ]
     header = ["Most shifted", "In its", "Training", "Here", "Standardised difference"]

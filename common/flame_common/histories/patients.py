@@ -77,7 +77,9 @@ class Histories:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        used = f"features come from {len(self.known.frame):,} of {len(self.everyone.frame):,} visits"
+        used = (
+            f"features come from {len(self.known.frame):,} of {len(self.everyone.frame):,} visits"
+        )
         notes = (*self.everyone.notes, used)
         if self.outcomes is None:
             return notes

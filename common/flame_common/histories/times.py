@@ -96,14 +96,14 @@ def _codes(texts: pd.Series) -> Floats:
 def _dates(texts: pd.Series, order: str | None) -> Floats:
     texts = _year_first(texts, order)
     is_iso = texts.str.fullmatch(_YEAR_FIRST)
-    dates = pd.to_datetime(texts.where(is_iso), format="ISO8601", errors="coerce", utc=True)
+    dates = pd.to_datetime(texts.where(is_iso).str.upper(), format="ISO8601", errors="coerce", utc=True)
     # Slower and more willing to guess, so kept for what names a month or says am or pm.
     worded = texts[dates.isna() & texts.str.contains("[a-z]{2}")]
     worded = worded[worded.map(lambda text: bool(DATE.fullmatch(text))).astype(bool)]
     if len(worded):
         dates = dates.fillna(pd.to_datetime(worded, format="mixed", errors="coerce", utc=True))
     # Every year is laid out as a leap year, so that an anniversary is exactly a year on.
-    day = dates.dt.dayofyear + (~dates.dt.is_leap_year & (dates.dt.month > 2))
+    day = dates.dt.day_of_year + (~dates.dt.is_leap_year & (dates.dt.month > 2))
     clock = (dates - dates.dt.normalize()).dt.total_seconds() / 86_400
     return np.asarray(dates.dt.year + (day - 1 + clock) / 366, np.float64)
 

@@ -8,10 +8,10 @@ from flame_common.schema import Schema
 from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.study import Settings, Study
-from flame_server.federation import Federation
-from flame_server.preprocessing.agreement import Draft, agree
 from flame_server.conversions import count_conversions, require_both_outcomes
+from flame_server.federation import Federation
 from flame_server.held_out import HeldOut
+from flame_server.preprocessing.agreement import Draft, agree
 from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import find_giveaways, fit_features

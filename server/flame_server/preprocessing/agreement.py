@@ -65,7 +65,9 @@ def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
         preprocessing=study.preprocessing,
         labels=study.classes if isinstance(study.classes, dict) else {},
     )
-    return Draft(with_trends(schema, study), ids[0] if ids else first_identifier, left_out, warnings)
+    return Draft(
+        with_trends(schema, study), ids[0] if ids else first_identifier, left_out, warnings
+    )
 
 
 def _match_columns(

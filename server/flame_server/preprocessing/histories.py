@@ -1,11 +1,7 @@
 """What visit histories add to preprocessing: trends, and the length of a sequence."""
 
-from typing import Any
-
-from flame_common.errors import FlameError
-from flame_common.histories.outcomes import count_outcomes, describe_outcomes
 from flame_common.histories.trends import trend_names
-from flame_common.history_requests import LENGTHS, FollowUp, Outcomes
+from flame_common.history_requests import LENGTHS, FollowUp
 from flame_common.schema import Feature, History, Number, Schema
 from flame_common.settings_file import update
 from flame_common.study import Study
@@ -44,5 +40,3 @@ def fit_sequences(federation: Federation, schema: Schema, study: Study, patients
         return schema
     history = update(schema.history, n_visits=n_visits, span=float(totals["years"]) / patients or 1)
     return update(schema, history=history)
-
-

@@ -17,9 +17,9 @@ from flame_common.splits import Part
 from flame_common.study import Privacy, Study
 from flame_common.tables import column_key, find_column, value_key
 from flame_common.terminal import log
+from flame_server.conversions import require_both_outcomes
 from flame_server.defaults import resolve_defaults
 from flame_server.held_out import name_held_out
-from flame_server.conversions import require_both_outcomes
 from flame_server.reference import read_reference
 from flame_server.simulation.dealing import deal
 
