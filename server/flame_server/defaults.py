@@ -9,7 +9,7 @@ _SERVER_MOMENTUM = 0.8
 
 
 def resolve_trees(trees: TreeSettings, mode: str) -> TreeSettings:
-    rate, fraction = (0.05, 1.0) if mode == "central" else (0.1, 0.7)
+    rate, fraction = (0.05, 1.0) if mode == "central" else (0.08, 0.7)
     return update(
         trees,
         mode=mode,

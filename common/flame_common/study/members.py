@@ -18,7 +18,7 @@ class TreeSettings(Settings):
     rounds: int = Field(300, ge=1)
     """The most boosting rounds."""
     learning_rate: float | None = Field(None, gt=0, le=1)
-    """Shrinkage of each step. Unset: 0.1, or 0.05 for `central`."""
+    """Shrinkage of each step. Unset: 0.08, or 0.05 for `central`."""
     feature_fraction: float | None = Field(None, gt=0, le=1)
     """Share of the inputs that a level (`central`: a tree) may use. Unset: 0.7; `central` 1."""
     leaves: int = Field(63, ge=2, le=4096)

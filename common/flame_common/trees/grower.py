@@ -18,7 +18,7 @@ from flame_common.trees.lightgbm_file import write_model
 from flame_common.trees.requests import HESSIAN_SCALE, Grow, n_outputs
 from flame_common.trees.splits import Splits, level_of
 
-_L2 = 2.0
+_L2 = 3.0
 _LEAST_GAIN = 2.0
 _CUTS_OF_ANY_DRAW, _CUTS_TO_SHARE, _MOST_CUTS = 4, 100, 31
 _FINE_LEVELS = 3  # deeper nodes are small, and get half the cuts
@@ -44,7 +44,7 @@ class Progress:
 
 def refit_rounds(kept_rounds: int) -> int:
     """Validation rows have the larger errors, so a few more rounds learn mostly from them."""
-    return max(8, round(0.3 * kept_rounds))
+    return max(8, round(0.6 * kept_rounds))
 
 
 class Grower:
