@@ -10,12 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_common.parallel import in_threads
+from flame_common.routing import Grove, Questions, Tree
 from flame_common.scores import softmax
 
 # Bits of LightGBM's decision_type.
 CATEGORICAL, GAP_GOES_LEFT, GAP_IS_NAN = 1, 2, 8
 
-_PATHS_AT_ONCE = 1 << 16  # rows × trees that are walked together; sized for the cache
+# Rows and leaves that are worked on together: few enough for the cache, and enough that threads
+# spend their time in NumPy.
+_ROWS_AT_ONCE, _LEAVES_AT_ONCE = 8192, 2048
 
 
 def tree_fields(text: str) -> Iterator[dict[str, str]]:
@@ -23,84 +27,69 @@ def tree_fields(text: str) -> Iterator[dict[str, str]]:
         yield dict(line.partition("=")[::2] for line in block.splitlines())
 
 
+_SHAPE = ("split_feature", "threshold", "decision_type", "left_child", "right_child")
+
+
 @dataclass(frozen=True)
 class Forest:
-    """All trees' splits in flat arrays. A negative child or root `c` is leaf number `~c`."""
-
     n_outputs: int
-    roots: NDArray[np.intp]
-    feature: NDArray[np.intp]
-    threshold: NDArray[np.float64]
-    gap_goes_right: NDArray[np.bool_]
-    children: NDArray[np.intp]  # left and right, interleaved
-    leaf_value: NDArray[np.float64]
+    questions: Questions
+    groves: list[tuple[slice, Grove]]  # each with the outputs that it adds to
 
     @classmethod
     def parse(cls, text: str, n_inputs: int, n_classes: int) -> "Forest":
-        roots, children, splits, leaves = [], [], [], []
-        n_splits = n_leaves = 0
-        for tree in tree_fields(text):
-            split, child = (
-                np.array([tree[key].split() for key in keys], np.float64).T
-                for keys in (
-                    ("split_feature", "threshold", "decision_type"),
-                    ("left_child", "right_child"),
-                )
-            )
-            leaf = np.array(tree["leaf_value"].split(), np.float64)
-            # Children come after their parent, so every walk ends.
-            parent = np.arange(len(split))[:, None]
-            sound = np.where(
-                child < 0, -child <= len(leaf), (child > parent) & (child < len(split))
-            )
-            if not sound.all() or len(leaf) != len(split) + 1:
-                raise ValueError("a tree's nodes do not fit together")
-            roots.append(n_splits if len(split) else ~n_leaves)
-            children.append(np.where(child < 0, child - n_leaves, child + n_splits))
-            splits.append(split)
-            leaves.append(leaf)
-            n_splits, n_leaves = n_splits + len(split), n_leaves + len(leaf)
-
-        feature, threshold, decision = np.concatenate(splits).T
-        decision = decision.astype(np.intp)
-        n_outputs = 1 if n_classes == 2 else n_classes
-        if (decision & CATEGORICAL).any() or len(roots) % n_outputs:
+        n_outputs, fields = 1 if n_classes == 2 else n_classes, list(tree_fields(text))
+        if not fields or len(fields) % n_outputs:
             raise ValueError("the trees are not of the kind that FLAME writes")
-        if not ((feature >= 0) & (feature < n_inputs)).all():
-            raise ValueError("a tree splits on an unknown feature")
-        return cls(
-            n_outputs,
-            np.array(roots),
-            feature.astype(np.intp),
-            threshold.copy(),
-            # A split that never met a gap treats one as zero.
-            np.where(decision & GAP_IS_NAN, decision & GAP_GOES_LEFT == 0, threshold < 0),
-            np.concatenate(children).astype(np.intp).ravel(),
-            np.concatenate(leaves),
-        )
+        # Where a round's trees differ only in their leaves' values, one walk serves all classes.
+        shapes = [[tree[key] for key in _SHAPE] for tree in fields]
+        shared = all(shape == shapes[at - at % n_outputs] for at, shape in enumerate(shapes))
+        width = n_outputs if shared else 1
+        splits = [_numbers(shape) for shape in shapes[::width]]
+        questions, asked = _questions(np.concatenate(splits), n_inputs)
+        ends = np.cumsum([len(split) for split in splits])
+        trees = [
+            Tree(own, split[:, 3:], _numbers([t["leaf_value"] for t in fields[at : at + width]]))
+            for at, split, own in zip(
+                range(0, len(fields), width), splits, np.split(asked, ends[:-1]), strict=True
+            )
+        ]
+        size = max(1, _LEAVES_AT_ONCE // max(len(tree.values) for tree in trees))
+        groves = []
+        for output in range(0, n_outputs, width):
+            own = trees[output :: n_outputs // width]
+            outputs = slice(output, output + width)
+            groves += [(outputs, Grove(own[at : at + size])) for at in range(0, len(own), size)]
+        return cls(n_outputs, questions, groves)
+
+    @property
+    def n_leaves(self) -> int:
+        return sum(grove.n_leaves for _, grove in self.groves)
 
     def probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        starts = range(0, max(1, len(inputs)), _ROWS_AT_ONCE)
+        chunks = [inputs[start : start + _ROWS_AT_ONCE] for start in starts]
+        return np.concatenate(list(in_threads(self._probabilities, chunks)))
+
+    def _probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         scores = np.zeros((len(inputs), max(self.n_outputs, 2)))
-        step = max(1, _PATHS_AT_ONCE // len(self.roots))
-        for start in range(0, len(inputs), step):
-            scores[start : start + step, -self.n_outputs :] = self._scores(inputs[start:][:step])
+        answers = self.questions.answers(inputs)
+        for outputs, grove in self.groves:
+            scores[:, -self.n_outputs :][:, outputs] += grove.total(answers)[: len(inputs)]
         return softmax(scores)
 
-    def _scores(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
-        cells = inputs.astype(np.float64).ravel()
-        has_gaps = np.isnan(cells).any()
-        reached = np.tile(self.roots, len(inputs))
-        walking = np.flatnonzero(reached >= 0)
-        node = reached[walking]
-        row_start = walking // len(self.roots) * inputs.shape[1]
-        while len(node):
-            value = cells.take(row_start + self.feature.take(node))
-            right = value > self.threshold.take(node)
-            if has_gaps:
-                right |= np.isnan(value) & self.gap_goes_right.take(node)
-            node = self.children.take(2 * node + right)
-            reached[walking] = node
-            going = np.flatnonzero(node >= 0)
-            node, walking, row_start = node.take(going), walking.take(going), row_start.take(going)
-        values = self.leaf_value.take(~reached).reshape(len(inputs), -1, self.n_outputs)
-        return np.asarray(values.sum(axis=1))
+
+def _numbers(lines: list[str]) -> NDArray[np.float64]:
+    """A column for each line."""
+    return np.array([line.split() for line in lines], np.float64).T
+
+
+def _questions(splits: NDArray[np.float64], n_inputs: int) -> tuple[Questions, NDArray[np.intp]]:
+    feature, threshold, decision = splits[:, 0], splits[:, 1], splits[:, 2].astype(np.intp)
+    if (decision & CATEGORICAL).any():
+        raise ValueError("the trees are not of the kind that FLAME writes")
+    if not ((feature >= 0) & (feature < n_inputs)).all():
+        raise ValueError("a tree splits on an unknown feature")
+    # A split that never met a gap treats one as zero.
+    gap_goes_right = np.where(decision & GAP_IS_NAN, decision & GAP_GOES_LEFT == 0, threshold < 0)
+    return Questions.distinct(feature.astype(np.intp), threshold, gap_goes_right)

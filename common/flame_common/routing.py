@@ -1,0 +1,131 @@
+"""Sending many rows through many trees at once, with one bit for each row.
+
+A set of rows is a string of bits, so one AND takes 64 rows through a split. Although every split
+is then visited, that is over ten times faster in NumPy than following each row's own path.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+RowSets = NDArray[np.uint64]  # (sets, words of 64 rows)
+
+
+@dataclass(frozen=True)
+class Questions:
+    """The distinct questions that splits ask, in the order of their features. Yes goes right."""
+
+    feature: NDArray[np.intp]
+    threshold: NDArray[np.float32]
+    gap_is_yes: NDArray[np.bool_]
+
+    @classmethod
+    def distinct(
+        cls,
+        feature: NDArray[np.intp],
+        threshold: NDArray[np.float64],
+        gap_is_yes: NDArray[np.bool_],
+    ) -> tuple["Questions", NDArray[np.intp]]:
+        """Return the questions, and which of them each split asks."""
+        # Inputs are float32, and none lies between a threshold and the float32 just below it.
+        with np.errstate(over="ignore"):
+            near = threshold.astype(np.float32)
+            below = np.where(near > threshold, np.nextafter(near, -np.inf), near)
+        keys = feature << 33 | gap_is_yes.astype(np.intp) << 32 | below.view(np.uint32)
+        _, first, asked = np.unique(keys, return_index=True, return_inverse=True)
+        return cls(feature[first], below[first], gap_is_yes[first]), asked
+
+    def answers(self, inputs: NDArray[np.float32]) -> RowSets:
+        """For each question, the rows that answer yes."""
+        columns = np.zeros((inputs.shape[1], -(-len(inputs) // 64) * 64), np.float32)
+        columns[:, : len(inputs)] = inputs.T
+        yes = np.empty((len(self.feature), columns.shape[1] // 8), np.uint8)
+        starts = np.flatnonzero(np.diff(self.feature, prepend=-1, append=-1))
+        for start, end in pairwise(starts.tolist()):
+            above = columns[self.feature[start]] > self.threshold[start:end, None]
+            yes[start:end] = np.packbits(above, axis=1)
+        if (gaps := np.packbits(np.isnan(columns), axis=1)).any():
+            yes[self.gap_is_yes] |= gaps[self.feature[self.gap_is_yes]]
+        return yes.view(np.uint64)
+
+
+class Tree:
+    """Split 0 is the root, unless there is only a leaf. A negative child `c` is leaf `~c`."""
+
+    def __init__(
+        self, asked: NDArray[np.intp], children: NDArray[np.float64], values: NDArray[np.float64]
+    ) -> None:
+        self.asked, self.values = asked, values  # (splits,) and (leaves, outputs)
+        # Every node but the root has one parent, which comes before it.
+        nodes = np.r_[-len(values) : 0, 1 : len(asked)] if len(asked) else np.empty(0)
+        if (
+            len(values) != len(asked) + 1
+            or not np.array_equal(np.sort(children, axis=None), nodes)
+            or ((children >= 0) & (children <= np.arange(len(asked))[:, None])).any()
+        ):
+            raise ValueError("a tree's nodes do not fit together")
+        self.children = children.astype(np.intp)  # (splits, 2)
+
+
+class Grove:
+    """Trees whose nodes are numbered level by level, so a level takes four array operations."""
+
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.n_leaves = sum(len(tree.values) for tree in trees)
+        self._n_trees, self._n_nodes = len(trees), 2 * self.n_leaves - len(trees)
+        self._bits = max(len(tree.asked) for tree in trees).bit_length()  # of a leaf's number
+        room = 1 << self._bits  # for each tree's splits, and for its leaves
+        asked = np.zeros((len(trees), room), np.intp)
+        children = np.zeros((len(trees), room, 2), np.intp)
+        values = np.zeros((len(trees), room, trees[0].values.shape[1]))
+        for index, own in enumerate(trees):
+            asked[index, : len(own.asked)] = own.asked
+            children[index, : len(own.asked)] = own.children
+            values[index, : len(own.values)] = own.values
+        self._values = values.reshape(len(trees) * room, -1)
+        self._first_values = np.arange(len(trees))[:, None] * room
+
+        # The node of each leaf. One that a tree lacks is an extra node, which no row reaches.
+        self._leaves = np.full((room, len(trees)), self._n_nodes)
+        self._levels: list[tuple[NDArray[np.intp], NDArray[np.intp]]] = []
+        tree, node = np.arange(len(trees)), np.array([0 if len(t.asked) else ~0 for t in trees])
+        numbered = 0
+        while len(node):
+            numbers, splits = numbered + np.arange(len(node)), node >= 0
+            numbered += len(node)
+            self._leaves[~node[~splits], tree[~splits]] = numbers[~splits]
+            tree, node = tree[splits], node[splits]
+            self._levels.append((numbers[splits], asked[tree, node]))
+            tree, node = np.tile(tree, 2), children[tree, node].T.ravel()
+
+    def total(self, answers: RowSets) -> NDArray[np.float64]:
+        """The sum over trees of each row's leaf values, as (rows, outputs)."""
+        leaves = self._rows_at_nodes(answers).take(self._leaves, axis=0)
+        number = np.zeros((self._n_trees, 64 * answers.shape[1]), np.min_scalar_type(len(leaves)))
+        # A row is in one leaf of each tree. The top bit of that leaf's number says whether it is
+        # in the upper half; folding that half onto the lower brings the next bit to the top.
+        for _ in range(self._bits):
+            leaves, upper = leaves[: len(leaves) // 2], leaves[len(leaves) // 2 :]
+            number += number
+            number += np.unpackbits(np.bitwise_or.reduce(upper).view(np.uint8), axis=1)
+            leaves |= upper
+        values = self._values.take(number + self._first_values, axis=0, mode="clip")
+        return np.asarray(values.sum(axis=0))
+
+    def _rows_at_nodes(self, answers: RowSets) -> RowSets:
+        reached = np.empty((self._n_nodes + 1, answers.shape[1]), np.uint64)
+        reached[: self._n_trees], reached[-1] = ~np.uint64(0), 0
+        start = self._n_trees
+        for parents, asked in self._levels:
+            middle, end = start + len(parents), start + 2 * len(parents)
+            left, right = reached[start:middle], reached[middle:end]
+            # In its default mode `take` fills a buffer first. No index is out of range.
+            reached[:start].take(parents, axis=0, out=left, mode="clip")
+            answers.take(asked, axis=0, out=right, mode="clip")
+            right &= left
+            left ^= right
+            start = end
+        return reached
