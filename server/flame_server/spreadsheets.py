@@ -6,12 +6,16 @@ import pandas as pd
 
 from flame_common.files import write_atomically
 
-_FORMULA = r"^(?![-+]\d+(\.\d+)?$)(?=[=@\t\r]|[-+].)"
+# Where a cell starts, which for a spreadsheet in many countries is also after a semicolon.
+_RISKY = r"(?:^|;)[-+=@\t]|\r"
+_FORMULA = r"(?:^|(?<=;))(?![-+]\d+(\.\d+)?$)(?=[=@\t\r]|[-+][\s\S])"
 
 
 def _defuse(texts: pd.Series) -> pd.Series:
-    risky = texts.str.startswith(("=", "@", "\t", "\r", "-", "+"), na=False)
-    return texts.mask(risky, texts[risky].astype(object).str.replace(_FORMULA, "'", regex=True))
+    risky = texts.str.contains(_RISKY, na=False)
+    safe = texts[risky].astype(object).str.replace(_FORMULA, "'", regex=True)
+    # Python 3.11 would not quote a lone carriage return, and what follows would start a row.
+    return texts.mask(risky, safe.str.replace(r"\r\n?", "\n", regex=True))
 
 
 def write_csv(path: Path, frame: pd.DataFrame) -> None:
