@@ -1,49 +1,131 @@
 """`flame predict`: a saved model on a table."""
 
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from flame_common.errors import FlameError
-from flame_common.model import load_model
+from flame_common.explanation import Explainer, Explanation
+from flame_common.model import Model, load_model
+from flame_common.row_warnings import row_warnings
 from flame_common.tables import find_column, read_table
 from flame_common.terminal import log
 from flame_server.spreadsheets import write_csv
 
+_DECIMALS = 8
+_LONG_SECONDS = 60
 
-def predict_file(run: Path, file: Path, out: Path | None) -> None:
+
+@dataclass(frozen=True)
+class Explaining:
+    reasons: int = 3
+    effort: float = 1
+    values: Path | None = None
+    plots: Path | None = None
+
+
+def predict_file(
+    run: Path, file: Path, out: Path | None, explaining: Explaining | None = None
+) -> None:
     model = load_model(run)
-    manifest = model.manifest
-    features = [feature.name for feature in manifest.inputs.features]
     out = out or Path(f"{file.name.partition('.')[0]}-predictions.csv")
-    if out.is_dir() or (out.exists() and not _holds_predictions(out)):
-        raise FlameError(f"{out} exists and holds no earlier predictions. Give another --out.")
+    _check_replaceable(out, "predictions", rb"(^|,)prediction,p_", "--out")
+    if explaining:
+        _check_options(explaining, out)
+    table = _read(model, file)
+    manifest, classes = model.manifest, model.manifest.inputs.classes
+    id_column = manifest.id and find_column(table.columns, manifest.id)
+    ids = table[[id_column] if id_column else []]
+
+    explanation = explaining and _explain(model, table, file.name, explaining.effort)
+    probabilities = (
+        explanation.probabilities if explanation else model.fused_probabilities(table, file.name)
+    )
+    columns = {"prediction": pd.array(list(classes), "str").take(model.decide(probabilities))}
+    shares = pd.DataFrame(probabilities.round(_DECIMALS), table.index, list(classes))
+    parts = [ids, pd.DataFrame(columns, table.index), shares.add_prefix("p_")]
+    if explaining and explanation:
+        parts.append(explanation.reasons(explaining.reasons))
+    warnings = row_warnings(manifest.inputs, table, file.name)
+    if warnings.summary:
+        parts.append(warnings.texts.to_frame())
+    write_csv(out, pd.concat(parts, axis=1))
+    for sentence in warnings.summary:
+        log.warning("%s", sentence)
+    log.info(
+        "Wrote %s%s", out, "; its last column has each row's warnings" * bool(warnings.summary)
+    )
+
+    if explaining and explanation and explaining.values:
+        write_csv(explaining.values, _all_values(explanation, ids))
+        log.info("Wrote %s", explaining.values)
+    if explaining and explanation and explaining.plots:
+        from flame_server.explanation_plots import write_plots  # matplotlib is slow to import
+
+        names = [f"{id_column} {name}" for name in table[id_column]] if id_column else None
+        write_plots(explanation, explaining.plots, names, synthetic=manifest.synthetic)
+    if manifest.synthetic:
+        log.info("The model was trained on synthetic data, and says nothing about real patients.")
+
+
+def _read(model: Model, file: Path) -> pd.DataFrame:
+    manifest = model.manifest
     table = read_table(
         file,
         sheet=manifest.table.sheet,
         names=manifest.table.columns,
         missing=manifest.table.missing,
         as_text=[*model.text_columns, *([manifest.id] if manifest.id else [])],
-        expect=features,
+        expect=[feature.name for feature in manifest.inputs.features],
     )
     log.info("; ".join([f"Read {file.name}: {len(table.frame):,} rows", *table.notes]) + ".")
-    probabilities = model.fused_probabilities(table.frame, file.name)
-
-    classes = manifest.inputs.classes
-    columns = {"prediction": np.array(classes)[model.decide(probabilities)]}
-    columns |= {f"p_{name}": p for name, p in zip(classes, probabilities.T.round(8), strict=True)}
-    predictions = pd.DataFrame(columns)
-    if id_column := manifest.id and find_column(table.frame.columns, manifest.id):
-        predictions.insert(0, id_column, table.frame[id_column], allow_duplicates=True)
-    write_csv(out, predictions)
-    log.info("Wrote %s", out)
-    if manifest.synthetic:
-        log.info("The model was trained on synthetic data, and says nothing about real patients.")
+    return table.frame
 
 
-def _holds_predictions(path: Path) -> bool:
-    """A slip in --out must not cost the user a table; an empty file costs nothing."""
-    with path.open("rb") as file:
-        header = file.readline(10_000)
-    return not header or b"prediction,p_" in header.replace(b'"', b"")
+def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> Explanation:
+    explainer = Explainer(model, effort)
+    if (seconds := len(table) * explainer.seconds_a_patient) > _LONG_SECONDS:
+        log.info("Explaining will take roughly %.0f min of one core's time.", seconds / 60)
+    return explainer.explain(table, source, progress=True)
+
+
+def _all_values(explanation: Explanation, ids: pd.DataFrame) -> pd.DataFrame:
+    """A row for each patient and class, in which `base` and the columns add up to `probability`."""
+    n_patients, n_columns, n_classes = explanation.values.shape
+    patients = np.arange(n_patients).repeat(n_classes)
+    named = ids.iloc[patients] if len(ids.columns) else pd.DataFrame({"row": patients + 1})
+    totals = {
+        "class": explanation.classes * n_patients,
+        "probability": explanation.probabilities.ravel().round(_DECIMALS),
+        "base": np.tile(explanation.base, n_patients).round(_DECIMALS),
+    }
+    values = explanation.values.mT.reshape(-1, n_columns).round(_DECIMALS) + 0.0  # no "-0.0"
+    by_column = pd.DataFrame(values, columns=explanation.columns)
+    return pd.concat([named.reset_index(drop=True), pd.DataFrame(totals), by_column], axis=1)
+
+
+def _check_options(explaining: Explaining, out: Path) -> None:
+    if explaining.reasons < 0:
+        raise FlameError("--reasons cannot be negative.")
+    if explaining.values:
+        _check_replaceable(explaining.values, "values", rb",class,probability,base,", "--values")
+    paths = [path.resolve() for path in (out, explaining.values, explaining.plots) if path]
+    if len(set(paths)) < len(paths):
+        raise FlameError("--out, --values and --plots need a path each. Change one.")
+    # A plot left by another table could be taken for one of these patients'.
+    if (plots := explaining.plots) and plots.exists() and (plots.is_file() or any(plots.iterdir())):
+        raise FlameError(f"{plots} exists already, and is never overwritten. Give another --plots.")
+
+
+def _check_replaceable(path: Path, contents: str, header: bytes, flag: str) -> None:
+    """A slip in a path must not cost the user a table; an empty file costs nothing."""
+    if path.is_file():
+        with path.open("rb") as file:
+            line = file.readline(10_000)
+        if not line or re.search(header, line.replace(b'"', b"")):
+            return
+    if path.exists():
+        raise FlameError(f"{path} exists and holds no earlier {contents}. Give another {flag}.")

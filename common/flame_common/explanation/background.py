@@ -1,0 +1,45 @@
+"""The synthetic patients that a patient is compared with, made from the schema's statistics.
+
+Each column follows its own distribution in the training rows as far as those describe it, and is
+independent of the others. No real patient is needed, so none is stored in a model.
+"""
+
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flame_common.schema import Category, Number, Schema
+
+BACKGROUND_ROWS = 32
+_QUANTILES = (np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS
+_NORMAL = np.array([NormalDist().inv_cdf(quantile) for quantile in _QUANTILES])
+_NORMAL /= _NORMAL.std()
+
+
+def background(schema: Schema) -> pd.DataFrame:
+    """Each odd row is as far above the middle of each column as the row before is below it."""
+    rng, columns = np.random.default_rng(0), {}
+    for feature in schema.features:
+        ranks = rng.permutation(BACKGROUND_ROWS // 2)
+        pairs = rng.permuted(np.stack([ranks, BACKGROUND_ROWS - 1 - ranks], axis=1), axis=1)
+        ordered = _numbers(feature) if isinstance(feature, Number) else _levels(feature)
+        columns[feature.name] = ordered[pairs.ravel()]
+    return pd.DataFrame(columns)
+
+
+def _numbers(feature: Number) -> NDArray[np.float64]:
+    if codes := feature.two_codes:
+        return np.where(codes[1] - feature.mean < _QUANTILES, float(codes[1]), float(codes[0]))
+    # Two halves of a normal distribution meet at the median. Their widths give the mean and scale.
+    skew = (feature.mean - feature.median) / np.abs(_NORMAL).mean()
+    square = feature.scale**2 + (feature.mean - feature.median) ** 2 - skew**2
+    return np.asarray(feature.median + np.sqrt(max(square, 0)) * _NORMAL + skew * np.abs(_NORMAL))
+
+
+def _levels(feature: Category) -> NDArray[Any]:
+    """What the levels' shares leave over is a gap."""
+    shares = feature.shares or [level == feature.mode for level in feature.levels]
+    return np.array([*feature.levels, None], object)[np.searchsorted(np.cumsum(shares), _QUANTILES)]

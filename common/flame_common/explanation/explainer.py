@@ -1,0 +1,100 @@
+"""Explaining the fused model. Shapley values are linear, so the members' fuse as they do."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from flame_common.errors import FlameError
+from flame_common.explanation.background import BACKGROUND_ROWS, background
+from flame_common.explanation.result import Explanation
+from flame_common.explanation.shapley import Floats, Game, Plan, solver
+from flame_common.model import Member, Model
+from flame_common.parallel import in_threads
+from flame_common.terminal import PASSING, log
+
+MAX_EFFORT = 100
+# What a member may spend on a patient, and the rows that this comes to at the least and the most.
+_SECONDS, _FEWEST_ROWS, _MOST_ROWS = 0.012, 512, 2048
+_STAND_IN_SECONDS = 0.001
+_ROWS_AT_ONCE, _PROGRESS_SECONDS = 16_000, 3
+
+
+def _seconds_a_row(model: Model, member: Member) -> float:
+    """A rough figure from the member's size. A clock would make explanations differ run to run."""
+    schema, size = model.manifest.inputs, len(model.members[member])
+    mixing = 1e-9 * len(schema.input_names)
+    if member == "trees":
+        return mixing + 1.5e-10 * (model.trees.n_leaves + len(model.trees.questions.feature))
+    # Any network but a dense one applies its weights to each step of a sequence.
+    is_dense = member == "linear" or model.manifest.architecture.model.startswith(("dnn", "mlp"))
+    steps = 1 if is_dense else schema.visit_shape[0] or min(len(schema.features), 50)
+    return mixing + 8e-12 * size * steps
+
+
+class Explainer:
+    """`effort` multiplies the rows that are scored for each patient."""
+
+    def __init__(self, model: Model, effort: float = 1) -> None:
+        if not 0 < effort <= MAX_EFFORT:
+            raise FlameError(
+                f"The effort must be above 0 and at most {MAX_EFFORT}, not {effort:g}."
+            )
+        self._model, self._schema = model, model.manifest.inputs
+        members = [member for member, weight in model.manifest.weights.items() if weight]
+        self._costs = {member: _seconds_a_row(model, member) for member in members}
+        self._plans = {
+            member: Plan.within(
+                round(effort * min(max(_SECONDS / cost, _FEWEST_ROWS), _MOST_ROWS)),
+                len(self._schema.features),
+                BACKGROUND_ROWS,
+            )
+            for member, cost in self._costs.items()
+        }
+
+    @property
+    def seconds_a_patient(self) -> float:
+        """Roughly, on one core."""
+        return sum(self._plans[m].rows * c + _STAND_IN_SECONDS for m, c in self._costs.items())
+
+    @property
+    def seconds_to_start(self) -> float:
+        return BACKGROUND_ROWS * len(self._schema.features) * sum(self._costs.values())
+
+    def explain(self, table: pd.DataFrame, source: str, *, progress: bool = False) -> Explanation:
+        model, schema, others = self._model, self._schema, background(self._schema)
+        probabilities = model.fused_probabilities(table, source)
+        values = np.zeros((len(table), len(schema.features), len(schema.classes)))
+        for member in self._plans:
+            done, shown = 0, time.monotonic()
+            for part in self._member_values(member, table, source, others):
+                values[done : done + len(part)] += model.manifest.weights[member] * part
+                done += len(part)
+                if progress and time.monotonic() > shown + _PROGRESS_SECONDS:
+                    shown = time.monotonic()
+                    log.info(f"Explaining the {member}: {done:,} of {len(table):,}", extra=PASSING)
+        cells = {f.name: column.array for f, column in schema.columns(table, source)}
+        return Explanation(
+            classes=schema.classes,
+            cells=pd.DataFrame(cells, table.index),
+            base=model.fused_probabilities(others, "The background").mean(axis=0),
+            values=values,
+            probabilities=probabilities,
+            predicted=model.decide(probabilities),
+        )
+
+    def _member_values(
+        self, member: Member, table: pd.DataFrame, source: str, others: pd.DataFrame
+    ) -> Iterator[Floats]:
+        model, schema, plan = self._model, self._schema, self._plans[member]
+        game = Game(
+            partial(model.from_inputs, member),
+            model.inputs(member, others, "The background"),
+            np.array(schema.input_features),
+            len(schema.features),
+        )
+        inputs, step = model.inputs(member, table, source), max(1, _ROWS_AT_ONCE // plan.rows)
+        batches = [inputs[start : start + step] for start in range(0, len(inputs), step)]
+        return in_threads(solver(game, plan), batches)

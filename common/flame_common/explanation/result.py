@@ -1,0 +1,64 @@
+"""What explaining a table gives."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flame_common.errors import FlameError
+from flame_common.tables import value_key
+
+
+def stated(name: str, cell: object) -> str:
+    """A patient's value, as in "MMSE = 18"."""
+    if isinstance(cell, str):
+        return f"{name} = {cell}"
+    if not isinstance(cell, float) or np.isnan(cell):
+        return f"{name} is missing"
+    return f"{name} = {cell:.0f}" if 1e4 <= abs(cell) < 1e15 else f"{name} = {cell:.5g}"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """SHAP values of the fused probabilities: `base + values.sum(axis=1)` is `probabilities`."""
+
+    classes: tuple[str, ...]
+    cells: pd.DataFrame = field(repr=False)  # the patients' values in the model's columns
+    base: NDArray[np.float64]  # each class's mean probability in the background
+    values: NDArray[np.float64] = field(repr=False)  # (patients, columns, classes)
+    probabilities: NDArray[np.float64] = field(repr=False)
+    predicted: NDArray[np.intp] = field(repr=False)  # positions among `classes`
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.columns)
+
+    def indexed_by(self, index: pd.Index) -> "Explanation":
+        return replace(self, cells=self.cells.set_axis(index))
+
+    def of_class(self, label: object) -> pd.DataFrame:
+        """What each column adds to each patient's probability of one class."""
+        keys = [value_key(name) for name in self.classes]
+        if (key := value_key(str(label))) not in keys:
+            raise FlameError(f"'{label}' is not one of the classes: {', '.join(self.classes)}.")
+        return pd.DataFrame(self.values[..., keys.index(key)], self.cells.index, self.columns)
+
+    def importance(self) -> pd.Series:
+        """Each column's mean absolute value over the patients and classes, largest first."""
+        means = pd.Series(np.abs(self.values).mean(axis=(0, 2)), self.columns)
+        return means.sort_values(ascending=False, kind="stable")
+
+    def reasons(self, most: int = 3) -> pd.DataFrame:
+        """The values that move each patient's predicted class most, up or down, and by how much."""
+        rows, names = np.arange(len(self.values)), self.columns
+        own, cells = self.values[rows, :, self.predicted], self.cells.to_numpy(object)
+        table: dict[str, object] = {}
+        for rank, column in enumerate(np.argsort(-np.abs(own), kind="stable").T[:most], 1):
+            effects = own[rows, column].round(3)
+            table[f"reason_{rank}"] = [
+                stated(names[at], cell) if effect else None
+                for at, cell, effect in zip(column, cells[rows, column], effects, strict=True)
+            ]
+            table[f"effect_{rank}"] = np.where(effects == 0, np.nan, effects)
+        return pd.DataFrame(table, self.cells.index)

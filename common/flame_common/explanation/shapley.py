@@ -1,0 +1,203 @@
+"""Shapley values of any classifier's probabilities, against a background (Lundberg and Lee, 2017).
+
+A coalition of features is worth the mean probability of the mixed rows that take those features
+from the patient and the rest from a background row. With few features every coalition is tried.
+Otherwise the model is mostly asked about log-odds, in which features nearly add:
+
+1. Walks from a background row to the patient measure what each feature adds to the log-odds.
+2. Those sums stand in for the model, and are cheap enough for many random coalitions.
+3. For the leading features the model is asked about some of the same coalitions, which removes
+   the stand-in's bias: it is only a control variate there.
+
+Every patient gets the same draws, so an explanation repeats and depends on no other row.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.scores import log_of
+
+Floats = NDArray[np.float64]
+Inputs = NDArray[np.float32]
+Coalitions = NDArray[np.bool_]  # (..., features): true where the value is the patient's
+Solver = Callable[[Inputs], Floats]  # patients to (patients, features, classes)
+
+_MOST_LEADERS, _FEWEST_LEADERS = 11, 3
+_STAND_IN_DRAWS = 16  # of coalitions, for each that the model is asked about
+_CELLS_AT_ONCE = 1 << 22
+_TINY, _MOST_LOG_ODDS = 1e-30, 300
+
+
+@dataclass(frozen=True)
+class Game:
+    predict: Callable[[Inputs], Floats]
+    background: Inputs  # an even number of rows; each odd one mirrors the one before
+    owners: NDArray[np.intp]  # the feature that each input belongs to
+    n_features: int
+
+    def play(self, patients: Inputs, coalitions: Coalitions, rest: NDArray[np.intp]) -> Floats:
+        """Probabilities as (patients, coalitions, classes); `rest` names each's background row."""
+        step = max(1, _CELLS_AT_ONCE // patients.size)
+        parts = []
+        for start in range(0, len(rest), step):
+            others = self.background[rest[start : start + step]].view(np.uint32)
+            # `np.where`, done on the bits: that is several times faster for a random choice.
+            mixed = patients[:, None].view(np.uint32) ^ others
+            mixed *= coalitions[..., start : start + step, :].take(self.owners, axis=-1)
+            mixed ^= others
+            flat = self.predict(mixed.view(np.float32).reshape(-1, len(self.owners)))
+            parts.append(flat.reshape(len(patients), len(others), -1))
+        return np.concatenate(parts, axis=1)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the rows that the model may score for a patient are spent."""
+
+    is_exact: bool
+    walks: int  # in pairs, of which the second reverses the first
+    leaders: int
+    draws: int  # coalitions for each background row, in complementary pairs
+    rows: int
+
+    @classmethod
+    def within(cls, budget: int, n_features: int, n_background: int) -> "Plan":
+        """A wide table or an exact answer may go over `budget`."""
+        if (every := n_background << n_features) <= 2 * budget:
+            return cls(True, 0, 0, 0, every)
+        walks = 2 * max(1, budget // 8 // n_features)
+        stars = 3 * budget // 4 // n_background  # each coalition, and it with each leader flipped
+        leaders = min(n_features, _MOST_LEADERS, max(stars // 2 - 1, 0))
+        draws = stars // (leaders + 1) // 2 * 2 if leaders >= _FEWEST_LEADERS else 0
+        rows = walks * (n_features + 1) + draws * n_background * (leaders + 1)
+        return cls(False, walks, leaders if draws else min(n_features, _MOST_LEADERS), draws, rows)
+
+
+def solver(game: Game, plan: Plan) -> Solver:
+    """Each patient's values add up to their probabilities less the background's mean."""
+    return _Enumeration(game) if plan.is_exact else _Sampling(game, plan)
+
+
+class _Enumeration:
+    def __init__(self, game: Game) -> None:
+        n, n_background = game.n_features, len(game.background)
+        every = (np.arange(1 << n)[:, None] >> np.arange(n) & 1).astype(bool)
+        # The chance that exactly these others come before a feature, by their number.
+        chance = np.array([1 / n / math.comb(n - 1, others) for others in range(n)] + [0])
+        sizes = every.sum(axis=1, keepdims=True)
+        self._weights = np.where(every, chance[sizes - 1], -chance[sizes]).T
+        self._game, self._coalitions = game, every.repeat(n_background, axis=0)
+        self._rest = np.tile(np.arange(n_background), len(every))
+
+    def __call__(self, patients: Inputs) -> Floats:
+        played = self._game.play(patients, self._coalitions, self._rest)
+        worth = played.reshape(len(patients), self._weights.shape[1], -1, played.shape[-1])
+        return np.asarray(self._weights @ worth.mean(axis=2))
+
+
+def _log_odds(probabilities: Floats) -> Floats:
+    logs = log_of(probabilities)
+    return np.asarray(logs - logs.mean(axis=-1, keepdims=True))
+
+
+def _softmax(centred: Floats) -> Floats:
+    """Scores that are centred need no maximum, which NumPy is slow to take along a short axis."""
+    odds = np.exp(centred.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+    odds /= np.einsum("...c->...", odds)[..., None]
+    return np.asarray(odds)
+
+
+class _Sampling:
+    def __init__(self, game: Game, plan: Plan) -> None:
+        self._game, self._plan = game, plan
+        n, n_background, rng = game.n_features, len(game.background), np.random.default_rng(0)
+        self._start = game.predict(game.background)
+
+        turns = rng.random((plan.walks // 2, n)).argsort(axis=1)
+        self._turns = np.stack([turns, n - 1 - turns], axis=1).reshape(-1, n)
+        self._walked_from = np.arange(plan.walks) % n_background
+        self._steps = (self._turns[:, None] < np.arange(n + 1)[:, None]).reshape(-1, n)
+
+        # A Shapley value is the mean gain from joining a coalition that takes each feature with
+        # chance q, for q uniform on 0 to 1 (Owen, 1972). Each pair of draws covers q evenly.
+        pairs = _STAND_IN_DRAWS * min(max(plan.draws // 2, 1), 4) + plan.draws // 2
+        slots = rng.random((pairs, n_background)).argsort(axis=1).T
+        chances = (slots + rng.random(slots.shape)) / (2 * n_background)
+        drawn = rng.random((n_background, pairs, n)) < chances[..., None]
+        self._drawn = np.stack([drawn, ~drawn], axis=2).reshape(n_background, -1, n)
+        self._drawn_as_numbers = self._drawn.astype(np.float64)
+
+        # What each background value adds to the log-odds, over the mean of them.
+        alone = np.eye(n, dtype=bool)
+        swaps = game.play(game.background, alone, np.zeros(n, np.intp))
+        self._background_adds = _log_odds(swaps) - _log_odds(swaps).mean(axis=0)
+
+    def __call__(self, patients: Inputs) -> Floats:
+        game, plan = self._game, self._plan
+        walked = game.play(patients, self._steps, self._walked_from.repeat(game.n_features + 1))
+        walked = walked.reshape(len(patients), plan.walks, game.n_features + 1, -1)
+        estimates = [self._stand_in(walks) for walks in walked]
+        if plan.draws:
+            stars = np.array([self._stars(estimate.leaders) for estimate in estimates])
+            rest = np.arange(len(game.background)).repeat(plan.draws * (plan.leaders + 1))
+            played = game.play(patients, stars.reshape(len(patients), len(rest), -1), rest)
+            for estimate, own in zip(estimates, played.reshape(*stars.shape[:-1], -1), strict=True):
+                estimate.correct(own[:, :, 1:] - own[:, :, :1])
+        totals = walked[:, 0, -1] - self._start.mean(axis=0)
+        return np.array([e.adding_up_to(total) for e, total in zip(estimates, totals, strict=True)])
+
+    def _stand_in(self, walks: Floats) -> "_Estimate":
+        odds, start = _log_odds(walks), _log_odds(self._start)
+        gains = np.take_along_axis(np.diff(odds, axis=1), self._turns[..., None], axis=1)
+        own_adds = (gains + self._background_adds[self._walked_from]).mean(axis=0)
+        # From each background row; what is left over is shared so that all end at the patient.
+        moves = own_adds - self._background_adds
+        sizes = np.abs(moves).sum(axis=2, keepdims=True) + _TINY
+        left_over = odds[0, -1] - start - moves.sum(axis=1)
+        moves += left_over[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
+
+        scores = start[:, None] + self._drawn_as_numbers @ moves
+        before = _softmax(scores)
+        # A small move changes the probabilities by softmax's mean slope.
+        slope = before.mean(axis=1)[..., None] * np.eye(before.shape[2])
+        slope -= before.mT @ before / before.shape[1]
+        linear = moves @ slope
+        values, spread = linear.mean(axis=0), np.square(linear).mean(axis=0).sum(axis=1)
+        leaders = np.argsort(-spread, kind="stable")[: self._plan.leaders]
+        signs = np.where(self._drawn[..., leaders, None], -1.0, 1.0)
+        flips = _softmax(scores[:, :, None] + signs * moves[:, None, leaders]) - before[:, :, None]
+        values[leaders] = (signs * flips).sum(axis=0).sum(axis=0) / self._drawn[..., 0].size
+        # A feature's spread is a rough guide to the variance of its value.
+        return _Estimate(values, spread / (4 * len(walks)), leaders, signs, flips)
+
+    def _stars(self, leaders: NDArray[np.intp]) -> Coalitions:
+        """The first draws, each followed by itself with one leader after another flipped."""
+        stars = self._drawn[:, : self._plan.draws, None].repeat(len(leaders) + 1, axis=2)
+        stars[:, :, 1 + np.arange(len(leaders)), leaders] ^= True
+        return stars
+
+
+@dataclass
+class _Estimate:
+    values: Floats  # (features, classes)
+    variances: Floats
+    leaders: NDArray[np.intp]
+    # Both (background rows, draws, leaders, ...): +1 where a flip adds the leader, and what the
+    # flip does to the stand-in's probabilities.
+    signs: Floats
+    flips: Floats
+
+    def correct(self, true_flips: Floats) -> None:
+        n_background, draws = true_flips.shape[:2]
+        errors = self.signs[:, :draws] * (true_flips - self.flips[:, :draws])
+        self.values[self.leaders] += errors.mean(axis=(0, 1))
+        self.variances[self.leaders] = errors.var(axis=(0, 1)).sum(axis=1) / (n_background * draws)
+
+    def adding_up_to(self, total: Floats) -> Floats:
+        """The least certain values take most of the difference, as in least squares."""
+        shares = (self.variances + _TINY) / (self.variances + _TINY).sum()
+        return np.asarray(self.values + shares[:, None] * (total - self.values.sum(axis=0)))
