@@ -117,9 +117,9 @@ def _waterfall(axes: Axes, explanation: Explanation, row: int, name: str, note: 
     span = max(high - low, 0.05)
     axes.set_xlim(low - 0.04 * span, high + 0.16 * span)
     _label_rows(axes, labels)
-    label = _label(explanation.classes[index])
+    label = _label(stated(explanation.target, explanation.classes[index]))
     axes.set_title(f"{_label(name)}: predicted {label}, with probability {probability:.3f}")
-    axes.set_xlabel(f"Probability of {label}, starting from the base of {base:.3f}{note}")
+    axes.set_xlabel(f"Probability of {label}, from a base of {base:.3f}{note}")
 
 
 def _beeswarm(axes: Axes, explanation: Explanation, index: int, note: str) -> None:
@@ -133,7 +133,7 @@ def _beeswarm(axes: Axes, explanation: Explanation, index: int, note: str) -> No
         axes.scatter(effects, heights, 10, _LOW_TO_HIGH(shades), linewidths=0)
     axes.axvline(0, color=_GREY, linewidth=1, zorder=0.9)
     _label_rows(axes, [explanation.columns[at] for at in shown])
-    label = _label(explanation.classes[index])
+    label = _label(stated(explanation.target, explanation.classes[index]))
     axes.set_title(f"What moves the probability of {label}")
     axes.set_xlabel(f"SHAP value. A dot is a patient; grey is a category or a gap.{note}")
     scale = axes.figure.colorbar(ScalarMappable(cmap=_LOW_TO_HIGH), ax=axes, aspect=40, pad=0.02)

@@ -1,5 +1,7 @@
 """Global feature importance: mean absolute SHAP values, from one sum over the sites."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from flame_common.explanation import Explainer
@@ -14,8 +16,12 @@ _FEWEST_ROWS, _MOST_ROWS = 30, 300
 _USUAL_SECONDS, _MOST_SECONDS = 3, 15
 
 
-def rows_to_explain(model: Model, study: Study, sites: int) -> int:
-    """0 if the study goes without importance."""
+def share_to_explain(model: Model, study: Study, class_rows: Sequence[int], sites: int) -> float:
+    """Of the training rows; 0 if the study goes without importance."""
+    return min(_rows_to_explain(model, study, sites) / sum(class_rows), 1)
+
+
+def _rows_to_explain(model: Model, study: Study, sites: int) -> int:
     if study.privacy.epsilon:
         return 0  # each feature's noise would swamp it, or take the budget from training
     if study.importance_rows is not None:
@@ -30,7 +36,7 @@ def rows_to_explain(model: Model, study: Study, sites: int) -> int:
 
 def global_importance(federation: Federation, model: Model, share: float) -> dict[str, float]:
     """By column, largest first, on a `share` of each site's training rows."""
-    totals = federation.sum(Importance.carrying(model, share=min(share, 1)))
+    totals = federation.sum(Importance.carrying(model, share=share))
     means, features = totals["absolute"] / totals["rows"].clip(1), model.manifest.inputs.features
     importance = {
         features[at].name: round(float(means[at]), 6) for at in np.argsort(-means, kind="stable")

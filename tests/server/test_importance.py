@@ -4,7 +4,7 @@ import pytest
 from flame_common.importance_request import EFFORT
 from flame_common.schema import Number
 from flame_common.study import Privacy, Study
-from flame_server.importance import rows_to_explain
+from flame_server.importance import share_to_explain
 from support.local import kind_of, rounds_of, simulate_locally, study_on
 from support.models import random_model
 from support.tables import patients
@@ -35,14 +35,16 @@ def test_importance_is_left_out_under_epsilon_and_where_it_would_be_slow():
     asked = Study(target="stage", importance_rows=50)
     private = asked.model_copy(update={"privacy": Privacy(epsilon=3)})
     wide = random_model([Number(name=f"x{n}", median=0, mean=0, scale=1) for n in range(4000)])
-    assert rows_to_explain(random_model(), private, 5) == 0
-    assert rows_to_explain(random_model(), Study(target="stage"), 5) > 100
-    assert rows_to_explain(wide, Study(target="stage"), 5) == 0
-    assert rows_to_explain(wide, asked, 5) == 50
+    assert share_to_explain(random_model(), private, [400, 600], 5) == 0
+    assert share_to_explain(random_model(), Study(target="stage"), [400, 600], 5) > 0.1
+    assert share_to_explain(wide, Study(target="stage"), [400, 600], 5) == 0
+    assert share_to_explain(wide, asked, [400, 600], 5) == 0.05
 
 
 def test_the_five_known_causes_lead_on_the_alzheimers_table(tmp_path, public_data):
     settings = {"data": public_data / "alzheimers_disease_data.csv", "target": "Diagnosis"}
-    run = simulate_locally(tmp_path, {**settings, "network.rounds": 2, "trees.rounds": 40})
+    run = simulate_locally(
+        tmp_path, {**settings, "network.rounds": 2, "trees.rounds": 20, "sites_alone": False}
+    )
     causes = {"FunctionalAssessment", "ADL", "MMSE", "MemoryComplaints", "BehavioralProblems"}
     assert set(list(run.metrics["importance"])[:5]) == causes

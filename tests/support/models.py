@@ -49,7 +49,7 @@ def random_model(features=FEATURES, classes=("CN", "MCI", "AD"), weights=None, i
     rng, schema = np.random.default_rng(0), Schema(classes=classes, features=features)
     n_inputs, n_classes = len(schema.input_names), len(classes)
     weights = weights or {"network": 0.3, "trees": 0.5, "linear": 0.2}
-    network = build_network(Architecture(), n_inputs, n_classes)
+    network = build_network(Architecture(), schema)
     members = {
         "network": safetensors.numpy.save(network.named_arrays()),
         "trees": random_trees(rng, n_inputs, n_classes, rounds=30, leaves=6).encode(),

@@ -77,6 +77,7 @@ class Explainer:
                     log.info(f"Explaining the {member}: {done:,} of {len(table):,}", extra=PASSING)
         cells = {f.name: column.array for f, column in schema.columns(table, source)}
         return Explanation(
+            target=model.manifest.target,
             classes=schema.classes,
             cells=pd.DataFrame(cells, table.index),
             base=model.fused_probabilities(others, "The background").mean(axis=0),

@@ -23,6 +23,7 @@ def stated(name: str, cell: object) -> str:
 class Explanation:
     """SHAP values of the fused probabilities: `base + values.sum(axis=1)` is `probabilities`."""
 
+    target: str
     classes: tuple[str, ...]
     cells: pd.DataFrame = field(repr=False)  # the patients' values in the model's columns
     base: NDArray[np.float64]  # each class's mean probability in the background
