@@ -24,6 +24,7 @@ _CONTENTS = {
     "Decide": "validation counts for decision weights",
     "Sweep": "validation counts for fusion weights",
     "Score": "test counts",
+    "Importance": "totals of how much each column moves the predictions",
     "Survey": "noisy counts of each column's magnitudes",
     "Histograms": "noisy histograms",
     "Gradient": "noisy gradients",

@@ -16,12 +16,14 @@ from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.forest import Forest
 from flame_common.linear import Linear
+from flame_common.row_warnings import row_warnings
 from flame_common.schema import Category, Schema
 from flame_common.scores import log_of, softmax
 from flame_common.study import Architecture, Settings, TableFormat
 from flame_common.tables import clean_frame
 
 if TYPE_CHECKING:
+    from flame_common.explanation import Explanation
     from flame_common.networks.base import FlatNetwork
 
 FORMAT_VERSION = 2  # format 1 lacks the fields that have defaults
@@ -104,10 +106,25 @@ class Model:
 
     def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """One row for each row of `frame`, one column for each of `classes_`."""
+        return self.fused_probabilities(self._table(frame), "The data frame")
+
+    def explain(self, frame: pd.DataFrame, effort: float = 1) -> "Explanation":
+        """SHAP values of `predict_proba`. More `effort` gives less sampling error."""
+        from flame_common.explanation import Explainer  # which imports this module
+
+        explanation = Explainer(self, effort).explain(self._table(frame), "The data frame")
+        return explanation.indexed_by(frame.index)
+
+    def warnings(self, frame: pd.DataFrame) -> pd.Series:
+        """How each row is unlike the training rows; empty text where it is not."""
+        found = row_warnings(self.manifest.inputs, self._table(frame), "The data frame")
+        return found.texts.set_axis(frame.index)
+
+    def _table(self, frame: pd.DataFrame) -> pd.DataFrame:
         if not isinstance(frame, pd.DataFrame):
             raise FlameError("Pass a pandas DataFrame: features are matched by column name.")
         table = clean_frame(frame, missing=self.manifest.table.missing, as_text=self.text_columns)
-        return self.fused_probabilities(table.frame, "The data frame")
+        return table.frame
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         return np.asarray(self.classes_[self.decide(self.predict_proba(frame))])

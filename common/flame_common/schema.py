@@ -1,5 +1,6 @@
 """The agreed classes and features, and how a table becomes a member's input."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -26,12 +27,21 @@ class Number(Settings):
     scale: float = Field(gt=0)
     text_is_gap: bool = False  # under differential privacy, where no cell may raise an error
 
+    @property
+    def two_codes(self) -> tuple[int, int] | None:
+        """Such as 0 and 1, if the deviation shows that training met only those."""
+        low = math.floor(self.mean)
+        share = self.mean - low
+        only_two = math.isclose(self.scale**2, share * (1 - share), rel_tol=1e-6)
+        return (low, low + 1) if only_two else None
+
 
 class Category(Settings):
     kind: Literal["category"] = "category"
     name: str
     levels: tuple[str, ...]
     mode: str | None  # None where a gap is an answer, as in a tick box
+    shares: tuple[float, ...] = ()  # of each level, roughly; only explanations use them
 
 
 Feature = Annotated[Number | Category, Field(discriminator="kind")]
@@ -55,6 +65,12 @@ class Schema(Settings):
             else:
                 names += [f"{feature.name} = {level}" for level in self._levels(feature)]
         return names
+
+    @property
+    def input_features(self) -> list[int]:
+        """For each of `input_names`, the position of its feature."""
+        widths = (1 if isinstance(f, Number) else len(self._levels(f)) for f in self.features)
+        return [position for position, width in enumerate(widths) for _ in range(width)]
 
     @property
     def visit_shape(self) -> tuple[int, int]:

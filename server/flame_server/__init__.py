@@ -9,14 +9,16 @@ if TYPE_CHECKING:
     from flame_common.errors import FlameError
     from flame_common.model import load_model
     from flame_server.api import simulate
+    from flame_server.explanation_plots import write_plots
 
-__all__ = ["FlameError", "load_model", "simulate"]
+__all__ = ["FlameError", "load_model", "simulate", "write_plots"]
 
 # Imported on first use, so that `flame --help` does not wait for pandas.
 _HOMES = {
     "FlameError": "flame_common.errors",
     "load_model": "flame_common.model",
     "simulate": "flame_server.api",
+    "write_plots": "flame_server.explanation_plots",
 }
 
 

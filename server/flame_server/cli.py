@@ -65,9 +65,12 @@ def _simulate(arguments: argparse.Namespace) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from flame_server.predict import predict_file
+    from flame_server.predict import Explaining, predict_file
 
-    predict_file(arguments.run, arguments.file, arguments.out)
+    options = {key: getattr(arguments, key) for key in ("reasons", "effort", "values", "plots")}
+    given = {key: value for key, value in options.items() if value is not None}
+    explaining = Explaining(**given) if arguments.explain or given else None
+    predict_file(arguments.run, arguments.file, arguments.out, explaining)
 
 
 def _provision(arguments: argparse.Namespace) -> None:
@@ -106,6 +109,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     predict.add_argument(
         "--out", type=Path, metavar="FILE.csv", help="where to write (FILE-predictions.csv)"
     )
+    explain = predict.add_argument_group("explanations (each option implies --explain)")
+    explain.add_argument("--explain", action="store_true", help="add each patient's main reasons")
+    explain.add_argument("--reasons", type=int, metavar="N", help="how many (3)")
+    explain.add_argument("--values", type=Path, metavar="FILE.csv", help="write every SHAP value")
+    explain.add_argument("--plots", type=Path, metavar="DIR", help="draw waterfalls and beeswarms")
+    explain.add_argument("--effort", type=float, metavar="N", help="N times the samples (1)")
 
     provision = line.command("provision", _provision, "issue, renew and revoke the kits")
     provision.add_argument("--out", type=Path, required=True, metavar="KITS", help="their folder")

@@ -12,6 +12,7 @@ from flame_server.evaluation import evaluate
 from flame_server.federation import Federation
 from flame_server.fusion import fuse
 from flame_server.fusion.decisions import check_decisions
+from flame_server.importance import global_importance, share_to_explain
 from flame_server.members import Members
 from flame_server.odds_ratios import odds_ratios, write_odds_ratios
 from flame_server.preprocessing import Prepared
@@ -57,6 +58,7 @@ class Phases:
             **{str(member): facts.get(member) for member in MEMBER_FILES},
             "fusion": {"weights": model.manifest.weights, **fusion["record"]},
             "test": None,
+            "importance": None,
         }
         if "linear" in model.members:
             ratios = odds_ratios(model.linear, prepared.inputs)
@@ -64,6 +66,12 @@ class Phases:
             write_odds_ratios(self._folder.path, ratios)
         if study.split.test or study.split.column:
             metrics |= self._assess(model)
+        if share := share_to_explain(model, study, prepared.rows["train"], len(prepared.sites)):
+            metrics["importance"] = self._once(
+                "importance",
+                "importance",
+                lambda: global_importance(self._federation, model, share),
+            )
         self._folder.flush()
         model.save(self._folder.model)
         self._folder.write_metrics(metrics)

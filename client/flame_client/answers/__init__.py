@@ -1,10 +1,11 @@
 """How a site works out its answer to each request. Nothing here sends anything."""
 
-from flame_client.answers import evaluation, fusion, linear, statistics, trees
+from flame_client.answers import evaluation, fusion, importance, linear, statistics, trees
 from flame_client.site import Session
 from flame_common import requests
 from flame_common.evaluation_requests import Score
 from flame_common.fusion_requests import Calibrate, Decide, Sweep
+from flame_common.importance_request import Importance
 from flame_common.linear_fitting import LinearLoss
 from flame_common.requests import Answer, SumRequest
 from flame_common.splits import Part
@@ -31,6 +32,8 @@ def summands(session: Session, request: SumRequest, min_patients: int) -> Answer
             return fusion.sweep(session.rows(Part.VALIDATION), request)
         case Decide():
             return fusion.decide(session.rows(Part.VALIDATION), request)
+        case Importance():
+            return importance.importance(session.rows(Part.TRAIN), request)
         case Score():
             return evaluation.score(session.rows(Part.TEST), request)
 

@@ -74,6 +74,8 @@ class Study(CohortSettings):
     fusion: FusionSettings = FusionSettings()
     sites_alone: bool = True
     """Have each site train by itself too, to learn whether joining paid."""
+    importance_rows: int | None = Field(None, ge=0)
+    """Training rows explained for feature importance; 0 for none. Unset: up to 300, by the cost."""
     federation: FederationSettings = FederationSettings()
     format_version: Literal[1] = 1
     """Version of the study file's format."""

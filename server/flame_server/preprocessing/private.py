@@ -25,6 +25,7 @@ from flame_common.settings_file import update
 from flame_common.study import Study
 from flame_common.tables import column_key
 from flame_server.federation import Federation
+from flame_server.preprocessing.statistics import rough_shares
 from flame_server.privacy_plan import PrivacyPlan, noise_in_total
 
 Floats = NDArray[np.float64]
@@ -81,9 +82,12 @@ def fit_privately(
         if isinstance(feature, Number):
             features[index] = update(feature, **_statistics(*next(bins), deviation))
         else:
-            commonest = sorted(feature.levels, key=lambda _: -next(level_counts))
+            noisy = {level: next(level_counts) for level in feature.levels}
+            commonest = sorted(noisy, key=lambda level: -noisy[level])
             kept = natural_order(commonest[: study.preprocessing.max_levels])
-            features[index] = update(feature, levels=tuple(kept))
+            found = [max(noisy[level], 0) for level in kept]
+            shares = rough_shares(found, max(sum(found), counts["classes"].sum(), 1))
+            features[index] = update(feature, levels=tuple(kept), shares=shares)
     # A class that the noise has swallowed must not get a huge weight.
     patients = tuple(round(max(count, deviation, 1)) for count in counts["classes"])
     return update(schema, features=tuple(features)), patients, dropped

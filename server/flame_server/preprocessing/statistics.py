@@ -43,14 +43,22 @@ def fit_features(
             only_value, kept = commonest[0], set(commonest[: draft.preprocessing.max_levels])
             if counts[only_value] < present:
                 levels = tuple(level for level in feature.levels if level in kept)
-                fitted = Category(name=name, levels=levels, mode=only_value)
+                shares = rough_shares([counts[level] for level in levels], present)
+                fitted = Category(name=name, levels=levels, mode=only_value, shares=shares)
         if not fitted and min(present, rows - present) >= _TICKS:
-            fitted = Category(name=name, levels=(only_value,), mode=None)
+            shares = rough_shares([present], rows)
+            fitted = Category(name=name, levels=(only_value,), mode=None, shares=shares)
         if fitted:
             features.append(fitted)
         else:
             dropped[name] = "constant" if present else "empty"
     return tuple(features), dropped
+
+
+def rough_shares(counts: list[float], total: float) -> tuple[float, ...]:
+    """In whole percent, so that the model does not carry a rare level's count."""
+    percents = np.diff(np.round(100 * np.cumsum([0, *counts]) / total))
+    return tuple((percents / 100).tolist())
 
 
 def _describe_numbers(
