@@ -5,15 +5,19 @@ from pathlib import Path
 
 from flwr.serverapp import Grid
 
+from flame_common.errors import FlameError
 from flame_common.model import load_model
 from flame_common.requests import Deliver, Setup
 from flame_common.settings_file import load_study
+from flame_common.study import Study
 from flame_common.terminal import log
 from flame_server import summaries
 from flame_server.federation import Federation
 from flame_server.phases import Phases
 from flame_server.preprocessing import Prepared, prepare
 from flame_server.run_folder import Checkpoint, RunFolder
+from flame_server.status import Status
+from flame_server.subgroups import plan_groupings
 
 
 def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path | None) -> None:
@@ -21,6 +25,24 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
     study, checkpoint = load_study(folder.study), folder.restore()
     run = checkpoint.facts["run"] if checkpoint else uuid.uuid4().hex
     federation = Federation(grid, study.federation, Setup(run=run, cohort=study.cohort))
+    contacts = federation.courier.contacts
+    folder.on_round = lambda done: contacts.end_round(done.seconds_by_site, done.bytes_by_site)
+    status = Status(folder, contacts, federation.courier.spending)
+    with status.publishing("running", then="finished", expected=lambda: federation.sites):
+        _train(federation, study, folder, checkpoint, expected_sites, pooled)
+        _report(folder)
+        _deliver(federation, folder)
+    folder.discard_state()
+
+
+def _train(
+    federation: Federation,
+    study: Study,
+    folder: RunFolder,
+    checkpoint: Checkpoint | None,
+    expected_sites: int,
+    pooled: Path | None,
+) -> None:
     try:
         if checkpoint:
             prepared = Prepared.model_validate_json(checkpoint.facts["prepared"])
@@ -29,6 +51,8 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
         else:
             federation.gather(expected_sites)
             prepared = prepare(federation, study)
+            plan_groupings(study, prepared.inputs)  # so that a mistake shows before training
+            run = federation.courier.setup.run
             checkpoint = Checkpoint({"run": run, "prepared": prepared.model_dump_json()})
             folder.end_round("preprocessing", 1, federation.take_traffic(), checkpoint)
         if not folder.metrics.exists():
@@ -36,11 +60,29 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
             Phases(federation, study, prepared, folder, checkpoint).run(pooled)
     finally:
         folder.flush()
+
+
+def _report(folder: RunFolder) -> None:
+    """The model and the metrics are on disk by now, and no fault in a chart may cost the run."""
+    try:
+        from flame_server.report import write_report  # matplotlib takes half a second to import
+
+        write_report(folder.path)
+    except Exception as error:
+        log.warning(
+            "The report was not written (%s). The model and metrics.json are saved, and "
+            "`flame report %s` tries again.",
+            error if isinstance(error, FlameError) else repr(error),
+            folder.path,
+        )
+
+
+def _deliver(federation: Federation, folder: RunFolder) -> None:
     received = federation.deliver(Deliver.carrying(load_model(folder.model)))
-    if missed := sorted(set(prepared.sites) - set(received)):
+    federation.courier.contacts.hand_over(received)
+    if missed := sorted(set(federation.sites) - set(received)):
         log.warning(
             "The final model may not have reached %s. Send them %s.",
             ", ".join(missed),
             folder.model,
         )
-    folder.discard_state()

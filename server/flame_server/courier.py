@@ -1,6 +1,7 @@
 """Carrying one request to a group of sites, and sorting out what comes back."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -16,6 +17,9 @@ from flame_common.study import Settings
 from flame_common.terminal import log
 from flame_common.wire import MAX_MESSAGE_BYTES, pack_orders, payload_of
 from flame_server.attendance import Attendance
+from flame_server.contacts import Contacts
+from flame_server.link.grid import LinkGrid
+from flame_server.status import Spending
 
 S = TypeVar("S", bound=Settings)
 _ENVELOPE_BYTES = 1 << 20
@@ -30,12 +34,18 @@ class Traffic:
     sites: int = 0
     bytes_up: int = 0
     missing: dict[str, str] = field(default_factory=dict)
+    seconds_by_site: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    bytes_by_site: dict[str, int] = field(default_factory=lambda: defaultdict(int))
 
 
 class Courier:
     def __init__(self, grid: Grid, setup: Setup, timeout: float) -> None:
         self.grid, self.setup, self._timeout = grid, setup, timeout
-        self.attendance = Attendance(grid, lambda node: self._messages(Hello(), [node])[0])
+        self.contacts = grid.contacts if isinstance(grid, LinkGrid) else Contacts()
+        self.spending = Spending(setup.cohort.privacy)
+        self.attendance = Attendance(
+            grid, lambda node: self._messages(Hello(), [node])[0], self.contacts.miss
+        )
         self.traffic = Traffic()
         # Set if the last request had been summed before, over these other sites.
         self.earlier_sites: list[str] = []
@@ -49,7 +59,10 @@ class Courier:
         maskings: Mapping[str, Masking] | None = None,
     ) -> list[Message]:
         self._asked = {self.attendance.present[name]: name for name in names}
-        return self._messages(request, list(self._asked), circle, maskings)
+        messages = self._messages(request, list(self._asked), circle, maskings)
+        self.contacts.ask(names, sum(array.nbytes for array in request.arrays.values()))
+        self.spending.note(request)
+        return messages
 
     def _messages(
         self,
@@ -86,6 +99,7 @@ class Courier:
                 self.attendance.lose(name)
             elif reply.has_error() and (earlier := earlier_sites(reply.error.reason)):
                 self.earlier_sites = earlier
+                self._count(name, 0)
             elif reply.has_error():
                 self.miss(name, why := explain(reply.error.reason))
                 if why != Reason.DIVERGED:
@@ -93,10 +107,15 @@ class Courier:
             else:
                 try:
                     payloads[name] = payload_of(reply.content)
-                    self.traffic.bytes_up += len(payloads[name])
+                    self._count(name, len(payloads[name]))
                 except (KeyError, ValueError):
                     self.miss(name, MALFORMED)
         return payloads
+
+    def _count(self, name: str, n_bytes: int) -> None:
+        self.traffic.bytes_up += n_bytes
+        self.traffic.bytes_by_site[name] += n_bytes
+        self.traffic.seconds_by_site[name] += self.contacts.take_answer(name, n_bytes)
 
     def ask(self, messages: Iterable[Message], kind: type[S]) -> dict[str, S]:
         answers = {}
@@ -110,3 +129,4 @@ class Courier:
     def miss(self, name: str, why: str) -> None:
         log.warning("%s %s.", name, why)
         self.traffic.missing[name] = why
+        self.contacts.miss(name, why)

@@ -1,56 +1,13 @@
-"""Metrics from confusion matrices and score histograms, as scikit-learn defines them.
-
-Every function takes any number of leading axes, so a bootstrap is one call.
-"""
+"""A model's figures with their uncertainty: intervals, and McNemar's test."""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from flame_common.metrics import Floats, auc, class_metrics, label_metrics
+
 _RESAMPLES = 1000
-
-
-def _ratio(numerator: Any, denominator: Any) -> Floats:
-    return np.asarray(numerator / np.where(denominator == 0, np.inf, denominator), np.float64)
-
-
-def class_metrics(confusion: NDArray[Any]) -> dict[str, Floats]:
-    right = np.diagonal(confusion, axis1=-2, axis2=-1)
-    support, predicted = confusion.sum(axis=-1), confusion.sum(axis=-2)
-    return {
-        "precision": _ratio(right, predicted),
-        "recall": _ratio(right, support),
-        "f1": _ratio(2 * right, support + predicted),
-    }
-
-
-def label_metrics(confusion: NDArray[Any]) -> dict[str, Floats]:
-    confusion = confusion.astype(np.float64)
-    by_class = class_metrics(confusion)
-    support, predicted = confusion.sum(axis=-1), confusion.sum(axis=-2)
-    rows, right = support.sum(axis=-1), np.trace(confusion, axis1=-2, axis2=-1)
-    occurring = (support + predicted > 0).sum(axis=-1)
-    by_chance = (support * predicted).sum(axis=-1)
-    variances = (rows**2 - (support**2).sum(axis=-1)) * (rows**2 - (predicted**2).sum(axis=-1))
-    return {
-        "accuracy": _ratio(right, rows),
-        "balanced_accuracy": _ratio(by_class["recall"].sum(axis=-1), (support > 0).sum(axis=-1)),
-        "macro_f1": _ratio(by_class["f1"].sum(axis=-1), occurring),
-        "weighted_f1": _ratio((by_class["f1"] * support).sum(axis=-1), rows),
-        "precision": _ratio(by_class["precision"].sum(axis=-1), occurring),
-        "recall": _ratio(by_class["recall"].sum(axis=-1), occurring),
-        "kappa": _ratio(right * rows - by_chance, rows**2 - by_chance),
-        "mcc": _ratio(right * rows - by_chance, np.sqrt(variances)),
-    }
-
-
-def auc(others: NDArray[Any], own: NDArray[Any]) -> Floats:
-    """The chance that one of a class's own rows outscores another row; a shared bin is a tie."""
-    beaten = np.cumsum(others, axis=-1) - others / 2
-    pairs = own.sum(axis=-1) * others.sum(axis=-1)
-    return np.clip(_ratio((own * beaten).sum(axis=-1), pairs), 0, 1)
+_Z = 1.959964  # deviations either side that hold 95%
 
 
 def _resample(counts: Floats, noise: float, rng: np.random.Generator) -> Floats:
@@ -108,3 +65,18 @@ def summarise(
         "per_class": per_class,
         "confusion": confusion.astype(int).tolist(),
     }
+
+
+def mcnemar(only_first: int, only_second: int) -> float:
+    """The exact two-sided p-value, from the rows that just one of two models gets right."""
+    rows = only_first + only_second
+    counts = np.arange(1, min(only_first, only_second) + 1)
+    log_ways = np.cumsum(np.log(np.append(1, (rows - counts + 1) / counts)))
+    return min(1.0, 2 * float(np.exp(log_ways - rows * np.log(2)).sum()))
+
+
+def wilson_interval(right: float, rows: float) -> tuple[float, float]:
+    """A share's 95% interval. Unlike a bootstrap's, it is not empty when all rows agree."""
+    middle = right + _Z**2 / 2
+    half = _Z * (right * (rows - right) / rows + _Z**2 / 4) ** 0.5
+    return max(0.0, (middle - half) / (rows + _Z**2)), min(1.0, (middle + half) / (rows + _Z**2))

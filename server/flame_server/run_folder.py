@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count
@@ -18,8 +19,7 @@ from flame_common.files import write_atomically
 from flame_common.settings_file import dump_settings
 from flame_common.study import Study
 from flame_server.courier import Traffic
-
-FORMAT_VERSION = 1
+from flame_server.run_files import FORMAT_VERSION, RunFiles
 
 
 class WriteError(FlameError):
@@ -32,14 +32,10 @@ class Checkpoint:
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
 
-class RunFolder:
+class RunFolder(RunFiles):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.study = path / "study.yaml"
-        self.model = path / "model"
-        self.metrics = path / "metrics.json"
-        self.rounds = path / "rounds.jsonl"
-        self.state = path / "state" / "checkpoint.safetensors"
+        super().__init__(path)
+        self.on_round: Callable[[Traffic], None] = lambda traffic: None
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
@@ -86,6 +82,7 @@ class RunFolder:
     ) -> None:
         """Save the checkpoint and then log the round, while the sites start on the next one."""
         self.flush()
+        self.on_round(traffic)
         record = {
             "phase": phase,
             "round": number,

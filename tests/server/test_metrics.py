@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import metrics
+from scipy.stats import binomtest
+from sklearn import calibration, metrics
 
 from flame_common.scores import confusion, score_histograms
-from flame_server.metrics import summarise
+from flame_server.curves import class_curves
+from flame_server.metrics import mcnemar, summarise, wilson_interval
 
 
 def predictions(seed, rows, n_classes, skill=1.5, sharpness=1.0):
@@ -71,3 +73,51 @@ def test_intervals_equal_a_bootstrap_of_rows():
 
 def test_auc_is_undefined_with_one_class_among_the_test_rows():
     assert from_three_sites(np.zeros(9, int), np.full((9, 2), 0.5))["roc_auc"] is None
+
+
+@given(st.integers(0, 3000), st.integers(1, 3000))
+def test_mcnemars_test_and_wilsons_interval_equal_scipys(first, second):
+    test = binomtest(first, first + second)
+    assert mcnemar(first, second) == pytest.approx(test.pvalue, rel=1e-6, abs=1e-200)
+    expected = test.proportion_ci(method="wilson")
+    assert wilson_interval(first, first + second) == pytest.approx(expected, abs=1e-6)
+
+
+def test_models_that_never_disagree_do_not_differ():
+    assert mcnemar(0, 0) == 1
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_curves_from_histograms_equal_scikit_learns(n_classes):
+    labels, probabilities = predictions(3, 5000, n_classes)
+    histograms = score_histograms(labels, probabilities).astype(float)
+    curves = class_curves(histograms, tuple(map(str, range(n_classes))))
+    assert len(curves) == n_classes
+    for index, ours in enumerate(curves.values()):
+        pair = labels == index, probabilities[:, index]
+        false_rate, recall, _ = metrics.roc_curve(*pair, drop_intermediate=False)
+        precision = metrics.precision_recall_curve(*pair)[0][::-1]
+        theirs = np.column_stack([false_rate, recall, precision])
+        points = np.column_stack([ours[k] for k in ("false_positive_rate", "recall", "precision")])
+        assert np.abs(points[:, None] - theirs).max(axis=2).min(axis=1).max() < 1e-4
+        assert np.trapezoid(points[:, 1], points[:, 0]) == pytest.approx(
+            metrics.roc_auc_score(*pair), abs=2e-3
+        )
+        assert ours["average_precision"] == pytest.approx(
+            metrics.average_precision_score(*pair), abs=2e-3
+        )
+        observed, predicted = calibration.calibration_curve(*pair, n_bins=10)
+        shown = len(ours["calibration"]["rows"])
+        assert shown >= 9
+        assert ours["calibration"]["predicted"] == pytest.approx(predicted[:shown], abs=5e-3)
+        assert ours["calibration"]["observed"] == pytest.approx(observed[:shown], abs=0.02)
+
+
+def test_curves_from_noisy_counts_still_rise_from_corner_to_corner():
+    labels, probabilities = predictions(4, 400, 2)
+    noise = np.random.default_rng(0).normal(0, 8, (2, 2, 32))
+    for curve in class_curves(
+        score_histograms(labels, probabilities, 32) + noise, "ab", 8
+    ).values():
+        for axis in (curve["false_positive_rate"], curve["recall"]):
+            assert (axis[0], axis[-1]) == (0, 1) and axis == sorted(axis)

@@ -1,0 +1,14 @@
+"""Settings of the report."""
+
+from pydantic import Field
+
+from flame_common.study.base import Settings, Texts
+
+
+class ReportSettings(Settings):
+    subgroups: Texts | dict[str, Texts] | None = None
+    """Columns to give results by, or each with its values. Unset: sex, ethnicity and age."""
+    bands: dict[str, tuple[float, ...]] = Field({})
+    """Numeric columns to give results by, each with its cut points: `{age: [65, 80]}`."""
+    min_group: int = Field(5, ge=2)
+    """A site withholds a subgroup with fewer test patients than this, or than its policy says."""

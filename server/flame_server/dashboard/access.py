@@ -1,0 +1,77 @@
+"""Who may see the dashboard: this machine's own browsers, or whoever has the token."""
+
+import ipaddress
+import re
+import secrets
+from typing import NamedTuple
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from flame_common.errors import FlameError
+
+TOKEN_VARIABLE = "FLAME_DASHBOARD_TOKEN"
+_HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::(\d{1,5}))?", re.ASCII)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        parts = _HOST_AND_PORT.fullmatch(text)
+        if not parts or not parts[3] or int(parts[3]) > 65535:
+            raise FlameError(f"--listen '{text}' must be an address and a port, like 0.0.0.0:8050.")
+        return cls(parts[1] or parts[2], int(parts[3]))
+
+    @property
+    def is_loopback(self) -> bool:
+        return _is_loopback(self.host)
+
+    @property
+    def url(self) -> str:
+        host = "localhost" if self.host in ("0.0.0.0", "::") else self.host
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}/"
+
+
+def choose_token(address: Address, given: str | None) -> str | None:
+    if given and not re.fullmatch(r"[\w.~-]{16,}", given, re.ASCII):
+        raise FlameError(
+            f"{TOKEN_VARIABLE} must be at least 16 letters, digits or dashes. "
+            "Unset it, and a token is made if one is needed."
+        )
+    return given or (None if address.is_loopback else secrets.token_urlsafe(24))
+
+
+def turn_away(request: Request, token: str | None) -> Response | None:
+    """The answer to a request that does not get the page it asked for."""
+    host = _HOST_AND_PORT.fullmatch(request.headers.get("host", ""))
+    if not token:
+        # A stranger's page can point its own name at 127.0.0.1, but cannot choose this header.
+        if host and _is_loopback(host[1] or host[2]):
+            return None
+        text = f"Open the dashboard as localhost. Under any other name it needs {TOKEN_VARIABLE}."
+        return PlainTextResponse(text, 403)
+
+    def is_right(offered: str) -> bool:
+        return secrets.compare_digest(offered.encode(), token.encode())
+
+    cookie = f"flame-{host[3] if host else None}"  # a browser shares cookies between ports
+    if is_right(request.query_params.get("token", "")) and request.scope["path"] == "/":
+        # This takes the token out of the address bar, and so out of screenshots and bookmarks.
+        response = RedirectResponse("./", 303)
+        response.set_cookie(cookie, token, httponly=True, samesite="lax")
+        return response
+    bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+    if is_right(bearer) or is_right(request.cookies.get(cookie, "")):
+        return None
+    text = "This dashboard needs its token. Open the address that `flame dashboard` printed."
+    return PlainTextResponse(text, 401, {"WWW-Authenticate": "Bearer"})

@@ -1,0 +1,56 @@
+"""RUN/report.html: one file with no script, which needs nothing else to be read or printed."""
+
+from pathlib import Path
+
+from flame_common.errors import FlameError
+from flame_common.files import write_atomically
+from flame_common.terminal import log
+from flame_server.charts import results, training
+from flame_server.metrics import wilson_interval
+from flame_server.pages import render
+from flame_server.report.finding import class_rows, find
+from flame_server.run_record import Json, RunRecord
+
+_MOST_ODDS = 10
+
+
+def write_report(path: Path) -> None:
+    run = RunRecord(path)
+    if not run.files.metrics.is_file():
+        raise FlameError(f"{path} has no metrics.json. Give the folder of a finished run.")
+    write_atomically(run.files.report, report_of(run.refresh()).encode(errors="replace"))
+    log.info("The report is %s", run.files.report)
+
+
+def report_of(run: RunRecord) -> str:
+    metrics = run.metrics
+    test, alone, importance = map(metrics.get, ("test", "sites_alone", "importance"))
+    return render(
+        "report.html",
+        run=run,
+        metrics=metrics,
+        test=test,
+        finding=find(metrics),
+        class_rows=class_rows,
+        strongest_odds=_strongest_odds,
+        wilson_interval=wilson_interval,
+        charts={
+            "members": results.members(test) if test else [],
+            "curves": results.curves(test) if test else [],
+            "subgroups": results.subgroups(test) if test else None,
+            "convergence": training.convergence([run]),
+            "fusion": training.fusion_search(metrics["fusion"]),
+            "sites_alone": results.sites_alone(alone) if alone else None,
+            "importance": results.importance(importance) if importance else None,
+        },
+    )
+
+
+def _strongest_odds(ratios: list[Json]) -> list[Json]:
+    """Halving the odds is as strong as doubling them."""
+
+    def strength(ratio: Json) -> float:
+        odds = ratio["per_deviation"] or ratio["per_unit"] or 1
+        return float(max(odds, 1 / odds))
+
+    return sorted(ratios, key=strength, reverse=True)[:_MOST_ODDS]
