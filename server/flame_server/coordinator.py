@@ -13,11 +13,13 @@ from flame_common.study import Study
 from flame_common.terminal import log
 from flame_server import summaries
 from flame_server.federation import Federation
+from flame_server.network_defaults import resolve_network
 from flame_server.phases import Phases
 from flame_server.preprocessing import Prepared, prepare
 from flame_server.run_folder import Checkpoint, RunFolder
 from flame_server.status import Status
 from flame_server.subgroups import plan_groupings
+from flame_server.tree_training import plan_trees
 
 
 def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path | None) -> None:
@@ -29,37 +31,48 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
     folder.on_round = lambda done: contacts.end_round(done.seconds_by_site, done.bytes_by_site)
     status = Status(folder, contacts, federation.courier.spending)
     with status.publishing("running", then="finished", expected=lambda: federation.sites):
-        _train(federation, study, folder, checkpoint, expected_sites, pooled)
+        try:
+            checkpoint, prepared = _prepare(federation, study, folder, checkpoint, expected_sites)
+            if not folder.metrics.exists():
+                summaries.show_cohort(prepared)
+                status.planned_rounds = _planned_rounds(study, prepared)
+                Phases(federation, study, prepared, folder, checkpoint).run(pooled)
+        finally:
+            folder.flush()
         _report(folder)
         _deliver(federation, folder)
     folder.discard_state()
 
 
-def _train(
+def _prepare(
     federation: Federation,
     study: Study,
     folder: RunFolder,
     checkpoint: Checkpoint | None,
     expected_sites: int,
-    pooled: Path | None,
-) -> None:
-    try:
-        if checkpoint:
-            prepared = Prepared.model_validate_json(checkpoint.facts["prepared"])
-            federation.use_schema(prepared.inputs)
-            federation.enrol(prepared.sites, prepared.min_sites)
-        else:
-            federation.gather(expected_sites)
-            prepared = prepare(federation, study)
-            plan_groupings(study, prepared.inputs)  # so that a mistake shows before training
-            run = federation.courier.setup.run
-            checkpoint = Checkpoint({"run": run, "prepared": prepared.model_dump_json()})
-            folder.end_round("preprocessing", 1, federation.take_traffic(), checkpoint)
-        if not folder.metrics.exists():
-            summaries.show_cohort(prepared)
-            Phases(federation, study, prepared, folder, checkpoint).run(pooled)
-    finally:
-        folder.flush()
+) -> tuple[Checkpoint, Prepared]:
+    if checkpoint:
+        prepared = Prepared.model_validate_json(checkpoint.facts["prepared"])
+        federation.use_schema(prepared.inputs)
+        federation.enrol(prepared.sites, prepared.min_sites)
+        return checkpoint, prepared
+    federation.gather(expected_sites)
+    prepared = prepare(federation, study)
+    plan_groupings(study, prepared.inputs)  # so that a mistake shows before training
+    run = federation.courier.setup.run
+    checkpoint = Checkpoint({"run": run, "prepared": prepared.model_dump_json()})
+    folder.end_round("preprocessing", 1, federation.take_traffic(), checkpoint)
+    return checkpoint, prepared
+
+
+def _planned_rounds(study: Study, prepared: Prepared) -> dict[str, int]:
+    planned = {}
+    if study.network.model != "none":
+        rows = 0 if study.privacy.epsilon else sum(prepared.rows["train"])
+        planned["network"] = resolve_network(study.network, rows).rounds
+    if study.trees.mode == "federated":
+        planned["trees"] = plan_trees(study, prepared).settings.rounds
+    return planned
 
 
 def _report(folder: RunFolder) -> None:

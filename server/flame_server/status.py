@@ -61,6 +61,7 @@ class Status:
     def __init__(self, run: RunFiles, contacts: Contacts, spending: Spending) -> None:
         self._run, self._contacts, self._spending = run, contacts, spending
         self._started = time.time()
+        self.planned_rounds: dict[str, int] = {}  # by phase, once the cohort has decided them
         if run.state.exists():
             with suppress(OSError, ValueError, KeyError, TypeError):
                 earlier = json.loads(run.status.read_bytes())
@@ -106,6 +107,7 @@ class Status:
             "error": error,
             "started": self._started,
             "time": time.time(),
+            "planned_rounds": self.planned_rounds,
             "expected": sorted(expected),
             **self._contacts.snapshot(),
             **self._spending.snapshot(),

@@ -90,7 +90,8 @@ def test_mcnemars_counts_are_those_of_the_test_rows(studied):
     fused = model.predict(rows) == rows.stage
     assert run.metrics["test"]["mcnemar"].keys() == model.members.keys()
     for member, pair in run.metrics["test"]["mcnemar"].items():
-        alone = model.classes_[model.probabilities(member, rows, "").argmax(1)] == rows.stage
+        as_trained = model.uncalibrated(member, model.inputs(member, rows, ""))
+        alone = model.classes_[as_trained.argmax(1)] == rows.stage
         counts = (fused & ~alone).sum(), (alone & ~fused).sum()
         assert (pair["only_fused"], pair["only_member"]) == counts
 

@@ -13,8 +13,8 @@ from flame_common.scores import confusion, score_histograms
 def score(rows: Rows, request: Score, min_patients: int | None = None) -> Answer:
     """Subgroups need the policy's `min_patients`."""
     model = request.model()
-    members = by_member(model, rows)
-    scored = [*(members[member] for member in request.members), model.fuse(members)]
+    as_trained = by_member(model.with_manifest(calibrations={}), rows)
+    scored = [*(as_trained[name] for name in request.members), model.fuse(by_member(model, rows))]
     predicted = [*(p.argmax(axis=1) for p in scored[:-1]), model.decide(scored[-1])]
     n_classes = scored[-1].shape[1]
     answer = {

@@ -31,7 +31,7 @@ def _validation(rounds: Sequence[Json], figure: str) -> list[tuple[int, float]]:
 def convergence(runs: Sequence[RunRecord]) -> list[Chart]:
     """Loss and validation macro-F1 of each phase that logs them. Several runs are overlaid."""
     charts, is_alone = [], len(runs) == 1
-    for phase in dict.fromkeys(phase for run in runs for phase in run.by_phase):
+    for phase in dict.fromkeys(phase for run in runs for phase in run.by_phase if phase != "refit"):
         losses, scores = [], []
         for index, run in enumerate(runs):
             rounds = run.by_phase.get(phase, [])
@@ -84,6 +84,8 @@ def fusion_search(fusion: Json) -> list[Chart]:
         best = _series(Key("", BLUE), list(enumerate(history, 1)))
         is_brier = fusion.get("fitness") == "brier"
         fitness = "Brier score" if is_brier else "Macro-F1"
+        if "sweep" not in fusion:  # under ε, where the number of rows is not known
+            fitness += ", a noisy total"
         better = "Lower" if is_brier else "Higher"
         note = f"The best mix so far, on validation rows. {better} is better."
         charts.append(lines("The genetic algorithm", best, "Generation", fitness, note=note))

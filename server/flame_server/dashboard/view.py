@@ -10,7 +10,7 @@ from flame_server.run_record import Json, RunRecord
 STATES = ("waiting", "running", "finished", "failed", "stopped", "lost", "unfinished")
 _SILENT_SECONDS = 5  # the coordinator writes its status every second
 _RECENT_ROUNDS = 20
-_ORDER = ("preprocessing", "network", "trees", "linear", "fusion", "evaluation")
+_BRIEF = ("bins",)  # shown as the start of the next phase
 
 
 @dataclass
@@ -51,8 +51,8 @@ class RunView:
         return float(sum(line["seconds"] for line in self.run.rounds))
 
     def _planned_rounds(self, phase: str) -> int | None:
-        in_rounds = phase == "network" or self.run.setting(f"{phase}.mode") == "federated"
-        return self.run.setting(f"{phase}.rounds") if in_rounds else None
+        planned: dict[str, int] = self.run.status.get("planned_rounds", {})
+        return planned.get(phase)
 
     def _planned_phases(self) -> list[str]:
         setting = self.run.setting
@@ -61,24 +61,33 @@ class RunView:
             "trees": setting("trees.mode") not in (None, "none"),
             "linear": setting("linear.enabled"),
         }
-        others = {
+        has_test = setting("split.test") or setting("split.column")
+        can_validate = setting("split.validation") and not setting("privacy.epsilon")
+        phases = {
             "preprocessing": True,
-            "fusion": sum(map(bool, members.values())) > 1,
-            "evaluation": setting("split.test") or setting("split.column"),
+            **members,
+            "fusion": True,
+            "refit": setting("fusion.refit") and can_validate,
+            "evaluation": has_test,
+            "sites alone": setting("sites_alone") and has_test,
         }
-        return [phase for phase in _ORDER if (members | others)[phase]]
+        return [phase for phase, is_planned in phases.items() if is_planned]
 
     @cached_property
     def steps(self) -> list[Step]:
         """The phases that the log shows, and then those that the study still plans."""
         run = self.run
         steps = [
-            Step(phase, rounds[-1]["round"], self._planned_rounds(phase), "done")
+            Step(phase, rounds[-1]["round"] if planned else len(rounds), planned, "done")
             for phase, rounds in run.by_phase.items()
+            if phase not in _BRIEF
+            for planned in [self._planned_rounds(phase)]
         ]
         if run.metrics:
             return steps
-        ahead = [phase for phase in self._planned_phases() if phase not in run.by_phase]
+        phases = self._planned_phases()
+        begun = max((at for at, phase in enumerate(phases, 1) if phase in run.by_phase), default=0)
+        ahead = phases[begun:]
         steps += [Step(phase, 0, self._planned_rounds(phase), "ahead") for phase in ahead]
         # The log only tells what has ended, so a phase goes on until it has had all its rounds.
         last = next((s for s in steps if run.rounds and s.phase == run.rounds[-1]["phase"]), None)
