@@ -52,3 +52,9 @@ def score_histograms(
     cells = (classes * 2 + (labels[:, None] == classes)) * n_bins + bins
     counts = np.bincount(cells.ravel(), minlength=n_classes * 2 * n_bins)
     return counts.reshape(n_classes, 2, n_bins)
+
+
+def bin_centres(n_bins: int) -> NDArray[np.float64]:
+    """The probability in the middle of each bin of `score_histograms`."""
+    position = (2 * np.arange(n_bins) + 1) / n_bins - 1
+    return np.asarray(1 / (1 + np.exp(-np.sinh(position * np.arcsinh(_LOGIT_LIMIT)))))

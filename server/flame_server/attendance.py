@@ -22,9 +22,11 @@ class Attendance:
     is back as soon as it answers.
     """
 
-    def __init__(self, grid: Grid, greet: Callable[[int], Message]) -> None:
+    def __init__(
+        self, grid: Grid, greet: Callable[[int], Message], on_dismissal: Callable[[str, str], None]
+    ) -> None:
         self._grid = grid
-        self._greet = greet
+        self._greet, self._on_dismissal = greet, on_dismissal
         self._greeted: dict[int, str] = {}
         self._dismissed: set[int] = set()
         self.present: dict[str, int] = {}
@@ -70,6 +72,7 @@ class Attendance:
         log.warning("%s %s.", name, why)
         self._dismissed.add(node)
         self.refused[name] = why
+        self._on_dismissal(name, why)
 
     def lose(self, name: str) -> None:
         self.present.pop(name, None)

@@ -73,6 +73,18 @@ def _predict(arguments: argparse.Namespace) -> None:
     predict_file(arguments.run, arguments.file, arguments.out, explaining)
 
 
+def _report(arguments: argparse.Namespace) -> None:
+    from flame_server.report import write_report
+
+    write_report(arguments.run)
+
+
+def _dashboard(arguments: argparse.Namespace) -> None:
+    from flame_server.dashboard import serve_dashboard
+
+    serve_dashboard(arguments.runs, arguments.listen, arguments.tensorboard)
+
+
 def _provision(arguments: argparse.Namespace) -> None:
     from flame_server.provision import provision
 
@@ -115,6 +127,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     explain.add_argument("--values", type=Path, metavar="FILE.csv", help="write every SHAP value")
     explain.add_argument("--plots", type=Path, metavar="DIR", help="draw waterfalls and beeswarms")
     explain.add_argument("--effort", type=float, metavar="N", help="N times the samples (1)")
+
+    report = line.command("report", _report, "write a finished run's report.html again")
+    report.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+
+    dashboard = line.command("dashboard", _dashboard, "watch live or finished runs in a browser")
+    dashboard.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="run folders, or a folder of them"
+    )
+    dashboard.add_argument(
+        "--listen", metavar="ADDRESS:PORT", help="where (127.0.0.1:8050); any other needs a token"
+    )
+    dashboard.add_argument(
+        "--tensorboard", type=Path, metavar="DIR", help="also write TensorBoard logs there"
+    )
 
     provision = line.command("provision", _provision, "issue, renew and revoke the kits")
     provision.add_argument("--out", type=Path, required=True, metavar="KITS", help="their folder")

@@ -20,6 +20,7 @@ from flame_server.preprocessing import Prepared
 from flame_server.reference import read_reference
 from flame_server.roster import RosterFile
 from flame_server.run_folder import RunFolder, WriteError
+from flame_server.status import Spending, Status
 
 
 def plan_run(
@@ -94,7 +95,9 @@ def serve(
                 study.federation.wait,
             )
         try:
-            sites = _wait_for_sites(grid, roster, settings, enrolled) if must_gather else 0
+            status = Status(folder, grid.contacts, Spending(study.privacy))
+            with status.publishing("waiting", "running", lambda: _expected(roster, enrolled)):
+                sites = _wait_for_sites(grid, roster, settings, enrolled) if must_gather else 0
             run_on(grid, {"out": str(out), "sites": sites})
         except DivergedError as error:  # a started run cannot change its learning rate
             raise FlameError(f"{error}\nThen start again with another --out.") from None

@@ -34,14 +34,14 @@ class Federation:
         self.grid = grid
         self.sites: tuple[str, ...] = ()
         self._settings = settings
-        self._courier = Courier(grid, setup, settings.timeout)
-        self._attendance = self._courier.attendance
-        self._secure = SecureSum(self._courier) if setup.cohort.privacy.secure_aggregation else None
+        self.courier = Courier(grid, setup, settings.timeout)
+        self._attendance = self.courier.attendance
+        self._secure = SecureSum(self.courier) if setup.cohort.privacy.secure_aggregation else None
         self._needed = 1
 
     def use_schema(self, schema: Schema) -> None:
-        setup = self._courier.setup
-        self._courier.setup = Setup(run=setup.run, cohort=setup.cohort, inputs=schema)
+        setup = self.courier.setup
+        self.courier.setup = Setup(run=setup.run, cohort=setup.cohort, inputs=schema)
 
     # Who takes part.
 
@@ -53,7 +53,7 @@ class Federation:
             lambda: len(attendance.present) + len(attendance.refused) >= expected,
             self._settings.timeout,
         )
-        self._courier.traffic = Traffic(missing=dict(attendance.refused))
+        self.courier.traffic = Traffic(missing=dict(attendance.refused))
         self._require(len(attendance.present))
 
     def enrol(self, sites: Collection[str], min_sites: int) -> None:
@@ -79,7 +79,7 @@ class Federation:
     def _shortfall(self, headline: str) -> QuorumError:
         away = {name: "is away" for name in self.sites if name not in self._attendance.present}
         by_cause: dict[str, list[str]] = {}
-        for name, why in (away | self._courier.traffic.missing).items():
+        for name, why in (away | self.courier.traffic.missing).items():
             by_cause.setdefault(why, []).append(name)
         causes = " ".join(f"{', '.join(names)}: {why}." for why, names in by_cause.items())
         if Reason.DIVERGED in by_cause:
@@ -93,7 +93,7 @@ class Federation:
 
     def collect(self, request: Request, kind: type[S]) -> dict[str, S]:
         """Each site's own answer, for the few things that are not sums."""
-        answers = self._courier.ask(self._courier.address(request, self._present()), kind)
+        answers = self.courier.ask(self.courier.address(request, self._present()), kind)
         self._require(len(answers))
         return answers
 
@@ -101,7 +101,7 @@ class Federation:
         """Ask whoever is there. The study does not depend on their answers."""
         self._attendance.refresh()
         names = sorted(self._attendance.present)
-        return self._courier.ask(self._courier.address(request, names), kind)
+        return self.courier.ask(self.courier.address(request, names), kind)
 
     def deliver(self, request: Deliver) -> list[str]:
         """Send the final model, and return the names of those who got it."""
@@ -110,10 +110,10 @@ class Federation:
     @property
     def answered(self) -> int:
         """How many sites were in the last sum."""
-        return self._courier.traffic.sites
+        return self.courier.traffic.sites
 
     def take_traffic(self) -> Traffic:
-        traffic, self._courier.traffic = self._courier.traffic, Traffic()
+        traffic, self.courier.traffic = self.courier.traffic, Traffic()
         return traffic
 
     # The three steps of `sum`, which a Flower strategy takes one at a time.
@@ -121,17 +121,17 @@ class Federation:
     def messages(self, request: SumRequest, names: Sequence[str] = ()) -> list[Message]:
         names = names or self._present()
         if not self._secure:
-            return self._courier.address(request, names)
+            return self.courier.address(request, names)
         return self._secure.address(request, names, self._require)
 
     def exchange(self, messages: Iterable[Message]) -> Iterable[Message]:
-        return self._courier.exchange(messages)
+        return self.courier.exchange(messages)
 
     def total(self, request: SumRequest, replies: Iterable[Message]) -> Totals:
-        layout, secure = request.layout(self._courier.setup.inputs), self._secure
+        layout, secure = request.layout(self.courier.setup.inputs), self._secure
         for _ in range(len(self.sites) + 2):
             payloads = self._well_formed(layout, replies)
-            names, earlier = list(payloads), self._courier.earlier_sites
+            names, earlier = list(payloads), self.courier.earlier_sites
             if not earlier:
                 self._require(len(names))
             if not earlier and (not secure or secure.circle.can_unmask(names)):
@@ -139,9 +139,9 @@ class Federation:
                 for payload in payloads.values():
                     layout.add(total, payload)
                 if not secure or secure.unmask(layout, total, names):
-                    self._courier.traffic.sites = len(names)
+                    self.courier.traffic.sites = len(names)
                     return layout.decode(total)
-                if not (earlier := self._courier.earlier_sites):
+                if not (earlier := self.courier.earlier_sites):
                     break
             # No total was revealed, so it is safe to ask again with fresh masks: of the sites that
             # are left, or of exactly those that gave this sum before an interruption.
@@ -156,10 +156,10 @@ class Federation:
         raise self._shortfall("Too few sites are left to remove a sum's masks.")
 
     def _well_formed(self, layout: Layout, replies: Iterable[Message]) -> dict[str, bytes]:
-        payloads = self._courier.payloads(replies)
+        payloads = self.courier.payloads(replies)
         for name, payload in list(payloads.items()):
             if len(payload) != layout.n_bytes:
                 oversized = "sent an oversized reply, which was refused"
-                self._courier.miss(name, oversized if len(payload) > layout.n_bytes else MALFORMED)
+                self.courier.miss(name, oversized if len(payload) > layout.n_bytes else MALFORMED)
                 del payloads[name]
         return payloads

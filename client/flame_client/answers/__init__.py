@@ -35,7 +35,7 @@ def summands(session: Session, request: SumRequest, min_patients: int) -> Answer
         case Importance():
             return importance.importance(session.rows(Part.TRAIN), request)
         case Score():
-            return evaluation.score(session.rows(Part.TEST), request)
+            return evaluation.score(session.rows(Part.TEST), request, min_patients)
 
     # A SuperNode starts a process for each request, and torch takes a second to import.
     from flame_client.answers import training

@@ -23,6 +23,7 @@ from flame_client.site import Session, Site
 from flame_common import requests
 from flame_common.alone_requests import Comparison, TrainAlone
 from flame_common.errors import FlameError
+from flame_common.evaluation_requests import Score
 from flame_common.files import write_atomically
 from flame_common.kit import SECRET, Kit
 from flame_common.masking.circle import Unmasking
@@ -205,6 +206,8 @@ class Gate:
             self._history.check_same_sites(setup.run, question, masker.circle.seats)
         if isinstance(request, Survey):
             self._policy.check_features(session.cohort, request.columns)
+        if isinstance(request, Score):
+            request = request.withholding(self._policy.forbids)
 
         charge = None
         values: requests.Answer

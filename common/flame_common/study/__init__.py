@@ -15,6 +15,7 @@ from flame_common.study.cohort import (
 )
 from flame_common.study.members import FusionSettings, LinearSettings, TreeSettings
 from flame_common.study.network import Architecture, NetworkSettings, StrategyName
+from flame_common.study.report import ReportSettings
 
 __all__ = [
     "MAX_CLASSES",
@@ -76,6 +77,7 @@ class Study(CohortSettings):
     """Have each site train by itself too, to learn whether joining paid."""
     importance_rows: int | None = Field(None, ge=0)
     """Training rows explained for feature importance; 0 for none. Unset: up to 300, by the cost."""
+    report: ReportSettings = ReportSettings()
     federation: FederationSettings = FederationSettings()
     format_version: Literal[1] = 1
     """Version of the study file's format."""

@@ -9,13 +9,13 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
+from flame_common.metrics import label_metrics
 from flame_common.requests import Train, Validate
 from flame_common.scores import balanced_weights
 from flame_common.study.network import TrainingSettings
 from flame_common.sums import Totals
 from flame_common.terminal import log
 from flame_server.federation import Federation, QuorumError
-from flame_server.metrics import label_metrics
 
 State = dict[str, NDArray[Any]]
 
