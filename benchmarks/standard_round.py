@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks import workload
+from benchmarks import standard_shape, workload
 from benchmarks.isolation import run_isolated
 
 WARM_UP_ROUNDS = 3
@@ -40,11 +40,13 @@ SETTINGS = {
 }
 
 
-def write_tables(folder, n_sites=workload.N_SITES):
+def write_tables(folder, n_sites=standard_shape.N_SITES):
     paths = [folder / f"site-{site}.parquet" for site in range(n_sites)]
-    parts = ["train"] * workload.N_TRAIN_ROWS + ["validation"] * workload.N_VALIDATION_ROWS
+    parts = ["train"] * standard_shape.N_TRAIN_ROWS + [
+        "validation"
+    ] * standard_shape.N_VALIDATION_ROWS
     for site, path in enumerate(paths):
-        features, labels = workload.site_rows(site)
+        features, labels = standard_shape.site_rows(site)
         pd.DataFrame(features).add_prefix("x").assign(label=labels, part=parts).to_parquet(path)
     return paths
 
@@ -54,7 +56,7 @@ def study_flags(rounds, extra=()):
     return ["--target=label", *(f"--set={setting}" for setting in [*settings, *extra])]
 
 
-def round_seconds(run, n_sites=workload.N_SITES):
+def round_seconds(run, n_sites=standard_shape.N_SITES):
     lines = map(json.loads, (run / "rounds.jsonl").read_text().splitlines())
     rounds = [line for line in lines if line["phase"] == "network"]
     assert all(line["sites"] == n_sites for line in rounds), "a site missed a round"

@@ -5,17 +5,18 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-N_SITES = 5
-N_TRAIN_ROWS = 280
-N_VALIDATION_ROWS = 70
-N_FEATURES = 370
-N_CLASSES = 5
+from benchmarks.standard_shape import (
+    N_CLASSES,
+    N_FEATURES,
+    N_TRAIN_ROWS,
+    N_VALIDATION_ROWS,
+    site_rows,
+)
+
 HIDDEN_WIDTHS = (256, 256, 128, 128, 64)
 DROPOUT = 0.3
 LEARNING_RATE = 0.01
@@ -26,14 +27,6 @@ LOCAL_EPOCHS = 5
 BATCH_SIZE = 32
 
 Loader = DataLoader[tuple[torch.Tensor, ...]]
-
-
-def site_rows(site: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Features [350, 370] and labels [350] of site 0 to 4. The first 280 rows are for training."""
-    class_centres = np.random.default_rng(0).normal(0, 0.2, (N_CLASSES, N_FEATURES))
-    rng = np.random.default_rng(1 + site)
-    labels = rng.integers(N_CLASSES, size=N_TRAIN_ROWS + N_VALIDATION_ROWS)
-    return rng.normal(class_centres[labels]).astype(np.float32), labels
 
 
 @cache

@@ -13,7 +13,7 @@ from flwr.serverapp.strategy import FedAvg
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 from flwr.simulation import run_simulation
 
-from benchmarks import workload
+from benchmarks import standard_shape, workload
 from benchmarks.isolation import require_loopback_only
 
 client_app = ClientApp()
@@ -30,7 +30,7 @@ def train(message: Message, context: Context) -> Message:
     model = received_model(message)
     batches, _ = workload.site_loaders(int(context.node_config["partition-id"]))
     workload.train(model, batches)
-    metrics = MetricRecord({"num-examples": workload.N_TRAIN_ROWS})
+    metrics = MetricRecord({"num-examples": standard_shape.N_TRAIN_ROWS})
     content = RecordDict({"arrays": ArrayRecord(model.state_dict()), "metrics": metrics})
     return Message(content, reply_to=message)
 
@@ -39,14 +39,14 @@ def train(message: Message, context: Context) -> Message:
 def evaluate(message: Message, context: Context) -> Message:
     _, batches = workload.site_loaders(int(context.node_config["partition-id"]))
     scores = workload.evaluate(received_model(message), batches)
-    metrics = MetricRecord({"num-examples": workload.N_VALIDATION_ROWS, **scores})
+    metrics = MetricRecord({"num-examples": standard_shape.N_VALIDATION_ROWS, **scores})
     return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
 
 def mean_of_all_sites(replies: list[RecordDict], weight_key: str) -> MetricRecord:
     # FedAvg carries on without the sites that fail, which would pass for a fast round.
-    if len(replies) != workload.N_SITES:
-        raise RuntimeError(f"Only {len(replies)} of {workload.N_SITES} sites replied.")
+    if len(replies) != standard_shape.N_SITES:
+        raise RuntimeError(f"Only {len(replies)} of {standard_shape.N_SITES} sites replied.")
     return aggregate_metricrecords(replies, weight_key)
 
 
@@ -57,9 +57,9 @@ def time_rounds(n_rounds: int) -> list[float]:
     @server_app.main()
     def coordinate(grid: Grid, _: Context) -> None:
         strategy = FedAvg(
-            min_train_nodes=workload.N_SITES,
-            min_evaluate_nodes=workload.N_SITES,
-            min_available_nodes=workload.N_SITES,
+            min_train_nodes=standard_shape.N_SITES,
+            min_evaluate_nodes=standard_shape.N_SITES,
+            min_available_nodes=standard_shape.N_SITES,
             train_metrics_aggr_fn=mean_of_all_sites,
             evaluate_metrics_aggr_fn=mean_of_all_sites,
         )
@@ -79,7 +79,7 @@ def time_rounds(n_rounds: int) -> list[float]:
     run_simulation(
         server_app,
         client_app,
-        workload.N_SITES,
+        standard_shape.N_SITES,
         backend_config={
             "client_resources": {"num_cpus": 1, "num_gpus": 0},
             "init_args": {"num_cpus": len(os.sched_getaffinity(0))},

@@ -7,14 +7,14 @@ from itertools import pairwise
 
 import torch
 
-from benchmarks import workload
+from benchmarks import standard_shape, workload
 
 Product = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def epoch_products() -> list[Product]:
     """The operands and a preallocated result for each product in one epoch at one site."""
-    widths = (workload.N_FEATURES, *workload.HIDDEN_WIDTHS, workload.N_CLASSES)
+    widths = (standard_shape.N_FEATURES, *workload.HIDDEN_WIDTHS, standard_shape.N_CLASSES)
     layers = [
         (
             torch.randn(d_out, d_in),
@@ -27,8 +27,8 @@ def epoch_products() -> list[Product]:
         for d_in, d_out in pairwise(widths)
     ]
     products: list[Product] = []
-    for start in range(0, workload.N_TRAIN_ROWS, workload.BATCH_SIZE):
-        n = min(workload.BATCH_SIZE, workload.N_TRAIN_ROWS - start)
+    for start in range(0, standard_shape.N_TRAIN_ROWS, workload.BATCH_SIZE):
+        n = min(workload.BATCH_SIZE, standard_shape.N_TRAIN_ROWS - start)
         for depth, (weight, weight_grad, x, y_grad, y, x_grad) in enumerate(layers):
             products += [(x[:n], weight.T, y[:n]), (y_grad[:n].T, x[:n], weight_grad)]
             if depth:  # The features need no gradient.
@@ -38,7 +38,7 @@ def epoch_products() -> list[Product]:
 
 def time_round(products: list[Product]) -> float:
     start = time.perf_counter()
-    for _ in range(workload.N_SITES * workload.LOCAL_EPOCHS):
+    for _ in range(standard_shape.N_SITES * workload.LOCAL_EPOCHS):
         for left, right, result in products:
             torch.mm(left, right, out=result)
     return (time.perf_counter() - start) / len(os.sched_getaffinity(0))

@@ -18,7 +18,7 @@ from nvflare.job_config.api import FedJob
 from nvflare.job_config.script_runner import ScriptRunner
 from nvflare.recipe import SimEnv
 
-from benchmarks import workload
+from benchmarks import standard_shape, workload
 from benchmarks.isolation import require_loopback_only
 
 # By default sites ask for work every 2 s and the server looks for results every 0.5 s.
@@ -48,12 +48,12 @@ def run_site(log: Path) -> None:
 def time_rounds(n_rounds: int, workspace: Path) -> list[float]:
     log = workspace / "arrivals.jsonl"
     log.touch()
-    job = FedJob(name="standard_round", min_clients=workload.N_SITES)
+    job = FedJob(name="standard_round", min_clients=standard_shape.N_SITES)
     # NVFlare's sites evaluate a round's model when the next round brings it, saving a round trip.
     # So the last timed round needs one more after it.
     job.to_server(
         FedAvg(
-            num_clients=workload.N_SITES,
+            num_clients=standard_shape.N_SITES,
             num_rounds=n_rounds + 1,
             persistor_id=job.to_server(PTModel(workload.Network()))["persistor_id"],
             **({"task_check_period": POLL_SECONDS} if IS_TUNED else {}),
@@ -64,7 +64,9 @@ def time_rounds(n_rounds: int, workspace: Path) -> list[float]:
     job.to_clients(ScriptRunner(script=__file__, script_args=f"--site-log {log}"))
     # With fewer threads than sites, the simulator restarts a site's process for every task.
     SimEnv(
-        num_clients=workload.N_SITES, num_threads=workload.N_SITES, workspace_root=str(workspace)
+        num_clients=standard_shape.N_SITES,
+        num_threads=standard_shape.N_SITES,
+        workspace_root=str(workspace),
     ).deploy(job)
 
     entries = [json.loads(line) for line in log.read_text().splitlines()]
