@@ -23,6 +23,7 @@ _GENERATIONS = 6  # each is a sum
 # Calibrated probabilities say what each choice is worth, free of the labels' luck. The observed
 # counts weigh as much as those at this many validation rows.
 _ROWS_TO_TRUST = 2000
+_LUCK = 0.5  # standard errors by which uneven weights must beat even ones
 
 
 def _position(name: str, classes: Sequence[str], key: str) -> int:
@@ -76,7 +77,8 @@ def choose_decisions(
 
     def fitness(population: Floats) -> Floats:
         assert ask
-        totals = ask(Decide.carrying(model, candidates=population.tolist()))
+        candidates = [[1.0] * len(classes), *population.tolist()]
+        totals = ask(Decide.carrying(model, candidates=candidates))
         observed, rows = totals["observed"], max(totals["observed"][0].sum(), 1)
         trust = rows / (rows + _ROWS_TO_TRUST) if settings.guard and settings.calibrate else 1
         confusions = trust * observed + (1 - trust) * totals["expected"]
@@ -84,10 +86,14 @@ def choose_decisions(
             merit = -(confusions * costs).sum(axis=(1, 2)) / rows / max(costs.max(), 1e-6)
         else:
             merit = label_metrics(confusions)[objective]
+        if settings.guard and objective == "macro_f1":
+            # Luck grows with the root of the predictions that change, as in McNemar's test.
+            changed = np.abs((observed - observed[0]).sum(axis=1)).sum(axis=1) / 2
+            merit = merit - _LUCK * np.sqrt(changed) / rows
         for position, recall in required.items():
             shortfall = recall - class_metrics(observed)["recall"][:, position]
             merit = np.where(shortfall > 1e-9, -2 - shortfall, merit)
-        return np.asarray(merit)
+        return np.asarray(merit[1:])
 
     if ask and (objective != "accuracy" or required):
         rng = np.random.default_rng([study.seed, 1])
