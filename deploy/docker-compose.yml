@@ -1,5 +1,6 @@
 # The demo as a federation: a server and five hospitals, on a synthetic cohort.
-# `docker compose up` in this folder leaves the run in results/DATE-TIME.
+# `docker compose up` in this folder prints the dashboard's address, and leaves the run in
+# results/DATE-TIME.
 name: flame
 
 x-confined: &confined
@@ -77,6 +78,20 @@ services:
       results: {condition: service_completed_successfully}
     volumes: ["server:/input:ro", "./results:/results:z"]
 
+  # Stays up after the study, to show its report. The port that Docker forwards is not the
+  # container's loopback, so the dashboard asks for a token, and prints one unless it is given one.
+  dashboard:
+    <<: *confined
+    command: flame dashboard /results --listen 0.0.0.0:8050
+    environment:
+      FLAME_DASHBOARD_TOKEN:
+    depends_on:
+      setup: {condition: service_completed_successfully}
+      results: {condition: service_completed_successfully}
+    networks: [dashboard]
+    ports: ["127.0.0.1:8050:8050"]
+    volumes: ["./results:/results:ro,z"]
+
   site-1:
     <<: *site
     volumes: ["site-1:/input:ro", "site-1-state:/state"]
@@ -96,6 +111,7 @@ services:
 networks:
   default:
     internal: true
+  dashboard: # an internal network can publish no port
 
 volumes:
   server:

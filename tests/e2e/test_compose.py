@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import pytest
 import yaml
@@ -21,11 +21,13 @@ from flame_common.model import load_model
 from flame_server.demo import synthetic_cohort
 from flame_server.demo_federation import SITES, deal_out
 from support.commands import BIN, logged_rounds, wait_for
+from support.federation import free_port
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "docker-compose.yml").read_text())["services"]
 STAGES = (DEPLOY / "Dockerfile").read_text().split("\nFROM ")
 QUICK = "--set network.rounds=2 --set network.warm_start_epochs=1 --set trees.rounds=3"
+SHELL = {"FLAME_FLAGS": QUICK, "FLAME_DASHBOARD_TOKEN": "a-token-for-these-tests"}
 
 
 def mounts(name):
@@ -42,8 +44,12 @@ class Project:
 
     def __init__(self, root, stack):
         self.root, self._stack = root, stack
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._network = {"server": "127.0.0.1", "8443": str(free.getsockname()[1])}
+        self.dashboard, self._started = f"127.0.0.1:{free_port()}", {}
+        self._network = {
+            "server": "127.0.0.1",
+            "8443": str(free_port()),
+            "0.0.0.0:8050": self.dashboard,
+        }
         for name in SERVICES:
             for target, source in mounts(name).items():
                 self.volume(source).mkdir(parents=True, exist_ok=True)
@@ -60,8 +66,7 @@ class Project:
             return re.sub(r"(?<!\S)/", "./", word)  # so a path works only if it is mounted
 
         declared = SERVICES[name].get("environment", {})
-        shell = {"FLAME_FLAGS": QUICK}
-        environment = {key: value or shell[key] for key, value in declared.items()}
+        environment = {key: value or SHELL[key] for key, value in declared.items()}
         environment["PATH"] = os.pathsep.join(map(str, (BIN, DEPLOY, os.defpath)))
         process = subprocess.Popen(
             list(map(local, words(command))),
@@ -87,8 +92,9 @@ class Project:
         return self._spawn(name, command, subprocess.DEVNULL).wait(5) == 0
 
     def up(self):
-        """Start each service once its `depends_on` holds, and wait for all to exit 0."""
-        started, healthy = {}, set()
+        """Start each service once its `depends_on` holds, and wait for the study's to exit 0."""
+        started = self._started = {n: p for n, p in self._started.items() if p.poll() is None}
+        healthy = set()
 
         def holds(name, condition):
             if condition == "service_healthy":
@@ -109,7 +115,8 @@ class Project:
                 assert not started[name].poll(), self.log(name)
                 if "healthcheck" in service and name not in healthy and self.is_healthy(name):
                     healthy.add(name)
-            return all(holds(name, "service_completed_successfully") for name in SERVICES)
+            ending = SERVICES.keys() - {"dashboard"}
+            return all(holds(name, "service_completed_successfully") for name in ending)
 
         wait_for(advance, seconds=400)
         assert healthy == {"server", *SITES}
@@ -141,6 +148,15 @@ def test_up_runs_the_study_and_each_hospital_receives_the_model(project):
     for site in SITES:
         received = (project.volume(f"{site}-state") / "models").iterdir()
         assert members in [load_model(folder).members for folder in received]
+
+
+def test_the_dashboard_found_the_run_and_shows_it_only_for_the_token(project):
+    run = min(project.volume("./results").iterdir())
+    with httpx.Client(base_url=f"http://{project.dashboard}", trust_env=False, timeout=60) as web:
+        assert web.get("/").status_code == 401
+        page = web.get(f"/?token={SHELL['FLAME_DASHBOARD_TOKEN']}", follow_redirects=True).text
+        assert run.name in page and page.count("has the model") == len(SITES)
+        assert web.get(f"/report?run={run.name}").text == (run / "report.html").read_text()
 
 
 def test_each_party_is_dealt_its_own_key_and_rows_alone(project):
@@ -184,15 +200,18 @@ def test_a_second_up_finishes_a_new_run_and_leaves_the_first(project):
 def test_each_container_mounts_only_what_is_its_own():
     assert SERVICES["server"]["volumes"] == ["server:/input:ro", "./results:/results:z"]
     assert mounts("results") == {"/results": "./results"}
+    assert SERVICES["dashboard"]["volumes"] == ["./results:/results:ro,z"]
+    assert SERVICES["dashboard"]["networks"] == ["dashboard"]  # so it reaches no other service
     for site in SITES:
         assert SERVICES[site]["volumes"] == [f"{site}:/input:ro", f"{site}-state:/state"]
     assert SERVICES["setup"]["network_mode"] == SERVICES["results"]["network_mode"] == "none"
 
 
 @pytest.mark.parametrize("name", SERVICES)
-def test_no_container_is_root_or_publishes_a_port(name):
+def test_no_container_is_root_and_only_the_dashboard_publishes_a_port_on_loopback(name):
     service = SERVICES[name]
-    assert not {"ports", "user", "privileged"} & set(service)
+    assert not {"user", "privileged"} & set(service)
+    assert service.get("ports") == (["127.0.0.1:8050:8050"] if name == "dashboard" else None)
     assert service["read_only"] and service["cap_drop"] == ["ALL"]
     target = service.get("build", {}).get("target")
     stage = next(s for s in STAGES if f" AS {target}\n" in s) if target else STAGES[-1]

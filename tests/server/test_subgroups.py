@@ -41,6 +41,8 @@ def test_no_sum_or_difference_of_released_counts_involves_too_few_patients(seed,
 def test_large_groups_are_whole_and_a_rare_patient_costs_their_group_and_a_few_more():
     sex, ethnicity = np.arange(60) % 2, (np.arange(60) == 7).astype(int)
     assert releasable(groups_of(sex, ethnicity), 5).sum(axis=1).tolist() == [30, 30, 54, 0]
+    race = np.repeat([0, 1, 2], [90, 7, 2])  # the 7 can be shown only if the 90 hide the 2
+    assert releasable(groups_of(race), 5).sum(axis=1).tolist() == [85, 7, 0]
     assert releasable(groups_of(np.arange(10) < 5), 5).sum(axis=1).tolist() == [5, 5]
 
 
@@ -97,13 +99,13 @@ def test_mcnemars_counts_are_those_of_the_test_rows(studied):
 
 
 def test_a_sites_policy_decides_what_is_withheld_and_a_forbidden_column_gives_nothing(tmp_path):
-    tables = [patients(200, seed).assign(hiv=np.resize(["yes", "no"], 200)) for seed in range(3)]
-    sites = make_sites(tmp_path, tables, forbidden_columns=["HIV"], min_patients=14)
-    columns = {"sex": [], "smoker": [], "hiv": ["yes", "no"]}
+    tables = [patients(400, seed).assign(hiv=np.resize(["yes", "no"], 400)) for seed in range(3)]
+    sites = make_sites(tmp_path, tables, forbidden_columns=["HIV"], min_patients=25)
+    columns = {"smoker": [], "hiv": ["yes", "no"]}
     test = deploy(tmp_path / "run", sites, report__subgroups=columns, **BRIEF)["test"]
     assert test["subgroups"]["hiv"] == {"yes": None, "no": None}
-    assert test["subgroups"]["smoker"]["current"] is None  # about 8 of each site's 40
-    assert test["subgroups"]["smoker"]["never"]["rows"] >= 14
+    assert test["subgroups"]["smoker"]["current"] is None  # about 16 of each site's 80
+    assert test["subgroups"]["smoker"]["never"]["rows"] >= 25
 
 
 def test_a_misspelt_subgroup_is_reported_before_training(tmp_path):

@@ -46,8 +46,8 @@ def releasable(groups: NDArray[np.bool_], fewest: int) -> NDArray[np.bool_]:
     Withholding the small groups is not enough: the whole minus the large groups, or one column's
     group minus another's, would give them back. Whatever can be made by adding and subtracting
     lies in the span of the released groups, and a vector in that span that involves s patients
-    gives one of them a leverage of at least 1/s. So groups are taken, largest first, while every
-    leverage stays below 1/(fewest − 1).
+    gives one of them a leverage of at least 1/s. So groups are taken while every leverage stays
+    below 1/(fewest − 1). The smallest go first, since a large group can spare a few patients.
     """
     released, n_patients = np.zeros_like(groups), groups.shape[1]
     if n_patients < fewest:
@@ -55,7 +55,7 @@ def releasable(groups: NDArray[np.bool_], fewest: int) -> NDArray[np.bool_]:
     limit = 1 / max(fewest - 1, _ROUNDING) - _ROUNDING
     basis = np.full((1, n_patients), n_patients**-0.5)  # orthonormal, by Gram-Schmidt
     leverages = basis[0] ** 2
-    for index in np.argsort(-groups.sum(axis=1), kind="stable"):
+    for index in np.argsort(groups.sum(axis=1), kind="stable"):
         for counted in _candidates(groups[index], fewest, seed=index):
             new = counted - basis @ counted @ basis
             if (length := np.linalg.norm(new)) ** 2 > _ROUNDING:  # else the others imply it

@@ -89,7 +89,7 @@ def sites_alone(by_site: Json) -> Chart:
         (site, [Mark(key, figures[kind]["macro_f1"]) for kind, key in keys.items()])
         for site, figures in list(by_site.items())[:_MOST_ROWS]
     ]
-    return dots("Macro-F1 on each site's own test rows", rows, "Macro-F1")
+    return dots("Macro-F1 on each site’s own test rows", rows, "Macro-F1")
 
 
 def subgroups(test: Json) -> Chart | None:

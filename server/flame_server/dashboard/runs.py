@@ -30,7 +30,8 @@ class Runs:
             if self.problems and not found:
                 raise FlameError(self.problems[0])
         for path in paths:
-            if not self._runs_in(path) and any(path.iterdir()):
+            # An empty folder is one in which a run is about to start.
+            if not self._runs_in(path) and any(each.is_file() for each in path.glob("[!.]*")):
                 raise FlameError(f"{path} holds no run. Give a run's folder, or a folder of runs.")
 
     @contextmanager

@@ -137,7 +137,7 @@ def _fusion(test: Json, weights: dict[str, float]) -> str:
     best = max(pairs, key=lambda member: test["models"][member]["accuracy"])
     pair, member = pairs[best], f"its most accurate member, the {named(best).lower()}"
     if pair["p"] >= _SIGNIFICANT:
-        return f"This test cannot tell the fused model from {member}."
+        return f"Its accuracy is not clearly different from that of {member}."
     verdict = "more" if pair["only_fused"] > pair["only_member"] else "less"
     return f"The fused model is right {verdict} often than {member}, by more than chance."
 

@@ -1,0 +1,140 @@
+"""Both pages in headless Chromium."""
+
+import re
+import shutil
+
+import psutil
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.federation import PATIENCE, consortium
+from support.pages import FORMULA, IMAGE, LEVEL, SCRIPT, STORED, hostile_run
+
+PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    if not (program := next(found, None)):
+        pytest.skip("Chromium is not installed")
+    loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--no-proxy-server", loopback_only]
+        yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """It notes every request, and every error, warning and dialog."""
+    with browser.new_context(viewport=DESK) as context:
+        page = context.new_page()
+        page.requested, page.complaints = [], []
+        page.on("request", lambda request: page.requested.append(request.url))
+        page.on("console", lambda message: page.complaints.append(message.text))
+        page.on("pageerror", lambda error: page.complaints.append(error.message))
+        page.on("dialog", lambda dialog: (page.complaints.append("dialog"), dialog.dismiss()))
+        yield page
+
+
+def open_dashboard(page, federation, *runs):
+    dashboard = federation.start("flame", "dashboard", *runs, "--listen=127.0.0.1:0")
+    dashboard.says("The dashboard is at")
+    page.goto(url := re.search(r"http://\S+", dashboard.output)[0])
+    return dashboard, url
+
+
+def assert_fits(page):
+    for size in (PHONE, DESK):
+        page.set_viewport_size(size)
+        assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+
+
+def test_the_dashboard_follows_a_live_run_and_shows_who_is_gone(page, tmp_path):
+    def site(name):
+        return page.locator("#sites tr", has_text=name)
+
+    def round_shown():
+        expect(progress).to_contain_text(pattern := re.compile(r"round ([1-9][\d,]*) of 9,000"))
+        return pattern.search(progress.inner_text())[1]
+
+    with consortium(tmp_path) as four:
+        endless = ["--set=network.model=none", "--set=trees.rounds=9000", "--set=trees.patience=0"]
+        server = four.serve(*endless)
+        server.says("is listening")
+        dashboard, url = open_dashboard(page, four, "run")
+        state, progress = page.locator("#state"), page.locator("#progress")
+        north, east, south = four.clients(["north", "east", "south"])
+        expect(state).to_have_text("waiting for sites")
+        expect(site("north")).to_contain_text("connected")
+        expect(site("west")).to_contain_text("awaited")
+
+        four.client("west")
+        expect(progress).not_to_contain_text(f"round {round_shown()} of")
+        # A round now lasts for as long as this site is frozen.
+        psutil.Process(north.process.pid).suspend()
+        expect(site("north")).to_contain_text("working for")
+        expect(page.locator("#curves")).to_contain_text("Trees: validation macro-F1")
+        expect(progress).to_contain_text("Time left")
+        expect(site("east")).to_contain_text(re.compile(r"connected.*\d ms.*\d [kM]B", re.DOTALL))
+
+        stuck_at = round_shown()
+        east.process.kill()
+        expect(site("east")).to_contain_text("gone", timeout=5000)
+        expect(page.locator("#events")).to_contain_text("east disconnected")
+        expect(site("south")).to_contain_text("connected")
+        assert (state.inner_text(), round_shown()) == ("running", stuck_at)
+        assert_fits(page)
+
+        server.process.kill()
+        south.process.kill()
+        expect(state).to_have_text("coordinator lost")
+        assert page.complaints == []
+        assert all(address.startswith(url) for address in page.requested)
+
+        dashboard.process.terminate()
+        dashboard.ends(130)
+        expect(page.locator("#offline")).to_be_visible()
+
+
+def test_the_report_opens_offline_prints_and_keeps_users_text_as_text(page, tmp_path_factory):
+    report = hostile_run(tmp_path_factory.getbasetemp()).folder / "report.html"
+    page.context.set_offline(True)
+    page.goto(report.as_uri())
+    assert page.locator("h1").inner_text() == SCRIPT
+    for section, texts in {
+        "finding": [IMAGE],
+        "classes": [SCRIPT, FORMULA],
+        "curves .legend": [SCRIPT],
+        "sites svg": [SCRIPT, FORMULA, IMAGE],
+        "subgroups table": [SCRIPT, FORMULA, LEVEL],
+        "subgroups svg": [FORMULA, "7*7 }} 女"],
+        "card": [SCRIPT, FORMULA, IMAGE],
+    }.items():
+        shown = page.locator(f"#{section}").first.text_content()
+        assert [text for text in texts if text not in shown] == [], section
+    assert page.locator("script, img, link[rel=stylesheet]").count() == 0
+    assert page.locator("svg").count() >= 13
+    assert_fits(page)
+    assert 3 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 8
+    assert (page.requested, page.complaints) == ([report.as_uri()], [])
+
+
+def test_the_dashboard_overlays_runs_and_keeps_users_text_as_text(page, tmp_path, tmp_path_factory):
+    shutil.copytree(hostile_run(tmp_path_factory.getbasetemp()).folder, tmp_path / IMAGE)
+    with consortium(tmp_path, sites=()) as nobody:
+        open_dashboard(page, nobody, STORED, IMAGE)
+        assert page.locator(".legend").first.locator("li").all_inner_texts() == ["run", IMAGE]
+        page.get_by_role("link", name=IMAGE).click()
+        expect(page.locator("h1")).to_have_text(IMAGE)
+        for _ in range(2):  # the first has been put in the page by the time of the second
+            with page.expect_response("**/live?*"):
+                pass
+        names = page.locator("#sites table").first.locator("tbody th").all_inner_texts()
+        assert sorted(names) == sorted([SCRIPT, FORMULA, IMAGE])
+        assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+        assert_fits(page)
+        page.get_by_role("link", name="Open the report").click()
+        expect(page.locator("h1")).to_have_text(SCRIPT)
+        assert page.complaints == []

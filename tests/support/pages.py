@@ -1,0 +1,43 @@
+"""Runs for the pages to show."""
+
+import json
+import shutil
+from functools import cache
+from pathlib import Path
+
+from support.local import study_on
+from support.tables import patients
+
+STORED = Path(__file__).parents[1] / "stored" / "format-1" / "run"
+SCRIPT, IMAGE, FORMULA = "<script>alert(1)</script>", "<img src=x onerror=alert(2)>", "=cmd()"
+# Markup to matplotlib and to Jinja, and a script that matplotlib's font lacks.
+LEVEL = "$\\nope{$ {{ 7*7 }} 女"
+
+
+@cache
+def hostile_run(folder):
+    """All three members, two classes, and text that must stay text wherever a user can put it."""
+    table = patients(450)
+    table = table.assign(
+        stage=table.stage.map({"CN": FORMULA, "MCI": FORMULA, "AD": SCRIPT}),
+        sex=table.sex.replace("F", LEVEL),
+        hospital=([SCRIPT, FORMULA, IMAGE] * 150),
+    ).rename(columns={"stage": IMAGE, "sex": SCRIPT, "smoker": FORMULA})
+    settings = {
+        "name": SCRIPT,
+        "target": IMAGE,
+        "site_column": "hospital",
+        "report__subgroups": [SCRIPT, FORMULA],
+        "linear__enabled": True,
+        "sites_alone": True,
+        "trees__rounds": 5,
+    }
+    return study_on(folder / "hostile", table, **settings)
+
+
+def copy_of(run, target, **metrics):
+    """With these entries of metrics.json replaced."""
+    shutil.copytree(run, target)
+    path = target / "metrics.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | metrics))
+    return target
