@@ -65,9 +65,24 @@ def _simulate(arguments: argparse.Namespace) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from flame_server.predict import predict_file
+    from flame_server.predict import Explaining, predict_file
 
-    predict_file(arguments.run, arguments.file, arguments.out)
+    options = {key: getattr(arguments, key) for key in ("reasons", "effort", "values", "plots")}
+    given = {key: value for key, value in options.items() if value is not None}
+    explaining = Explaining(**given) if arguments.explain or given else None
+    predict_file(arguments.run, arguments.file, arguments.out, explaining)
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from flame_server.report import write_report
+
+    write_report(arguments.run)
+
+
+def _dashboard(arguments: argparse.Namespace) -> None:
+    from flame_server.dashboard import serve_dashboard
+
+    serve_dashboard(arguments.runs, arguments.listen, arguments.tensorboard)
 
 
 def _provision(arguments: argparse.Namespace) -> None:
@@ -105,6 +120,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     predict.add_argument("file", type=Path, metavar="FILE", help="the table to predict for")
     predict.add_argument(
         "--out", type=Path, metavar="FILE.csv", help="where to write (FILE-predictions.csv)"
+    )
+    explain = predict.add_argument_group("explanations (each option implies --explain)")
+    explain.add_argument("--explain", action="store_true", help="add each patient's main reasons")
+    explain.add_argument("--reasons", type=int, metavar="N", help="how many (3)")
+    explain.add_argument("--values", type=Path, metavar="FILE.csv", help="write every SHAP value")
+    explain.add_argument("--plots", type=Path, metavar="DIR", help="draw waterfalls and beeswarms")
+    explain.add_argument("--effort", type=float, metavar="N", help="N times the samples (1)")
+
+    report = line.command("report", _report, "write a finished run's report.html again")
+    report.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+
+    dashboard = line.command("dashboard", _dashboard, "watch live or finished runs in a browser")
+    dashboard.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="run folders, or a folder of them"
+    )
+    dashboard.add_argument(
+        "--listen", metavar="ADDRESS:PORT", help="where (127.0.0.1:8050); any other needs a token"
+    )
+    dashboard.add_argument(
+        "--tensorboard", type=Path, metavar="DIR", help="also write TensorBoard logs there"
     )
 
     provision = line.command("provision", _provision, "issue, renew and revoke the kits")
