@@ -42,7 +42,7 @@ class HeldOut:
     """Each method does nothing in a study that holds no site out."""
 
     def __init__(self, training: Federation, study: Study) -> None:
-        self.grid, self.run, self.study = training.grid, training.run, study
+        self.grid, self.run, self.study = training.grid, training.courier.setup.run, study
         self.names = study.split.held_out
 
     def _federation(self, schema: Schema, quorum: int) -> Federation:
@@ -82,6 +82,8 @@ class HeldOut:
 
     def deliver(self, model: Model) -> None:
         if self.names:
-            received = self._federation(model.manifest.inputs, 1).deliver(Deliver.carrying(model))
+            federation = self._federation(model.manifest.inputs, 1)
+            received = federation.deliver(Deliver.carrying(model))
+            federation.courier.contacts.hand_over(received)
             if missed := sorted(set(self.names) - set(received)):
                 log.warning("The final model may not have reached %s.", ", ".join(missed))

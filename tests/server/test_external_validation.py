@@ -97,7 +97,7 @@ def test_a_held_out_hospital_gives_the_figures_of_its_file(run, tmp_path):
     assert (held_out["rows"], held_out["sites"], held_out["names"]) == (200, 1, ["hospital-3"])
     assert run.metrics["sites"] == ["hospital-1", "hospital-2"]
     local = evaluate_file(run.folder, *save(tmp_path, elsewhere()), tmp_path / "e.json")
-    assert held_out["models"]["fused"] == local["models"]["fused"]
+    assert held_out["models"] == local["models"]
     assert set(pd.read_csv(run.folder / "split.csv").query("file == 3")["part"]) == {"held out"}
 
 
