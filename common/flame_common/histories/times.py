@@ -96,7 +96,9 @@ def _codes(texts: pd.Series) -> Floats:
 def _dates(texts: pd.Series, order: str | None) -> Floats:
     texts = _year_first(texts, order)
     is_iso = texts.str.fullmatch(_YEAR_FIRST)
-    dates = pd.to_datetime(texts.where(is_iso).str.upper(), format="ISO8601", errors="coerce", utc=True)
+    dates = pd.to_datetime(
+        texts.where(is_iso).str.upper(), format="ISO8601", errors="coerce", utc=True
+    )
     # Slower and more willing to guess, so kept for what names a month or says am or pm.
     worded = texts[dates.isna() & texts.str.contains("[a-z]{2}")]
     worded = worded[worded.map(lambda text: bool(DATE.fullmatch(text))).astype(bool)]
