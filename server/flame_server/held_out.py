@@ -30,7 +30,7 @@ def name_held_out(study: Study, sites: Collection[str]) -> Study:
         if value_key(name) not in spelling:
             hint = suggest(name, sites) or f" The sites are: {', '.join(sorted(sites))}."
             raise FlameError(f"split.held_out names '{name}', which is no site.{hint}")
-    held_out = tuple(sorted({spelling[value_key(name)] for name in study.split.held_out}))
+    held_out = tuple(spelling[value_key(name)] for name in study.split.held_out)
     if held_out and len(held_out) == len(sites):
         raise FlameError("split.held_out names every site. Leave at least one to train.")
     if study.split.only_scores:
@@ -48,8 +48,13 @@ class HeldOut:
     def _federation(self, schema: Schema, quorum: int) -> Federation:
         split = update(self.study.split, test=1.0, column=None)
         setup = Setup(run=self.run, cohort=update(self.study.cohort, split=split), inputs=schema)
-        federation = Federation(self.grid, update(self.study.federation, quorum=quorum), setup)
-        federation.enrol(self.names, quorum)
+        settings = self.study.federation
+        federation = Federation(self.grid, update(settings, quorum=quorum, wait=0), setup)
+        # Sites are enrolled as they spell themselves, which the study need not.
+        attendance = federation.courier.attendance
+        attendance.wait_until(lambda: len(attendance.present) >= len(self.names), settings.wait)
+        spelling = {value_key(name): name for name in (*self.names, *attendance.present)}
+        federation.enrol(spelling.values(), quorum)
         return federation
 
     def check(self, schema: Schema = _NO_SCHEMA) -> None:
@@ -85,5 +90,5 @@ class HeldOut:
             federation = self._federation(model.manifest.inputs, 1)
             received = federation.deliver(Deliver.carrying(model))
             federation.courier.contacts.hand_over(received)
-            if missed := sorted(set(self.names) - set(received)):
+            if missed := sorted(set(federation.sites) - set(received)):
                 log.warning("The final model may not have reached %s.", ", ".join(missed))

@@ -23,9 +23,11 @@ class Split(Settings):
     """Hospitals that take no part in training. The finished model is scored on all their rows."""
 
     @model_validator(mode="after")
-    def _check_test(self) -> Self:
+    def _check(self) -> Self:
         if self.test == 1 and not self.held_out:
             raise ValueError("split.test must be less than 1, or no row is left to train on.")
+        if len(set(map(value_key, self.held_out))) < len(self.held_out):
+            raise ValueError("split.held_out names a site twice.")
         return self
 
     @property
