@@ -48,13 +48,8 @@ class HeldOut:
     def _federation(self, schema: Schema, quorum: int) -> Federation:
         split = update(self.study.split, test=1.0, column=None)
         setup = Setup(run=self.run, cohort=update(self.study.cohort, split=split), inputs=schema)
-        settings = self.study.federation
-        federation = Federation(self.grid, update(settings, quorum=quorum, wait=0), setup)
-        # Sites are enrolled as they spell themselves, which the study need not.
-        attendance = federation.courier.attendance
-        attendance.wait_until(lambda: len(attendance.present) >= len(self.names), settings.wait)
-        spelling = {value_key(name): name for name in (*self.names, *attendance.present)}
-        federation.enrol(spelling.values(), quorum)
+        federation = Federation(self.grid, update(self.study.federation, quorum=quorum), setup)
+        federation.enrol(self.names, quorum)
         return federation
 
     def check(self, schema: Schema = _NO_SCHEMA) -> None:

@@ -16,7 +16,7 @@ def test_the_server_waits_for_a_held_out_site_which_scores_and_gets_the_model(tm
         clients = four.clients(["north", "east", "south"])
         server.says("Awaited: west.")
         clients.append(four.client("west"))
-        assert "On 150 rows held out at West" in server.ends()
+        assert "On 150 rows held out at west" in server.ends()
         for client in clients:
             client.ends()
         metrics = json.loads((four.run / "metrics.json").read_text())
