@@ -15,6 +15,8 @@ _CONTENTS = {
     "Census": "counts of rows, classes and categories, and column totals",
     "Spread": "column variances",
     "CountBelow": "counts that locate medians",
+    "Outcomes": "counts of converted, stable and censored patients",
+    "FollowUp": "counts of patients by their number of visits",
     "Train": "network updates with validation counts",
     "Validate": "validation counts",
     "CountBins": "noisy counts that place the trees' bins",

@@ -9,6 +9,7 @@ from pydantic import Field
 from flame_common.cohort import Cohort
 from flame_common.columns import NEVER_FEATURES, Kind
 from flame_common.errors import suggest
+from flame_common.histories.trends import source_column
 from flame_common.kit import POLICY
 from flame_common.refusals import Reason, RefusalError
 from flame_common.settings_file import read_settings, validate
@@ -89,6 +90,7 @@ class Policy(Settings):
             detail = f"The study's δ = {study.privacy.delta:g} is above the policy's max_delta."
             raise RefusalError(Reason.BUDGET, detail)
         self.check_columns([study.target, study.split.column or "", *study.features])
+        self.check_columns(study.history_columns)
 
     def check_columns(self, names: Iterable[str]) -> None:
         for name in filter(self.forbids, names):
@@ -98,7 +100,7 @@ class Policy(Settings):
     def check_features(self, cohort: Cohort, names: Iterable[str]) -> None:
         """Nothing is computed from a column that the site would not have described as usable."""
         kinds = {column_key(name): kind for name, kind in cohort.kinds.items()}
-        for name in names:
+        for name in map(source_column, names) if cohort.histories else names:
             self.check_columns([name])
             if kinds.get(column_key(name), Kind.IDENTIFIER) in NEVER_FEATURES:
                 detail = f"The study asks for '{name}', which is no usable feature here."

@@ -15,6 +15,7 @@ from pydantic import Field
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.forest import Forest
+from flame_common.histories.inputs import by_patient
 from flame_common.linear import Linear
 from flame_common.row_warnings import row_warnings
 from flame_common.schema import Category, Schema
@@ -101,30 +102,32 @@ class Model:
 
     @property
     def text_columns(self) -> list[str]:
-        features = self.manifest.inputs.features
-        return [feature.name for feature in features if isinstance(feature, Category)]
+        features, history = self.manifest.inputs.features, self.manifest.inputs.history
+        ids = [history.id] if history else []
+        return ids + [feature.name for feature in features if isinstance(feature, Category)]
 
     def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
-        """One row for each row of `frame`, one column for each of `classes_`."""
+        """A row for each row of `frame` (or patient, of histories); a column for each class."""
         return self.fused_probabilities(self._table(frame), "The data frame")
 
     def explain(self, frame: pd.DataFrame, effort: float = 1) -> "Explanation":
         """SHAP values of `predict_proba`. More `effort` gives less sampling error."""
         from flame_common.explanation import Explainer  # which imports this module
 
-        explanation = Explainer(self, effort).explain(self._table(frame), "The data frame")
-        return explanation.indexed_by(frame.index)
+        table = self._table(frame)
+        explanation = Explainer(self, effort).explain(table, "The data frame")
+        return explanation.indexed_by(frame.index[table.index])
 
     def warnings(self, frame: pd.DataFrame) -> pd.Series:
         """How each row is unlike the training rows; empty text where it is not."""
         found = row_warnings(self.manifest.inputs, self._table(frame), "The data frame")
-        return found.texts.set_axis(frame.index)
+        return found.texts.set_axis(frame.index[found.texts.index])
 
     def _table(self, frame: pd.DataFrame) -> pd.DataFrame:
         if not isinstance(frame, pd.DataFrame):
             raise FlameError("Pass a pandas DataFrame: features are matched by column name.")
         table = clean_frame(frame, missing=self.manifest.table.missing, as_text=self.text_columns)
-        return table.frame
+        return by_patient(self.manifest.inputs, table.frame, "The data frame")
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         return np.asarray(self.classes_[self.decide(self.predict_proba(frame))])

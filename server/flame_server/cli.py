@@ -85,6 +85,12 @@ def _dashboard(arguments: argparse.Namespace) -> None:
     serve_dashboard(arguments.runs, arguments.listen, arguments.tensorboard)
 
 
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from flame_server.external_validation import evaluate_file
+
+    evaluate_file(arguments.run, arguments.file, arguments.out)
+
+
 def _provision(arguments: argparse.Namespace) -> None:
     from flame_server.provision import provision
 
@@ -140,6 +146,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     dashboard.add_argument(
         "--tensorboard", type=Path, metavar="DIR", help="also write TensorBoard logs there"
+    )
+
+    evaluate = line.command("evaluate", _evaluate, "score a run's model on a new, labelled table")
+    evaluate.add_argument("run", type=Path, metavar="RUN", help="a run folder or a model folder")
+    evaluate.add_argument("file", type=Path, metavar="FILE", help="the table to score on")
+    evaluate.add_argument(
+        "--out", type=Path, metavar="FILE.json", help="where to write (FILE-evaluation.json)"
     )
 
     provision = line.command("provision", _provision, "issue, renew and revoke the kits")

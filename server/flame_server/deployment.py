@@ -14,6 +14,7 @@ from flame_common.terminal import log, some
 from flame_server.app import run_on
 from flame_server.defaults import resolve_defaults
 from flame_server.federation import DivergedError, QuorumError
+from flame_server.held_out import name_held_out
 from flame_server.link.grid import LinkGrid
 from flame_server.link.service import open_link
 from flame_server.preprocessing import Prepared
@@ -74,6 +75,8 @@ def serve(
         return
     saved, settings = folder.read_checkpoint(), study.federation
     enrolled = Prepared.model_validate_json(saved[0].facts["prepared"]).sites if saved else ()
+    study = study if enrolled else name_held_out(study, roster.current().sites)
+    held_out = () if enrolled else study.split.held_out
     if enrolled:  # the study itself then waits for the rest
         quorum = settings.to_go_on(len(enrolled))
         settings = update(settings, quorum=quorum, wait=0)
@@ -97,7 +100,11 @@ def serve(
         try:
             status = Status(folder, grid.contacts, Spending(study.privacy))
             with status.publishing("waiting", "running", lambda: _expected(roster, enrolled)):
-                sites = _wait_for_sites(grid, roster, settings, enrolled) if must_gather else 0
+                sites = (
+                    _wait_for_sites(grid, roster, settings, enrolled, held_out)
+                    if must_gather
+                    else 0
+                )
             run_on(grid, {"out": str(out), "sites": sites})
         except DivergedError as error:  # a started run cannot change its learning rate
             raise FlameError(f"{error}\nThen start again with another --out.") from None
@@ -124,7 +131,11 @@ def _expected(roster: RosterFile, enrolled: Collection[str]) -> set[str]:
 
 
 def _wait_for_sites(
-    grid: LinkGrid, roster: RosterFile, settings: FederationSettings, enrolled: Collection[str]
+    grid: LinkGrid,
+    roster: RosterFile,
+    settings: FederationSettings,
+    enrolled: Collection[str],
+    held_out: Collection[str],
 ) -> int:
     """Show who is there until the study can start, and return how many that is."""
     connected: set[str] = set()
@@ -135,7 +146,8 @@ def _wait_for_sites(
         if (here, awaited) != shown:
             shown = here, awaited
             log.info("Here: %s. Awaited: %s.", some(here) or "nobody", some(awaited) or "nobody")
-        if len(here) < (settings.quorum or len(expected) or 1):
+        needed = settings.quorum + len(held_out) if settings.quorum else len(expected) or 1
+        if len(here) < needed or not connected.issuperset(held_out):
             quorum_since = None
         elif quorum_since is None:
             quorum_since = time.monotonic()

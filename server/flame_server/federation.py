@@ -36,6 +36,8 @@ class Federation:
         self._settings = settings
         self.courier = Courier(grid, setup, settings.timeout)
         self._attendance = self.courier.attendance
+        self._attendance.concerns = setup.cohort.split.concerns
+        self._held_out = len(setup.cohort.split.held_out)
         self._secure = SecureSum(self.courier) if setup.cohort.privacy.secure_aggregation else None
         self._needed = 1
 
@@ -47,7 +49,7 @@ class Federation:
 
     def gather(self, expected: int) -> None:
         """Wait for a new study's sites. Until `enrol`, all must answer unless a quorum is set."""
-        attendance = self._attendance
+        attendance, expected = self._attendance, expected - self._held_out
         self._needed = self._settings.quorum or expected
         attendance.wait_until(
             lambda: len(attendance.present) + len(attendance.refused) >= expected,

@@ -12,6 +12,7 @@ from flame_server.evaluation import evaluate
 from flame_server.federation import Federation
 from flame_server.fusion import fuse
 from flame_server.fusion.decisions import check_decisions
+from flame_server.held_out import HeldOut
 from flame_server.importance import global_importance, share_to_explain
 from flame_server.members import Members
 from flame_server.odds_ratios import odds_ratios, write_odds_ratios
@@ -72,10 +73,16 @@ class Phases:
                 "importance",
                 lambda: global_importance(self._federation, model, share),
             )
+        held_out = HeldOut(self._federation, study)
+        if held_out.names:
+            metrics["held_out"] = self._once(
+                "held_out", "held out", lambda: held_out.evaluate(model, self._noise)
+            )
         self._folder.flush()
         model.save(self._folder.model)
         self._folder.write_metrics(metrics)
         summaries.show_results(metrics)
+        held_out.deliver(model)
 
     def _once(self, fact: str, phase: str, find: Callable[[], Any]) -> Any:
         if fact not in self._facts:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from flame_common.errors import FlameError
 from flame_common.explanation import Explainer, Explanation
+from flame_common.histories.inputs import by_patient
 from flame_common.model import Model, load_model
 from flame_common.row_warnings import row_warnings
 from flame_common.tables import find_column, read_table
@@ -82,7 +83,7 @@ def _read(model: Model, file: Path) -> pd.DataFrame:
         expect=[feature.name for feature in manifest.inputs.features],
     )
     log.info("; ".join([f"Read {file.name}: {len(table.frame):,} rows", *table.notes]) + ".")
-    return table.frame
+    return by_patient(manifest.inputs, table.frame, file.name)
 
 
 def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> Explanation:

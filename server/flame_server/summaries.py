@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from flame_common.histories.outcomes import describe_outcomes
 from flame_common.schema import Number
 from flame_common.terminal import log, some
 from flame_server.preprocessing import Prepared
@@ -32,6 +33,8 @@ def show_cohort(prepared: Prepared) -> None:
         "Rows: %s", rows + f", {prepared.unlabelled:,} with no label" * bool(prepared.unlabelled)
     )
     log.info("Classes: %s", ", ".join(f"{name} ({sum(counts):,})" for name, *counts in by_class))
+    if prepared.conversion and "censored" in prepared.conversion:
+        log.info("Conversion: %s.", describe_outcomes(prepared.conversion))
     log.info("Features: %d numeric, %d categorical", numbers, len(schema.features) - numbers)
     for reason in dict.fromkeys(prepared.left_out.values()):
         names = [name for name, why in prepared.left_out.items() if why == reason]
@@ -40,7 +43,7 @@ def show_cohort(prepared: Prepared) -> None:
         log.warning("%s", warning)
 
 
-def _table(rows: Iterable[Sequence[object]]) -> str:
+def as_table(rows: Iterable[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
@@ -73,31 +76,37 @@ def show_results(metrics: dict[str, Any]) -> None:
             epsilon,
             metrics["privacy"]["delta"],
         )
-    if not test:
+    if test:
+        show_figures(test, "test rows", metrics["classes"])
+    else:
         log.info("There are no test rows, so there are no test figures.")
-        return
-    log.info("\nOn %s test rows, with 95%% intervals:", f"{test['rows']:,}")
-    models = test["models"]
-    figures = (
-        [title, *(_figure(model[key], model["intervals"][key]) for model in models.values())]
-        for key, title in _METRICS.items()
-    )
-    log.info("%s", _table([["", *models], *figures]))
-    fused, keys = models["fused"], ("precision", "recall", "f1")
-    header = ["Fused", "Rows", "Precision", "Recall", "F1", "Predicted as:", *metrics["classes"]]
-    by_class = (
-        [name, row["support"], *(_figure(row[key]) for key in keys), "", *predicted]
-        for (name, row), predicted in zip(
-            fused["per_class"].items(), fused["confusion"], strict=True
-        )
-    )
-    log.info("%s\n", _table([header, *by_class]))
+    if held_out := metrics.get("held_out"):
+        show_figures(held_out, f"rows held out at {some(held_out['names'])}", metrics["classes"])
     if sites := metrics.get("sites_alone"):
         _show_sites_alone(sites)
     if metrics["pooled_rows"]:
         log.info("The coordinator trained on rows pooled from the sites, as only a simulation can.")
     if metrics["synthetic"]:
         log.info("The data are synthetic, so these figures say nothing about real patients.")
+
+
+def show_figures(test: dict[str, Any], what: str, classes: Sequence[str]) -> None:
+    log.info("\nOn %s %s, with 95%% intervals:", f"{test['rows']:,}", what)
+    models = test["models"]
+    figures = (
+        [title, *(_figure(model[key], model["intervals"][key]) for model in models.values())]
+        for key, title in _METRICS.items()
+    )
+    log.info("%s", as_table([["", *models], *figures]))
+    fused, keys = models["fused"], ("precision", "recall", "f1")
+    header = ["Fused", "Rows", "Precision", "Recall", "F1", "Predicted as:", *classes]
+    by_class = (
+        [name, row["support"], *(_figure(row[key]) for key in keys), "", *predicted]
+        for (name, row), predicted in zip(
+            fused["per_class"].items(), fused["confusion"], strict=True
+        )
+    )
+    log.info("%s\n", as_table([header, *by_class]))
 
 
 def _show_sites_alone(sites: dict[str, Any]) -> None:
@@ -107,4 +116,4 @@ def _show_sites_alone(sites: dict[str, Any]) -> None:
         [name, site["rows"], *(_figure(site[model][key]) for key, model in columns)]
         for name, site in sites.items()
     )
-    log.info("%s\n", _table([header, *rows]).lstrip())
+    log.info("%s\n", as_table([header, *rows]).lstrip())

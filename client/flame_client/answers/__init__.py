@@ -1,10 +1,19 @@
 """How a site works out its answer to each request. Nothing here sends anything."""
 
-from flame_client.answers import evaluation, fusion, importance, linear, statistics, trees
+from flame_client.answers import (
+    evaluation,
+    fusion,
+    histories,
+    importance,
+    linear,
+    statistics,
+    trees,
+)
 from flame_client.site import Session
 from flame_common import requests
 from flame_common.evaluation_requests import Score
 from flame_common.fusion_requests import Calibrate, Decide, Sweep
+from flame_common.history_requests import FollowUp, Outcomes
 from flame_common.importance_request import Importance
 from flame_common.linear_fitting import LinearLoss
 from flame_common.requests import Answer, SumRequest
@@ -20,6 +29,10 @@ def summands(session: Session, request: SumRequest, min_patients: int) -> Answer
             return statistics.spread(session, request, min_patients)
         case requests.CountBelow():
             return statistics.count_below(session, request, min_patients)
+        case Outcomes():
+            return histories.outcomes(session)
+        case FollowUp():
+            return histories.follow_up(session)
         case CountBins():
             return trees.count_bins(session, request)
         case Grow():

@@ -13,7 +13,7 @@ from flwr.app import Message
 from flame_client import answers
 from flame_client.answers import alone, private
 from flame_client.answers.description import describe
-from flame_client.gate import ledger
+from flame_client.gate import held_out, ledger
 from flame_client.gate.audit import AuditLog, Charge, Entry, Sent
 from flame_client.gate.history import History
 from flame_client.gate.masker import Masker, identify
@@ -25,6 +25,7 @@ from flame_common.alone_requests import Comparison, TrainAlone
 from flame_common.errors import FlameError
 from flame_common.evaluation_requests import Score
 from flame_common.files import write_atomically
+from flame_common.history_requests import CanScore
 from flame_common.kit import SECRET, Kit
 from flame_common.masking.circle import Unmasking
 from flame_common.masking.keys import KEY_BYTES, derive, digest
@@ -129,12 +130,16 @@ class Gate:
             return _keys(identify(self._kit, self._secret, setup.run))
 
         session = self._admit(order)
+        held_out.check_role(self._kit.name, setup.cohort.split, request)
         if isinstance(request, requests.ModelRequest) and not request.fits(setup.inputs):
             raise RefusalError(Reason.REQUEST, "A model uses other features than its study.")
         match request:
             case requests.Describe():
-                self._policy.check_sites(order.sites)
+                self._check_sites(order, order.sites)
                 return _clear(describe(session.cohort, self._policy))
+            case CanScore():
+                self._check_sites(order, order.sites)
+                return _clear(requests.Receipt())
             case requests.MakeOffer() if order.masking:
                 return _keys(self._masker_for(order).offer(order.masking.nonce))
             case requests.Unmask():
@@ -165,10 +170,15 @@ class Gate:
         ledger.check_budget(self._history, policy, setup)
         return self._admitted
 
+    def _check_sites(self, order: Order, sites: int) -> None:
+        """Figures over too few held-out sites are as good as this site's own."""
+        if not (order.setup.cohort.split.only_scores and self._policy.release_metrics):
+            self._policy.check_sites(sites)
+
     def _masker_for(self, order: Order) -> Masker:
         if not order.circle:
             raise RefusalError(Reason.UNMASKED, "The coordinator asked for a sum with no mask.")
-        self._policy.check_sites(order.sites)
+        self._check_sites(order, order.sites)
         masker = self._masker
         if not masker or masker.circle is not order.circle or masker.run != order.setup.run:
             masker = self._masker = Masker(self._kit, self._secret, order.setup.run, order.circle)
@@ -201,7 +211,7 @@ class Gate:
     def _summands(self, session: Session, order: Order, request: requests.SumRequest) -> Outgoing:
         setup, question = order.setup, order.question.hex()
         masker = self._masker_for(order) if setup.cohort.privacy.secure_aggregation else None
-        self._policy.check_sites(order.sites)
+        self._check_sites(order, order.sites)
         if masker:
             self._history.check_same_sites(setup.run, question, masker.circle.seats)
         if isinstance(request, Survey):
@@ -246,7 +256,7 @@ class Gate:
         assert order.masking
         sum_id = masker.circle.sum_id(order.setup.run, order.masking.nonce).hex()
         question = self._history.question_of(sum_id)
-        self._policy.check_sites(len(survivors))
+        self._check_sites(order, len(survivors))
         self._history.check_same_sites(order.setup.run, question, survivors)
         shares = masker.reveal(order.masking, survivors)
         unmasking = Unmasking(shares=shares, next_offer=masker.offer(request.next_nonce))
