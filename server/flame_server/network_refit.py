@@ -3,6 +3,7 @@
 import safetensors.numpy
 from flwr.app import ConfigRecord
 
+from flame_common.network_catalogue import has_kelm_head
 from flame_common.networks import load_network
 from flame_common.settings_file import update
 from flame_common.study import Study
@@ -26,6 +27,9 @@ def refit_network(
 
     It saves no checkpoint: a resumed study asks the same questions and gets the same answers.
     """
+    # A second Gram matrix, less the first, would be that of the few validation rows alone.
+    if has_kelm_head(study.network.model):
+        return member
     if study.privacy.epsilon or not sum(prepared.rows["validation"]):
         return member
     settings = resolve_network(study.network, sum(prepared.rows["train"]))

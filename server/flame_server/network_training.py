@@ -8,6 +8,11 @@ import numpy as np
 import safetensors.numpy
 from flwr.app import ConfigRecord, MetricRecord
 
+from flame_common.network_catalogue import has_kelm_head
+from flame_common.network_requests import ClassHistograms
+from flame_common.networks.tokens import Steps
+from flame_server.kelm_head import fit_kelm_head
+from flame_server.thresholds import find_thresholds
 from flame_common.networks import build_network
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
@@ -58,7 +63,7 @@ class NetworkTraining:
     def __init__(
         self, federation: Federation, study: Study, prepared: Prepared, checkpoint: Checkpoint
     ) -> None:
-        schema = self._schema = prepared.inputs
+        self._prepared, schema = prepared, prepared.inputs
         self._federation, self._seed = federation, study.seed
         self.settings = resolve_network(study.network, sum(prepared.rows["train"]))
         self._facts = checkpoint.facts
@@ -69,11 +74,21 @@ class NetworkTraining:
         self._progress = Progress(**checkpoint.facts.get("progress", {}))
         self._state = dict(checkpoint.arrays)
         self._best = self._state.pop("best", self._network.read())
+        self._with_head: FlatNetwork | None = None
 
     def run(self, reference: Reference | None, folder: RunFolder) -> None:
+        if self.settings.model != "kelm":  # which has no layer to train
+            self._run_rounds(reference, folder)
+        if has_kelm_head(self.settings.model):
+            self._with_head = fit_kelm_head(
+                self._federation, self._kept(), self.settings, self._prepared, self._seed, folder
+            )
+
+    def _run_rounds(self, reference: Reference | None, folder: RunFolder) -> None:
         strategy, federation, progress = self._strategy, self._federation, self._progress
         if not progress.rounds:
-            warm_start(self._network, reference, self.settings, self._schema, self._seed)
+            self._place_thresholds(folder)
+            warm_start(self._network, reference, self.settings, self._prepared.inputs, self._seed)
             self._best = self._network.read()
             self._state = strategy.initial_state(self._best)
         strategy.summary()
@@ -112,15 +127,28 @@ class NetworkTraining:
 
     def member(self) -> bytes:
         """The network to keep, as a model file."""
-        self._network.write(self._state["weights"] if self.settings.keep == "last" else self._best)
-        return safetensors.numpy.save(self._network.named_arrays())
+        return safetensors.numpy.save((self._with_head or self._kept()).named_arrays())
+
+    def _kept(self) -> FlatNetwork:
+        is_last = self.settings.keep == "last" and self.rounds
+        self._network.write(self._state["weights"] if is_last else self._best)
+        return self._network
+
+    def _place_thresholds(self, folder: RunFolder) -> None:
+        for layer in self._network.module.modules():
+            if isinstance(layer, Steps):
+                self._federation.take_traffic()
+                layer.place(find_thresholds(self._federation.sum(ClassHistograms())["counts"]))
+                folder.end_round("thresholds", 1, self._federation.take_traffic())
 
     def _judge(self, validation: MetricRecord) -> None:
         """Weigh the current weights against the best. Untrained weights are no candidate."""
-        progress, score = self._progress, validation.get("macro_f1")
+        progress, score = self._progress, validation.get(self.settings.score)
         if not progress.rounds:
             return
         assert score is None or isinstance(score, float)
+        if score is not None and self.settings.score == "loss":
+            score = -score
         if score is None or progress.best_score is None or score >= progress.best_score:
             progress.best_round, progress.best_score = progress.rounds, score
             self._best = self._state["weights"]

@@ -1,24 +1,65 @@
-"""A site's half of a round, for all four strategies."""
+"""A site's half of a network's training: rounds under all four strategies, and the KELM's sums."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from flame_client import variates
-from flame_client.site import Session
-from flame_common.networks import build_network
+from flame_client.site import Rows, Session
+from flame_common.networks import build_network, kelm
+from flame_common.network_requests import BIN_EDGES, ClassHistograms, KernelLosses, KernelMoments, KernelRequest
+from flame_common.study import Architecture
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
 from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import Answer, Train, Validate
+from flame_common.requests import Answer, SumRequest, Train, Validate
 from flame_common.scores import confusion, log_losses
 from flame_common.splits import Part
 from flame_common.terminal import PASSING, log
 
 
-def _network(session: Session, request: Validate) -> FlatNetwork:
-    architecture, schema = request.network.architecture, session.setup.inputs
+def summands(session: Session, request: SumRequest, min_patients: int) -> Answer:
+    match request:
+        case Train():
+            return _train_round(session, request)
+        case Validate():
+            return _validate(session, request)
+        case ClassHistograms():
+            return _class_histograms(session.rows(Part.TRAIN), min_patients)
+        case KernelMoments():
+            return kelm.moments(*_kernel_inputs(session, request, Part.TRAIN), request.class_weights)
+        case KernelLosses():
+            given = _kernel_inputs(session, request, Part.VALIDATION)
+            candidates = request.arrays["solutions"], request.arrays["slopes"]
+            return {"log_losses": kelm.log_losses(*given, *candidates)}
+    raise NotImplementedError(type(request))
+
+
+def _class_histograms(rows: Rows, min_patients: int) -> Answer:
+    schema, n_bins = rows.setup.inputs, len(BIN_EDGES) + 1
+    counts = np.zeros((len(schema.input_names), n_bins, len(schema.classes)), np.int32)
+    needed = min(min_patients, len(np.unique(rows.patients)) / 2)
+    for histogram, values in zip(counts, rows.network_inputs.T, strict=False):
+        bins = np.searchsorted(BIN_EDGES, values)
+        # Gaps share the median's bin. What only a few patients here have would give them away.
+        commonest = np.bincount(bins, minlength=1).argmax()
+        if len(pd.unique(rows.patients[bins != commonest][:100_000])) < needed:
+            bins[:] = commonest
+        cells = np.bincount(bins * len(schema.classes) + rows.labels, minlength=histogram.size)
+        histogram[:] = cells.reshape(histogram.shape)
+    return {"counts": counts}
+
+
+def _kernel_inputs(
+    session: Session, request: KernelRequest, part: Part
+) -> tuple[FlatNetwork, NDArray[np.float32], NDArray[np.float32], NDArray[np.intp]]:
+    network, rows = _network(session, request.architecture, request), session.rows(part)
+    return network, request.arrays["frequencies"], rows.network_inputs, rows.labels
+
+
+def _network(session: Session, architecture: Architecture, request: SumRequest) -> FlatNetwork:
     if architecture not in session.kept:
-        session.kept[architecture] = build_network(architecture, schema)
+        session.kept[architecture] = build_network(architecture, session.setup.inputs)
     network: FlatNetwork = session.kept[architecture]
     network.write(request.arrays["weights"])
     return network
@@ -33,15 +74,15 @@ def _validation(session: Session, network: FlatNetwork) -> Answer:
     }
 
 
-def validate(session: Session, request: Validate) -> Answer:
-    return _validation(session, _network(session, request))
+def _validate(session: Session, request: Validate) -> Answer:
+    return _validation(session, _network(session, request.network.architecture, request))
 
 
-def train_round(session: Session, request: Train) -> Answer:
+def _train_round(session: Session, request: Train) -> Answer:
     settings, rows = request.network, session.training_rows(request.refit)
-    network = _network(session, request)
-    summands = request.summands(session.setup.inputs)
-    untrained: Answer = {name: np.zeros(s.shape) for name, s in summands.items()}
+    network = _network(session, request.network.architecture, request)
+    shapes = request.summands(session.setup.inputs)
+    untrained: Answer = {name: np.zeros(s.shape) for name, s in shapes.items()}
     if request.with_validation:
         untrained = {**untrained, **_validation(session, network)}
     if not len(rows.labels):

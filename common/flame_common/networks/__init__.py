@@ -4,27 +4,29 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from flame_common.network_catalogue import has_kelm_head, is_installed, recipe_of
 from flame_common.networks.base import FlatNetwork
-from flame_common.networks.dnn import DNN
+from flame_common.networks.builders import build_module
+from flame_common.networks.kelm import with_kernel_head
+from flame_common.networks.layers import use_byte_dropout
 from flame_common.networks.shape import Shape
+from flame_common.refusals import Reason, RefusalError
 from flame_common.schema import Schema
 from flame_common.study import Architecture
-
-_HIDDEN_WIDTHS = {"dnn5": (256, 256, 128, 128, 64)}
 
 
 def build_network(architecture: Architecture, schema: Schema, seed: int = 0) -> FlatNetwork:
     """Build a network on the GPU if there is one. Its initial weights do not depend on that."""
-    shape = Shape.of(schema)
+    model, dropout = architecture.model, architecture.dropout
+    if not is_installed(model):
+        detail = f"The network '{model}' is not installed here. Install the package that offers it."
+        raise RefusalError(Reason.NETWORK, detail, subject=model)
+    if dropout is None:
+        dropout = recipe_of(model).dropout
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        module = DNN(
-            d_in=shape.n_flat,
-            d_hidden=_HIDDEN_WIDTHS[architecture.model],
-            d_out=shape.n_classes,
-            norm=architecture.norm,
-            dropout=architecture.dropout,
-        )
+        module = build_module(model, Shape.of(schema), dropout, architecture.norm)
+    use_byte_dropout(module)
     return FlatNetwork(module.to("cuda" if torch.cuda.is_available() else "cpu"))
 
 
@@ -32,5 +34,8 @@ def load_network(
     architecture: Architecture, schema: Schema, arrays: dict[str, NDArray[np.generic]]
 ) -> FlatNetwork:
     network = build_network(architecture, schema)
+    # A run that diverged keeps its last sound network, which had no KELM head yet.
+    if has_kelm_head(architecture.model) and "head.frequencies" in arrays:
+        network = with_kernel_head(network, arrays["head.frequencies"])
     network.load_named_arrays(arrays)
     return network

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-_PREDICTION_ROWS = 4096
+PREDICTION_ROWS = 512
 
 
 class Network(nn.Module):
@@ -24,7 +24,14 @@ class Network(nn.Module):
         return self.logits(inputs[:, : self.d_in])
 
     def logits(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.features(inputs))
+        return logits
+
+    def features(self, inputs: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(self(inputs), targets)
 
     def write_gradient(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
         """Overwrite each parameter's `.grad` with the gradient of the loss, and return the loss.
@@ -34,7 +41,7 @@ class Network(nn.Module):
         """
         self.zero_grad(set_to_none=False)
         with torch.enable_grad():
-            loss = nn.functional.cross_entropy(self(inputs), targets)
+            loss = self.loss(inputs, targets)
             torch.autograd.backward(loss)
         return loss.detach()
 
@@ -77,7 +84,7 @@ class FlatNetwork:
     def probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         self.module.eval()
         with one_thread(), torch.no_grad():
-            batches = torch.split(torch.from_numpy(inputs), _PREDICTION_ROWS)
+            batches = torch.split(torch.from_numpy(inputs), PREDICTION_ROWS)
             logits = torch.cat([self.module(batch.to(self.device)).cpu() for batch in batches])
         return logits.double().softmax(dim=1).numpy()
 

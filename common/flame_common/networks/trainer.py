@@ -1,4 +1,4 @@
-"""The one local trainer: minibatch SGD with momentum, clipping and an optional drift term."""
+"""The one local trainer: minibatch SGD or Adam, with clipping and an optional drift term."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from flame_common.networks.base import FlatNetwork, one_thread
+from flame_common.networks.optimisers import OPTIMISERS
 from flame_common.scores import balanced_weights
 from flame_common.study.network import TrainingSettings
 
@@ -50,7 +51,7 @@ def train(
     targets = torch.from_numpy(np.diag(class_weights).astype(np.float32)[labels]).to(device)
     pull = proximal_mu * weights if proximal_mu else None
     drift = None if correction is None else torch.from_numpy(correction).to(device)
-    velocity = [torch.zeros_like(weights)] if settings.momentum else []
+    step = OPTIMISERS[settings.optimiser](weights, gradient, settings)
     batch_sizes = _batch_sizes(len(labels), settings.batch_size)
     _set_training_mode(network.module, min(batch_sizes))
 
@@ -69,20 +70,7 @@ def train(
                 excess = _excess_norm(gradient, settings.clip_norm)
                 if drift is not None:
                     torch.addcdiv(drift, gradient, excess, out=gradient)
-                # What torch.optim.SGD(fused=True) calls, less a twentieth of a step of bookkeeping.
-                torch._fused_sgd_(
-                    [weights],
-                    [gradient],
-                    velocity,
-                    grad_scale=excess if drift is None else None,
-                    lr=settings.learning_rate,
-                    momentum=settings.momentum,
-                    weight_decay=settings.weight_decay,
-                    dampening=0.0,
-                    nesterov=False,
-                    maximize=False,
-                    is_first_step=False,
-                )
+                step(excess if drift is None else None)
     steps = epochs * len(batch_sizes)
     return Trained(float(total_loss) / steps, step_weight(steps, settings.momentum))
 

@@ -1,0 +1,72 @@
+"""The networks that `network.model` can name, and how each is best trained. It needs no torch."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Literal
+
+PLUGIN_GROUP = "flame.networks"
+OptimiserName = Literal["sgd", "adam"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A network's defaults for a cohort of a few thousand rows."""
+
+    optimiser: OptimiserName = "adam"
+    adam_rate: float = 1e-3
+    sgd_rate: float = 0.02
+    batch_size: int = 64
+    local_epochs: int = 1
+    rounds: int = 50
+    patience: int = 12
+    dropout: float = 0.1
+    can_be_private: bool = False  # whether Opacus can clip each row's gradient
+
+
+_DNN = Recipe(
+    optimiser="sgd",
+    sgd_rate=0.01,
+    batch_size=32,
+    local_epochs=3,
+    rounds=100,
+    patience=20,
+    dropout=0.15,
+    can_be_private=True,
+)
+KELM_VARIANTS = (
+    "kelm-lstm-transformer",
+    "lstm-transformer",
+    "kelm-transformer",
+    "kelm-lstm",
+    "transformer",
+    "lstm",
+    "kelm",
+)
+RECIPES = {
+    "dnn5": _DNN,
+    **dict.fromkeys(KELM_VARIANTS, Recipe()),
+}
+
+
+@cache
+def plugins() -> dict[str, EntryPoint]:
+    """The networks that other installed packages offer. None can replace a built-in one."""
+    found = {point.name.casefold(): point for point in entry_points(group=PLUGIN_GROUP)}
+    return {name: found[name] for name in sorted(found.keys() - {*RECIPES, "none"})}
+
+
+def network_names() -> list[str]:
+    return [*RECIPES, *plugins()]
+
+
+def is_installed(model: str) -> bool:
+    return model in RECIPES or model in plugins()
+
+
+def recipe_of(model: str) -> Recipe:
+    return RECIPES.get(model, Recipe())
+
+
+def has_kelm_head(model: str) -> bool:
+    return model in KELM_VARIANTS and model.startswith("kelm")

@@ -1,0 +1,124 @@
+"""The kernel ELM (Huang et al. 2012), on random Fourier features (Rahimi and Recht 2007).
+
+An exact kernel model would keep every training patient's features. With m frequencies drawn from
+N(0, 2γ), φ(a)·φ(b)/m estimates exp(−γ‖a − b‖²), and the ridge solve needs only sums over rows.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from flame_common.networks.base import PREDICTION_ROWS, FlatNetwork, Network, one_thread
+from flame_common.networks.shape import Shape
+
+Floats = NDArray[np.float64]
+
+
+class PlainInputs(Network):
+    """What the KELM alone sits on: its features are the inputs."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape.n_flat)
+        self.head = nn.Linear(shape.n_flat, shape.n_classes)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+
+class KernelHead(nn.Linear):
+    """A linear layer on φ(features). Its weights hold the calibration too, so it gives logits."""
+
+    frequencies: Tensor
+
+    def __init__(self, frequencies: Tensor, n_classes: int) -> None:
+        super().__init__(2 * frequencies.shape[1], n_classes)
+        self.register_buffer("frequencies", frequencies)
+
+    def reset_parameters(self) -> None:
+        """They are solved for, or loaded."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(_fourier(input, self.frequencies))
+
+
+def with_kernel_head(network: FlatNetwork, frequencies: NDArray[Any]) -> FlatNetwork:
+    """Replace the linear head, leaving the new one's weights to be set. `network` is used up."""
+    module = network.module
+    if frequencies.ndim != 2 or len(frequencies) != module.head.in_features:
+        raise RuntimeError("The frequencies do not fit the features.")
+    module.head = KernelHead(torch.tensor(frequencies), module.head.out_features)
+    return FlatNetwork(module.to(network.device))
+
+
+def draw_frequencies(d_in: int, n_features: int, gamma: float, seed: int) -> NDArray[np.float32]:
+    draws = np.random.default_rng([seed, n_features]).standard_normal((d_in, n_features // 2))
+    return np.asarray(np.sqrt(2 * gamma) * draws, np.float32)
+
+
+def _fourier(features: Tensor, frequencies: Tensor) -> Tensor:
+    angles = features @ frequencies
+    return torch.cat([angles.cos(), angles.sin()], dim=1)
+
+
+def _batches(
+    network: FlatNetwork,
+    frequencies: NDArray[np.float32],
+    inputs: NDArray[np.float32],
+    labels: NDArray[np.intp],
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """φ and the one-hot labels. Double precision, since a small λ magnifies any rounding."""
+    module, waves = network.module.eval(), torch.tensor(frequencies).double()
+    one_hot = torch.eye(module.head.out_features).double()
+    with one_thread(), torch.no_grad():
+        for start in range(0, len(labels), PREDICTION_ROWS):
+            rows = slice(start, start + PREDICTION_ROWS)
+            batch = torch.from_numpy(inputs[rows, : module.d_in]).to(network.device)
+            yield _fourier(module.features(batch).cpu().double(), waves), one_hot[labels[rows]]
+
+
+def moments(
+    network: FlatNetwork,
+    frequencies: NDArray[np.float32],
+    inputs: NDArray[np.float32],
+    labels: NDArray[np.intp],
+    class_weights: tuple[float, ...],
+) -> dict[str, Floats]:
+    size, weights = 2 * frequencies.shape[1], torch.tensor(class_weights, dtype=torch.float64)
+    gram, products = weights.new_zeros(size, size), weights.new_zeros(size, len(weights))
+    for phi, targets in _batches(network, frequencies, inputs, labels):
+        weighted = phi.T * (targets @ weights)
+        gram.addmm_(weighted, phi)
+        products.addmm_(weighted, targets)
+    return {"gram": gram.numpy()[np.triu_indices(size)], "moments": products.numpy()}
+
+
+def solve(gram: Floats, moments: Floats, lambdas: Floats) -> Floats:
+    """β = (ΦᵀWΦ + λ·m·I)⁻¹·ΦᵀWY for each λ, as (λ, feature, class), from one decomposition."""
+    size = len(moments)
+    upper = np.zeros((size, size))
+    upper[np.triu_indices(size)] = gram
+    with one_thread():
+        values, vectors = torch.linalg.eigh(torch.from_numpy(upper), UPLO="U")
+        ridged = values.clamp(min=0) + torch.from_numpy(lambdas)[:, None] * (size // 2)
+        return np.asarray(vectors @ (vectors.T @ torch.from_numpy(moments) / ridged[..., None]))
+
+
+def log_losses(
+    network: FlatNetwork,
+    frequencies: NDArray[np.float32],
+    inputs: NDArray[np.float32],
+    labels: NDArray[np.intp],
+    solutions: Floats,
+    slopes: Floats,
+) -> Floats:
+    """The total loss of softmax(slope·φβ), as (solution, slope, class)."""
+    total = np.zeros((len(solutions), len(slopes), solutions.shape[2]))
+    betas, scales = torch.tensor(solutions), torch.tensor(slopes)[:, None, None]
+    for phi, targets in _batches(network, frequencies, inputs, labels):
+        logits = (phi @ betas)[:, None] * scales
+        total -= (logits.log_softmax(dim=-1) * targets).sum(dim=2).numpy()
+    return total
