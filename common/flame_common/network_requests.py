@@ -3,24 +3,22 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-import numpy as np
-
 from flame_common.requests import SumRequest
 from flame_common.schema import Schema
 from flame_common.study import Architecture
-from flame_common.sums import COUNT, REAL, Summand
+from flame_common.sums import GRADIENT, REAL, Summand
 
 MAX_THRESHOLDS = 7
-# In standard deviations: a hundredth apart near the mean, and wider in the tails.
-BIN_EDGES = np.sinh(np.linspace(-2.8, 2.8, 511))
 
 
 class ClassHistograms(SumRequest):
-    """For each flat input, the training rows of each class in each bin of `BIN_EDGES`."""
+    """For each flat input, the training rows of each class in the bins between `edges`."""
+
+    cells: ClassVar[str] = "counts"
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        shape = len(schema.input_names), len(BIN_EDGES) + 1, len(schema.classes)
-        return {"counts": Summand(COUNT, shape)}
+        shape = len(schema.input_names), len(self.arrays["edges"]) + 1, len(schema.classes)
+        return {"counts": Summand(GRADIENT, shape)}
 
 
 class KernelRequest(SumRequest):

@@ -30,7 +30,7 @@ def fit_kelm_head(
     seed: int,
     folder: RunFolder,
 ) -> FlatNetwork:
-    """`network` with a KELM head, whose probabilities follow the cohort's own class mix."""
+    """`network` with a KELM head, calibrated under the class weights like any network."""
     counts, held_out = (np.array(prepared.rows[part], float) for part in ("train", "validation"))
     weights = np.ones_like(counts) if settings.class_weights == "none" else balanced_weights(counts)
     gamma = settings.kelm_gamma or _default_gamma(settings, prepared)
@@ -60,9 +60,7 @@ def fit_kelm_head(
     network = kelm.with_kernel_head(network, frequencies)
     head = network.module.head
     head.weight.data.copy_(torch.from_numpy(slope * solutions[chosen].T))
-    # Weighting a class multiplied its odds, and this divides them again.
-    undo = np.divide(1, weights, out=np.zeros_like(weights), where=counts > 0)
-    head.bias.data.copy_(torch.from_numpy(log_of(undo)))
+    head.bias.data.copy_(torch.from_numpy(log_of(np.sign(counts))))  # rules out an empty class
     found = {"gamma": gamma, "lambda": float(lambdas[chosen]), "slope": slope}
     folder.end_round("kelm", 1, federation.take_traffic(), None, **found)
     log.info("Fitted the KELM head with γ = %.3g and λ = %g.", gamma, found["lambda"])

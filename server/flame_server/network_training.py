@@ -2,31 +2,30 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import safetensors.numpy
 from flwr.app import ConfigRecord, MetricRecord
 
 from flame_common.network_catalogue import has_kelm_head
-from flame_common.network_requests import ClassHistograms
-from flame_common.networks.tokens import Steps
-from flame_server.kelm_head import fit_kelm_head
-from flame_server.thresholds import find_thresholds
 from flame_common.networks import build_network
 from flame_common.networks.base import FlatNetwork
+from flame_common.networks.tokens import Steps
 from flame_common.networks.trainer import train
 from flame_common.schema import Schema
 from flame_common.study import Study
 from flame_common.study.network import TrainingSettings
 from flame_common.terminal import PASSING, log
 from flame_server.federation import Federation, RepeatError
+from flame_server.kelm_head import fit_kelm_head
 from flame_server.network_defaults import resolve_network
 from flame_server.preprocessing import Prepared
 from flame_server.reference import Reference
 from flame_server.run_folder import Checkpoint, RunFolder
 from flame_server.strategies import STRATEGIES
 from flame_server.strategies.fedavg import to_record
+from flame_server.thresholds import find_thresholds
 
 
 @dataclass
@@ -34,6 +33,7 @@ class Progress:
     rounds: int = 0
     best_round: int = 0
     best_score: float | None = None
+    best_loss: float = 0.0
 
 
 def warm_start(
@@ -66,7 +66,7 @@ class NetworkTraining:
         self._prepared, schema = prepared, prepared.inputs
         self._federation, self._seed = federation, study.seed
         self.settings = resolve_network(study.network, sum(prepared.rows["train"]))
-        self._facts = checkpoint.facts
+        self._facts, self._cell_noise = checkpoint.facts, study.privacy.cell_noise
         self._network = build_network(self.settings, schema, study.seed)
         self._strategy = STRATEGIES[study.network.strategy](
             federation, self.settings, prepared.rows["train"], self._network.n_parameters
@@ -138,20 +138,23 @@ class NetworkTraining:
         for layer in self._network.module.modules():
             if isinstance(layer, Steps):
                 self._federation.take_traffic()
-                layer.place(find_thresholds(self._federation.sum(ClassHistograms())["counts"]))
+                rows, noise = sum(self._prepared.rows["train"]), self._cell_noise
+                layer.place(find_thresholds(self._federation.sum, rows, noise))
                 folder.end_round("thresholds", 1, self._federation.take_traffic())
 
     def _judge(self, validation: MetricRecord) -> None:
         """Weigh the current weights against the best. Untrained weights are no candidate."""
-        progress, score = self._progress, validation.get(self.settings.score)
+        progress, figures = self._progress, cast(dict[str, float], validation)
         if not progress.rounds:
             return
-        assert score is None or isinstance(score, float)
-        if score is not None and self.settings.score == "loss":
-            score = -score
-        if score is None or progress.best_score is None or score >= progress.best_score:
-            progress.best_round, progress.best_score = progress.rounds, score
-            self._best = self._state["weights"]
+        if "loss" in figures:
+            score = figures["macro_f1"] if self.settings.score == "macro_f1" else -figures["loss"]
+            # Macro-F1 often ties on a few hundred rows, and then the loss decides.
+            best = progress.best_score, -progress.best_loss
+            if progress.best_score is not None and (score, -figures["loss"]) < best:
+                return
+            progress.best_score, progress.best_loss = score, figures["loss"]
+        progress.best_round, self._best = progress.rounds, self._state["weights"]
 
     def _out_of_patience(self) -> bool:
         # The newest round is validated only as the next one starts.

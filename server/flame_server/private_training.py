@@ -48,7 +48,9 @@ class PrivateTraining:
         steps, counts = self.settings.rounds, np.array(prepared.rows["train"], np.float64)
         self._rate = min(1.0, study.privacy.batch_size / counts.sum())
         self._sampled = self._rate * counts.sum()
-        self._noise = PrivacyPlan(study.privacy).training(steps, self._rate)
+        self._noise = PrivacyPlan(study.privacy).training(
+            steps, self._rate, beside_trees=study.trees.mode == "federated"
+        )
         # The step shrinks with the noise that all steps together would leave in a weight.
         spread = self._noise * math.sqrt(len(prepared.sites) * steps) / self._sampled
         self._step = min(_LARGEST_STEP, _NOISE_IN_A_WEIGHT * (1 - _MOMENTUM) / spread)

@@ -6,17 +6,28 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.network_requests import BIN_EDGES, MAX_THRESHOLDS
+from flame_common.network_requests import MAX_THRESHOLDS, ClassHistograms
+from flame_common.requests import Ask
+
+_ROWS_TO_A_BIN = 4  # enough that most bins stand clear of the gate's noise
+_FEWEST_EDGES, _MOST_EDGES = 16, 512
+_REACH = 2.8  # sinh of it is eight standard deviations
 
 
-def find_thresholds(histograms: NDArray[np.float64]) -> NDArray[np.float64]:
-    """From counts by input, bin and class, up to `MAX_THRESHOLDS` for each input, then NaN."""
+def find_thresholds(ask: Ask, training_rows: int, cell_noise: float) -> NDArray[np.float64]:
+    """For each flat input, up to `MAX_THRESHOLDS` in standard deviations, and then NaN."""
+    n_edges = min(max(training_rows // _ROWS_TO_A_BIN, _FEWEST_EDGES), _MOST_EDGES)
+    edges = np.sinh(np.linspace(-_REACH, _REACH, n_edges))
+    histograms = ask(ClassHistograms(arrays={"edges": edges}))["counts"]
+    is_clear = histograms.sum(axis=2) > 4 * cell_noise * math.sqrt(histograms.shape[2])
+    histograms = np.rint(histograms).clip(min=0) * is_clear[..., None]
+
     thresholds = np.full((len(histograms), MAX_THRESHOLDS), np.nan)
     for found, counts in zip(thresholds, histograms, strict=True):
         filled = np.flatnonzero(counts.any(axis=1))
         cuts = np.array(sorted(_cuts(counts[filled])), np.intp)
         # Halfway across the empty bins, which for whole-number scores is between two of them.
-        found[: len(cuts)] = (BIN_EDGES[filled[cuts - 1]] + BIN_EDGES[filled[cuts] - 1]) / 2
+        found[: len(cuts)] = (edges[filled[cuts - 1]] + edges[filled[cuts] - 1]) / 2
     return thresholds
 
 

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 from flame_common.networks import build_network
+from flame_common.networks.layers import ByteDropout
 from flame_common.networks.trainer import step_weight, train
 from support.networks import numbers, training_settings
 
@@ -49,24 +51,27 @@ def test_the_handwritten_gradient_is_autograds(dropout, count):
 def test_dropout_drops_its_share_and_keeps_the_mean():
     module = build_network(training_settings(dropout=0.3), numbers(7, 3)).module
     masks = torch.cat(module.dropout_masks(torch.zeros(500, 7), np.random.default_rng(0)), dim=1)
-    assert float((masks == 0).float().mean()) == pytest.approx(0.3, abs=0.005)
-    assert float(masks.mean()) == pytest.approx(1, abs=0.005)
+    torch.manual_seed(0)
+    for dropped in (masks, ByteDropout(0.3)(torch.ones(300_000, 8))[:, -1]):
+        assert float((dropped == 0).float().mean()) == pytest.approx(0.3, abs=0.005)
+        assert float(dropped.mean()) == pytest.approx(1, abs=0.005)
 
 
-@pytest.mark.parametrize("norm", ["layer", "batch"])
+@pytest.mark.parametrize(
+    ("norm", "optimiser"), [("layer", "sgd"), ("batch", "sgd"), ("layer", "adam")]
+)
 @pytest.mark.parametrize("mu", [0, 2.0])
-def test_training_equals_an_ordinary_torch_loop(norm, mu):
+def test_training_equals_an_ordinary_torch_loop(norm, optimiser, mu):
     """With μ the loop has FedProx's squared penalty in its loss, whose gradient is μ(w − w₀)."""
     settings = training_settings(
-        norm=norm, dropout=0, class_weights="none", clip_norm=1, batch_size=16
+        norm=norm, optimiser=optimiser, dropout=0, class_weights="none", clip_norm=1, batch_size=16
     )
     network = build_network(settings, numbers(7, 3))
     features, labels = rows(48)
     plain = copy.deepcopy(network.module).cpu()
     start = [parameter.detach().clone() for parameter in plain.parameters()]
-    optimiser = torch.optim.SGD(
-        plain.parameters(), settings.learning_rate, settings.momentum, weight_decay=1e-4
-    )
+    kind = {"sgd": partial(torch.optim.SGD, momentum=0.9), "adam": torch.optim.Adam}[optimiser]
+    optimiser = kind(plain.parameters(), settings.learning_rate, weight_decay=1e-4)
     for batch in np.split(np.random.default_rng(1).permutation(48), 3):
         optimiser.zero_grad()
         loss = torch.nn.functional.cross_entropy(
@@ -82,7 +87,9 @@ def test_training_equals_an_ordinary_torch_loop(norm, mu):
     rng = np.random.default_rng(1)
     train(network, features, labels, [16, 16, 16], settings, epochs=1, rng=rng, proximal_mu=mu)
     for name, value in network.named_arrays().items():
-        np.testing.assert_allclose(value, plain.state_dict()[name], atol=2e-5, err_msg=name)
+        # Adam's steps are some 1e-3 whatever the gradient, so it magnifies a tiny one's rounding.
+        tolerance = 1e-4 if settings.optimiser == "adam" else 2e-5
+        np.testing.assert_allclose(value, plain.state_dict()[name], atol=tolerance, err_msg=name)
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(289, 32), (1, 32), (5, 1)])

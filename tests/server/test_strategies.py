@@ -243,7 +243,7 @@ def test_divergence_everywhere_fails_clearly_and_keeps_the_last_model(tmp_path, 
 
 
 def test_early_stopping_keeps_the_best_round(tmp_path):
-    settings = {"trees__mode": "none", "network__patience": 3}
+    settings = {"trees__mode": "none", "network__patience": 3, "fusion__refit": False}
     run = study_on(tmp_path / "a", patients(), network__rounds=200, **settings)
     scores = [line["validation"]["macro_f1"] for line in rounds_of(run.folder)][1:]
     kept = run.metrics["network"]["kept_round"]

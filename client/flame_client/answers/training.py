@@ -1,33 +1,39 @@
 """A site's half of a network's training: rounds under all four strategies, and the KELM's sums."""
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from flame_client import variates
 from flame_client.site import Rows, Session
+from flame_common.network_requests import (
+    ClassHistograms,
+    KernelLosses,
+    KernelMoments,
+    KernelRequest,
+)
 from flame_common.networks import build_network, kelm
-from flame_common.network_requests import BIN_EDGES, ClassHistograms, KernelLosses, KernelMoments, KernelRequest
-from flame_common.study import Architecture
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
 from flame_common.refusals import Reason, RefusalError
 from flame_common.requests import Answer, SumRequest, Train, Validate
 from flame_common.scores import confusion, log_losses
 from flame_common.splits import Part
+from flame_common.study import Architecture
 from flame_common.terminal import PASSING, log
 
 
-def summands(session: Session, request: SumRequest, min_patients: int) -> Answer:
+def summands(session: Session, request: SumRequest) -> Answer:
     match request:
         case Train():
             return _train_round(session, request)
         case Validate():
             return _validate(session, request)
         case ClassHistograms():
-            return _class_histograms(session.rows(Part.TRAIN), min_patients)
+            return _class_histograms(session.rows(Part.TRAIN), request)
         case KernelMoments():
-            return kelm.moments(*_kernel_inputs(session, request, Part.TRAIN), request.class_weights)
+            return kelm.moments(
+                *_kernel_inputs(session, request, Part.TRAIN), request.class_weights
+            )
         case KernelLosses():
             given = _kernel_inputs(session, request, Part.VALIDATION)
             candidates = request.arrays["solutions"], request.arrays["slopes"]
@@ -35,18 +41,11 @@ def summands(session: Session, request: SumRequest, min_patients: int) -> Answer
     raise NotImplementedError(type(request))
 
 
-def _class_histograms(rows: Rows, min_patients: int) -> Answer:
-    schema, n_bins = rows.setup.inputs, len(BIN_EDGES) + 1
-    counts = np.zeros((len(schema.input_names), n_bins, len(schema.classes)), np.int32)
-    needed = min(min_patients, len(np.unique(rows.patients)) / 2)
-    for histogram, values in zip(counts, rows.network_inputs.T, strict=False):
-        bins = np.searchsorted(BIN_EDGES, values)
-        # Gaps share the median's bin. What only a few patients here have would give them away.
-        commonest = np.bincount(bins, minlength=1).argmax()
-        if len(pd.unique(rows.patients[bins != commonest][:100_000])) < needed:
-            bins[:] = commonest
-        cells = np.bincount(bins * len(schema.classes) + rows.labels, minlength=histogram.size)
-        histogram[:] = cells.reshape(histogram.shape)
+def _class_histograms(rows: Rows, request: ClassHistograms) -> Answer:
+    counts = np.zeros(request.summands(rows.setup.inputs)["counts"].shape, np.float32)
+    for histogram, values in zip(counts, rows.network_inputs.T, strict=False):  # visits follow
+        cells = request.arrays["edges"].searchsorted(values) * counts.shape[2] + rows.labels
+        histogram[:] = np.bincount(cells, minlength=histogram.size).reshape(histogram.shape)
     return {"counts": counts}
 
 

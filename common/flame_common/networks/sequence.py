@@ -53,7 +53,7 @@ class Transformer(Reader):
     def __init__(self, *, dropout: float) -> None:
         super().__init__()
         self.layers = encoder_layers(
-            n_layers=2, d_model=D_MODEL, n_heads=4, d_hidden=2*D_MODEL, dropout=dropout
+            n_layers=2, d_model=D_MODEL, n_heads=4, d_hidden=2 * D_MODEL, dropout=dropout
         )
 
     def forward(self, steps: Tensor, real: Tensor) -> Tensor:

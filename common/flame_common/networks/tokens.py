@@ -94,7 +94,7 @@ class Sequencer(nn.Module):
         tokens = self.features(inputs[:, : shape.n_flat])
         if self.visit is None:
             return tokens, tokens.new_ones(tokens.shape[:2], dtype=torch.bool)
-        visits = inputs[:, shape.n_flat :].unflatten(1, (shape.n_visits, shape.d_visit))
+        visits = inputs[:, shape.n_flat :].reshape(-1, shape.n_visits, shape.d_visit)
         real = visits[..., 0] > 0
         real[:, 0] = True
         longest = int(real.any(dim=0).nonzero().max()) + 1

@@ -1,0 +1,57 @@
+"""Networks alone on alzheimers_disease_data.csv (Rabie El Kharoua), over five Dirichlet sites.
+
+    python -m benchmarks.kelm FILE [MODEL...] [--seeds N] [--study FILE] [--set KEY=VALUE]...
+
+With no MODEL it runs the KELM-LSTM-Transformer and its six ablations.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from flame_common.network_catalogue import KELM_VARIANTS
+from flame_server import simulate
+
+ALONE = {"trees.mode": "none", "linear.enabled": False, "sites_alone": False}
+FIGURES = ("accuracy", "roc_auc", "macro_f1")
+
+
+def run(table, study, seed, settings):
+    """The test figures, the rounds, and the seconds by the clock and of CPU."""
+    started, cpu = time.perf_counter(), sum(os.times()[:4])
+    with tempfile.TemporaryDirectory() as out:
+        metrics = simulate(
+            study, data=table, target="Diagnosis", seed=seed, settings=settings, out=out
+        ).metrics
+    figures = [metrics["test"]["models"]["fused"][name] for name in FIGURES]
+    seconds = time.perf_counter() - started, sum(os.times()[:4]) - cpu
+    return [*figures, metrics["network"]["rounds"], *seconds]
+
+
+def show(name, row):
+    scores = "  ".join(f"{label} {value:.4f}" for label, value in zip(FIGURES, row, strict=False))
+    print(
+        f"{name:30} {scores}  {row[3]:.0f} rounds  {row[4]:.0f} s  {row[5]:.0f} CPU s", flush=True
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", type=Path)
+    parser.add_argument("models", nargs="*", default=KELM_VARIANTS)
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--study", type=Path)
+    parser.add_argument("--set", action="append", default=[])
+    arguments = parser.parse_args()
+    chosen = dict(item.split("=", 1) for item in arguments.set)
+    for model in arguments.models:
+        settings, rows = {**ALONE, "network.model": model, **chosen}, []
+        for seed in range(arguments.seeds):
+            rows.append(run(arguments.table, arguments.study, seed, settings))
+            show(f"{model}, seed {seed}", rows[-1])
+        if len(rows) > 1:
+            show(f"{model}, mean", np.mean(rows, axis=0))
