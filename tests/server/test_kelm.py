@@ -31,7 +31,7 @@ def rings(rows, seed):
     values = rng.normal(size=(rows, 8))
     risk = 1 / (1 + np.exp(2.5 * (2.4 - np.square(values[:, :2]).sum(axis=1))))
     table = pd.DataFrame(values.round(3)).add_prefix("x")
-    parts = np.resize(["train", "train", "train", "validation"], rows)
+    parts = np.resize(["train", "validation", "validation", "validation"], rows)
     return table.assign(stage=np.where(rng.random(rows) < risk, "b", "a"), part=parts), risk
 
 
@@ -74,7 +74,7 @@ def test_the_federated_kelm_equals_the_pooled_solve_from_one_masked_sum(tmp_path
 
 @pytest.fixture(scope="module")
 def on_rings(tmp_path_factory):
-    sites = [rings(400, seed)[0] for seed in range(3)]
+    sites = [rings(1200, seed)[0] for seed in range(3)]
     settings = {"network__model": "kelm", "network__class_weights": "none"}
     return study_on(tmp_path_factory.mktemp("rings"), *sites, **ALONE, **settings), pd.concat(sites)
 
