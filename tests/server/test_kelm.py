@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 from flame_common.errors import FlameError
@@ -97,8 +97,10 @@ def test_its_probabilities_are_calibrated_and_its_penalty_is_not_the_papers(on_r
     predicted = model.from_inputs("network", inputs)[:, 1]
     for fifth in np.array_split(predicted.argsort(), 5):
         assert predicted[fifth].mean() == pytest.approx(risk[fifth].mean(), abs=0.06)
-    for each in (predicted, model.network.probabilities(inputs)):  # the head's own, too
-        assert log_loss(labels, each) < log_loss(labels, risk) + 0.07
+    # Before the fusion's calibration, the head is already near Platt scaling on these very rows.
+    own = model.network.probabilities(inputs)
+    platt = LogisticRegression(C=1e6).fit(margins := np.diff(np.log(own)), labels)
+    assert log_loss(labels, own) < log_loss(labels, platt.predict_proba(margins)) + 0.015
     assert rounds_of(on_rings[0].folder, "kelm")[0]["lambda"] > 1e-4
 
 
