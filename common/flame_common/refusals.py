@@ -17,6 +17,7 @@ class Reason(StrEnum):
     COLUMN = "has no column '{}'"
     TABLE = "cannot use its table; its operator has the details"
     REQUEST = "could not read the request"
+    NETWORK = "has not installed the network '{}'"
     DIVERGED = "withheld an update that had diverged"
     RANGE = "withheld values that are too large to add up"
     STUDY = "does not allow this study under its policy"

@@ -15,6 +15,7 @@ from flame_common import (
     history_requests,
     importance_request,
     linear_fitting,
+    network_requests,
     private_requests,
     requests,
 )
@@ -37,6 +38,9 @@ REQUESTS: dict[str, type[Request]] = {
         requests.CountBelow,
         requests.Validate,
         requests.Train,
+        network_requests.ClassHistograms,
+        network_requests.KernelMoments,
+        network_requests.KernelLosses,
         tree_requests.CountBins,
         tree_requests.Grow,
         linear_fitting.LinearLoss,

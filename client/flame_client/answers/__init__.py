@@ -53,9 +53,4 @@ def summands(session: Session, request: SumRequest, min_patients: int) -> Answer
     # A SuperNode starts a process for each request, and torch takes a second to import.
     from flame_client.answers import training
 
-    match request:
-        case requests.Train():
-            return training.train_round(session, request)
-        case requests.Validate():
-            return training.validate(session, request)
-    raise NotImplementedError(type(request))
+    return training.summands(session, request)

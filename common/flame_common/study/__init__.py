@@ -92,6 +92,7 @@ class Study(CohortSettings):
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
+        self.network.check(private=bool(self.privacy.epsilon))
         if self.network.model == "none" and self.trees.mode == "none" and not self.has_linear:
             raise ValueError(
                 "network.model and trees.mode are both none, and there is no linear member. "
