@@ -70,12 +70,14 @@ def kill_points(seed):
         ("Awaited: nobody", 8, 18),  # preprocessing
         ("ended preprocessing", 1, 4),  # its checkpoint
         ("Warm start", 0, 6),
-        *((f"ended network {number}$", 0, 9) for number in range(1, 17, 2)),
+        *((f"ended network {number}$", 0, 9) for number in range(1, 17, 3)),
         ("ended network 18$", 5, 9),  # the last validation
         ("Training LightGBM", 0, 0),
         ("ended trees", 1, 2),
-        ("ended trees", 3, 6),  # fusion
-        ("ended fusion", 1, 6),  # evaluation
+        ("ended trees", 20, 60),  # the linear member
+        ("ended linear", 10, 60),  # fusion
+        ("ended refit 2", 1, 6),  # the network's refit
+        ("ended evaluation", 0, 0),
         ("renaming .*model", 0, 3),
         ("renaming .*metrics.json", 0, 0),
         ("ROC-AUC", 3, 5),  # delivery: the results are shown, and a site has the model
@@ -86,6 +88,7 @@ def kill_points(seed):
 def test_a_server_killed_at_twenty_points_resumes_to_the_same_model(four):
     four.write_table("reference", patients(200, seed=9))
     flags = [SCAFFOLD, "--set=trees.reference=reference.csv", "--set=trees.rounds=15"]
+    flags += ["--set=trees.mode=central", "--set=linear.enabled=true"]
     four.clients(four.sites, "--stay")
     four.serve(*flags, rounds=18, out="unbroken").ends()
     first, *others = kill_points(seed=0)

@@ -75,7 +75,7 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
     tables = {name: public_data / "heart" / f"processed.{name}.data" for name in HOSPITALS}
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
     env = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
-    settings = ["--seed=7", "--set=network.rounds=8"]
+    settings = ["--seed=7", "--set=network.rounds=8", "--set=privacy.cell_noise=0"]
 
     with consortium(tmp_path, ()) as desk:
 
@@ -90,6 +90,7 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
         for name, table in tables.items():  # each hospital is sent its kit
             shutil.move(desk.kits / name, tmp_path / name)
             shutil.copy(table, tmp_path)
+            (tmp_path / name / "policy.yaml").write_text("min_cell_noise: 0")
         (desk.kits / "ca-key.pem").unlink()
 
         clients = [operator(name, "flame-client run") for name in HOSPITALS[:3]]
@@ -102,7 +103,7 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
         assert all("Round 8 of 8" in client.ends() for client in clients)
 
         data = [f"--data={table}" for table in tables.values()]
-        simulate = ["flame", "simulate", "configs/heart.yaml", *data, "--set=trees.mode=none"]
+        simulate = ["flame", "simulate", "configs/heart.yaml", *data]
         at("server", [*simulate, *settings, "--out=simulated"]).ends()
 
     real, simulated = tmp_path / "runs" / "heart", tmp_path / "simulated"
@@ -113,7 +114,7 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
     results = [json.loads((run / "metrics.json").read_text())["test"] for run in (real, simulated)]
     assert results[0] == results[1]
     for name in HOSPITALS:
-        assert [files_in(m) for m in (tmp_path / name / "state" / "models").iterdir()] == [model]
+        assert [files_in(m) for m in (tmp_path / name / "state").glob("models/*/")] == [model]
 
 
 def test_clients_that_stay_serve_one_study_after_another(three):

@@ -43,7 +43,9 @@ def dealt(tmp_path_factory):
     """Both members, and SCAFFOLD, whose variates must follow a site from worker to worker."""
     network = {"strategy": "scaffold", "rounds": 3, "local_epochs": 1, "keep": "last"}
     folder = tmp_path_factory.mktemp("dealt")
-    return simulated(folder, patients(), network=network, trees={"rounds": 5})
+    return simulated(
+        folder, patients(), network=network, trees={"rounds": 5}, linear={"enabled": False}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +53,8 @@ def brief(tmp_path_factory):
     """Few round trips: text needs no medians, and no test rows need no scores."""
     tables = [patients(90, seed)[["sex", "smoker", "stage"]] for seed in range(len(SITES))]
     settings = {"classes": STAGES, "split": {"test": 0}, "trees": {"mode": "none"}}
+    settings |= {"linear": {"enabled": False}, "importance_rows": 0}
+    settings |= {"fusion": {"calibrate": False, "objective": "accuracy", "refit": False}}
     return simulated(tmp_path_factory.mktemp("brief"), *tables, network={"rounds": 1}, **settings)
 
 

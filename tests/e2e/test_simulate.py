@@ -31,11 +31,17 @@ def test_the_run_says_what_it_read_and_logs_each_round(finished):
     folder, output = finished
     assert "Read hospital-1.csv: 400 rows, 7 columns (patient_id, age, score" in output
     assert "Left out (id): patient_id" in output
-    assert "pooled from the sites" in output
+    assert "pooled from the sites" not in output
+    assert "Macro-F1 alone" in output
     rounds = rounds_of(folder / "run")
     assert [(line["round"], line["sites"]) for line in rounds] == [(1, 5), (2, 5), (3, 5)]
     assert all(line["seconds"] > 0 and line["bytes_up"] > 5 * 4 * 120_000 for line in rounds)
-    assert set(model_files(folder / "run")) == {"model.json", "network.safetensors", "trees.txt"}
+    assert set(model_files(folder / "run")) == {
+        "model.json",
+        "network.safetensors",
+        "trees.txt",
+        "linear.safetensors",
+    }
 
 
 def test_predict_on_the_test_rows_reproduces_the_figures(finished):

@@ -21,7 +21,15 @@ from support.commands import BIN, wait_for
 from support.tables import patients
 
 PATIENCE = 180  # seconds; only a broken test waits this long
-STUDY = ["--target=stage", "--set=network.local_epochs=1", "--set=network.patience=0"]
+STUDY = [
+    "--target=stage",
+    "--set=trees.mode=none",
+    "--set=linear.enabled=false",
+    "--set=sites_alone=false",
+    "--set=importance_rows=0",
+    "--set=network.local_epochs=1",
+    "--set=network.patience=0",
+]
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
