@@ -1,6 +1,7 @@
 """Fitting the linear member by L-BFGS, as a function of any way to get sums."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from flame_common.linear import Linear
 from flame_common.requests import Ask, SumRequest
 from flame_common.schema import Schema
-from flame_common.sums import COUNT, REAL, Summand
+from flame_common.sums import COUNT, REAL, Summand, Totals
 
 Floats = NDArray[np.float64]
 _PENALTIES = (1.0, 10.0, 100.0, 1000.0)
@@ -71,10 +72,16 @@ def _minimise(
     seen: list[tuple[float, Floats, Floats]] = []
     first_rows = 0.0
 
+    @lru_cache(maxsize=8)
+    def sums_at(weights: bytes) -> Totals:
+        """A stalled search comes back to a point, which sites do not sum again over fewer sites."""
+        arrays = {"weights": np.frombuffer(weights, np.float32).reshape(start.shape)}
+        return ask(LinearLoss(refit=refit, arrays=arrays))
+
     def objective(scaled: Floats) -> tuple[float, Floats]:
         nonlocal first_rows
         weights = scaled.reshape(start.shape) * unit
-        totals = ask(LinearLoss(refit=refit, arrays={"weights": weights.astype(np.float32)}))
+        totals = sums_at(weights.astype(np.float32).tobytes())
         # A site that drops out must not look like a fall in the loss.
         first_rows = first_rows or float(totals["rows"])
         stretch = first_rows / max(float(totals["rows"]), 1)

@@ -15,7 +15,7 @@ from flame_server.federation import DivergedError, Federation
 from flame_server.preprocessing import Prepared
 from flame_server.reference import Reference, load_reference
 from flame_server.run_folder import Checkpoint, RunFolder
-from flame_server.tree_training import TreeTraining
+from flame_server.tree_training import GROWER_ARRAYS, TreeTraining
 
 
 class Members:
@@ -35,7 +35,9 @@ class Members:
             for name in MEMBER_FILES
             if name in checkpoint.arrays
         }
-        self._grower_arrays = {n: a for n, a in checkpoint.arrays.items() if "." in n}
+        self._grower_arrays = {
+            n: a for n, a in checkpoint.arrays.items() if n.startswith(GROWER_ARRAYS)
+        }
         self._reference: Reference | None = None
         self._refits = study.fusion.refit and any(prepared.rows.get("validation", ()))
 

@@ -63,8 +63,7 @@ def show_results(metrics: dict[str, Any]) -> None:
             f"{member} {weight:.2f}" for member, weight in fusion["weights"].items()
         )
         log.info("Fusion weights: %s (%s).", weights, fusion["reason"])
-    decision = fusion["decision"]
-    if len(set(decision["weights"].values())) > 1:
+    if (decision := fusion.get("decision")) and len(set(decision["weights"].values())) > 1:
         weights = ", ".join(f"{name} {weight:.2f}" for name, weight in decision["weights"].items())
         log.info(
             "Decision weights, for %s: %s.", _METRICS.get(decision["objective"], "cost"), weights

@@ -18,7 +18,7 @@ from flame_server.run_folder import Checkpoint, RunFolder
 
 _ROUNDS_BETWEEN_CHECKPOINTS = 10  # a round is quicker than saving one
 _PRIVATE_ROUNDS, _PRIVATE_DEPTH, _PRIVATE_DRAWS = 30, 2, 3
-_PREFIX = "grower."
+GROWER_ARRAYS = "grower."
 
 
 def plan_trees(study: Study, prepared: Prepared) -> Plan:
@@ -50,7 +50,9 @@ class TreeTraining:
         self._rounds = plan.settings.rounds
         federation.take_traffic()
         if "grower" in saved.facts:
-            arrays = {name.removeprefix(_PREFIX): array for name, array in saved.arrays.items()}
+            arrays = {
+                name.removeprefix(GROWER_ARRAYS): array for name, array in saved.arrays.items()
+            }
             self._grower = Grower.restored(schema, plan, saved.facts["grower"], arrays)
             return
         if plan.private_noise:
@@ -107,5 +109,5 @@ class TreeTraining:
 
     def _checkpoint(self) -> Checkpoint:
         facts, arrays = self._grower.state()
-        named = {_PREFIX + name: array for name, array in arrays.items()}
+        named = {GROWER_ARRAYS + name: array for name, array in arrays.items()}
         return self._keep(Checkpoint({"grower": facts}, named))

@@ -9,6 +9,11 @@ import pytest
 from flame_client.gate.audit import AuditLog
 from flame_common.settings_file import load_study
 from flame_server import load_model
+from flame_server.app import run_on
+from flame_server.deployment import plan_run
+from support.local import LocalGrid, rounds_of
+from support.sites import make_sites
+from support.tables import patients
 
 STORED = Path(__file__).parent.parent / "stored" / "format-1"
 
@@ -27,3 +32,12 @@ def test_a_stored_study_keeps_its_choices():
 def test_a_stored_audit_log_verifies(tmp_path):
     log = AuditLog(shutil.copytree(STORED / "site-state", tmp_path / "state"))
     assert "Train" in {entry.request for entry in log.catch_up()}
+
+
+def test_a_stored_unfinished_run_resumes_with_its_own_members(tmp_path):
+    run = shutil.copytree(STORED / "unfinished-run", tmp_path / "run")
+    plan_run(None, {}, run, resume=True)
+    sites = make_sites(tmp_path, [patients(120, seed) for seed in range(3)])
+    run_on(LocalGrid(sites), {"out": str(run), "sites": 3})
+    assert [line["round"] for line in rounds_of(run)] == [1, 2, 3]
+    assert list(load_model(run).members) == ["network"]

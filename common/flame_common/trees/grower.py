@@ -88,7 +88,7 @@ class Grower:
         plan, progress = self._plan, self.progress
         progress.rounds += 1
         cells = self._draw(np.random.default_rng([plan.seed, progress.rounds]))
-        # Validation rows, which a refit adds, are allowed for; so is noise, which needs no digits.
+        # Noise makes fine digits useless. The margin allows for a table that grew since the census.
         is_small = 1.5 * sum(plan.class_counts) + 10 * plan.cell_noise < SMALL_HISTOGRAM.limit(1)
         request = Grow(
             round=progress.rounds,
