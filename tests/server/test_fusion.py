@@ -112,7 +112,7 @@ def test_calibration_undoes_a_known_distortion(on_rows, distortion):
     labels, true = witnesses(0, 20_000, 1.5)
     distorted = softmax(distortion * np.log(true) + [0.5, 0, -0.5])
     start = {"network": Calibration(slope=1, offsets=(0, 0, 0))}
-    found = calibrate(*on_rows(labels, distorted), start)["network"]
+    found = calibrate(*on_rows(labels, distorted), Study(), start)["network"]
     assert found.slope == pytest.approx(1 / distortion, rel=0.05)
     assert log_loss(labels, found.apply(distorted)) < log_loss(labels, true) + 1e-3
 

@@ -23,7 +23,7 @@ def fuse(
     if study.fusion.calibrate:
         calibrations = undo_class_weights(list(model.members), study, counts)
         if can_validate:
-            calibrations = calibrate(ask, model, calibrations)
+            calibrations = calibrate(ask, model, study, calibrations)
         model = model.with_manifest(calibrations=calibrations)
     record: dict[str, Any] = {}
     if len(model.members) > 1:

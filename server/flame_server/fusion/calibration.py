@@ -12,32 +12,43 @@ from flame_common.study import Study
 _SUMS = 4
 _FIRST_SCALES = (1.0, 0.3, 0.5, 0.7, 1.4)
 _STEP_SIZES = (0.0, 0.25, 0.5, 1.0, 1.5)
-# A Gaussian prior about the start, which a few validation rows cannot move far from.
-_SLOPE_DEVIATION, _OFFSET_DEVIATION = 0.3, 0.2
+# Deviations of a Gaussian prior about the start, for the slope and for an offset. A member that was
+# fitted and stopped by plain log loss is nearly calibrated, and a few rows would only add noise.
+_LOOSE, _TIGHT = (0.3, 0.2), (0.15, 0.03)
 _LEAST_SLOPE = 0.05  # a member that ranks at chance is flattened, never reversed
+
+
+def _is_balanced(member: Member, study: Study) -> bool:
+    if member == "trees":
+        return study.trees.mode == "federated" and study.trees.class_weights != "none"
+    return member == "network" and study.network.class_weights != "none"
+
+
+def _prior(member: Member, study: Study) -> tuple[float, float]:
+    is_plain = member == "linear" or (member == "trees" and study.trees.mode == "federated")
+    return _TIGHT if is_plain and not _is_balanced(member, study) else _LOOSE
 
 
 def undo_class_weights(
     members: list[Member], study: Study, class_counts: Sequence[int]
 ) -> dict[Member, Calibration]:
     """A member trained on balanced classes is off by their true odds, which are known."""
-    prior = np.log(np.maximum(class_counts, 0.5))
-    is_balanced = {
-        "network": study.network.class_weights != "none",
-        "trees": study.trees.mode == "federated" and study.trees.class_weights != "none",
-        "linear": False,
-    }
+    odds = np.log(np.maximum(class_counts, 0.5))
     return {
-        member: Calibration(slope=1, offsets=tuple((prior - prior.mean()) * is_balanced[member]))
+        member: Calibration(
+            slope=1, offsets=tuple((odds - odds.mean()) * _is_balanced(member, study))
+        )
         for member in members
     }
 
 
 def calibrate(
-    ask: Ask, model: Model, starts: dict[Member, Calibration]
+    ask: Ask, model: Model, study: Study, starts: dict[Member, Calibration]
 ) -> dict[Member, Calibration]:
     start = np.array([[each.slope, *each.offsets] for each in starts.values()])
-    precision = np.array([_SLOPE_DEVIATION, *[_OFFSET_DEVIATION] * (start.shape[1] - 1)]) ** -2
+    size = start.shape[1]
+    precision = np.repeat([_prior(member, study) for member in starts], [1, size - 1], axis=1) ** -2
+    curvature = precision[..., None] * np.eye(size)
     candidates = start[:, None].repeat(len(_FIRST_SCALES), axis=1)
     candidates[..., 0] *= _FIRST_SCALES
     for _ in range(_SUMS):
@@ -45,9 +56,10 @@ def calibrate(
             Calibrate.carrying(model, members=tuple(starts), candidates=candidates.tolist())
         )
         moved = candidates - start[:, None]
-        best = np.arange(len(start)), (totals["loss"] + moved**2 @ precision / 2).argmin(axis=1)
+        losses = totals["loss"] + (moved @ curvature * moved).sum(axis=2) / 2
+        best = np.arange(len(start)), losses.argmin(axis=1)
         found, gradient = candidates[best], totals["gradient"][best] + precision * moved[best]
-        step = np.linalg.solve(totals["hessian"][best] + np.diag(precision), -gradient[..., None])
+        step = np.linalg.solve(totals["hessian"][best] + curvature, -gradient[..., None])
         candidates = found[:, None] + np.array(_STEP_SIZES)[:, None] * step.mT
         candidates[..., 0] = np.maximum(candidates[..., 0], _LEAST_SLOPE)
     return {
