@@ -43,12 +43,16 @@ class Questions:
         columns = np.zeros((inputs.shape[1], -(-len(inputs) // 64) * 64), np.float32)
         columns[:, : len(inputs)] = inputs.T
         yes = np.empty((len(self.feature), columns.shape[1] // 8), np.uint8)
-        starts = np.flatnonzero(np.diff(self.feature, prepend=-1, append=-1))
-        for start, end in pairwise(starts.tolist()):
-            above = columns[self.feature[start]] > self.threshold[start:end, None]
-            yes[start:end] = np.packbits(above, axis=1)
-        if (gaps := np.packbits(np.isnan(columns), axis=1)).any():
-            yes[self.gap_is_yes] |= gaps[self.feature[self.gap_is_yes]]
+        gaps = np.packbits(np.isnan(columns), axis=1)
+        starts = np.flatnonzero(np.diff(2 * self.feature + self.gap_is_yes, prepend=-1, append=-1))
+        with np.errstate():  # which puts the buffer's size back
+            # With room for several rows NumPy first copies them, which takes longer than comparing.
+            np.setbufsize(256)
+            for start, end in pairwise(starts.tolist()):
+                feature, own = self.feature[start], slice(start, end)
+                yes[own] = np.packbits(columns[feature] > self.threshold[own, None], axis=1)
+                if self.gap_is_yes[start]:
+                    yes[own] |= gaps[feature]
         return yes.view(np.uint64)
 
 

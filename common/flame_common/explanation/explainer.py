@@ -16,8 +16,8 @@ from flame_common.parallel import in_threads
 from flame_common.terminal import PASSING, log
 
 MAX_EFFORT = 100
-# What a member may spend on a patient, and the rows that this comes to at the least and the most.
-_SECONDS, _FEWEST_ROWS, _MOST_ROWS = 0.012, 512, 2048
+# Members share these seconds for a patient by their weights, within these bounds on each's rows.
+_SECONDS, _FEWEST_ROWS, _MOST_ROWS = 0.02, 512, 2048
 _STAND_IN_SECONDS = 0.001
 _ROWS_AT_ONCE, _PROGRESS_SECONDS = 16_000, 3
 
@@ -43,11 +43,11 @@ class Explainer:
                 f"The effort must be above 0 and at most {MAX_EFFORT}, not {effort:g}."
             )
         self._model, self._schema = model, model.manifest.inputs
-        members = [member for member, weight in model.manifest.weights.items() if weight]
-        self._costs = {member: _seconds_a_row(model, member) for member in members}
+        weights = model.manifest.weights
+        self._costs = {member: _seconds_a_row(model, member) for member in weights if weights[member]}
         self._plans = {
             member: Plan.within(
-                round(effort * min(max(_SECONDS / cost, _FEWEST_ROWS), _MOST_ROWS)),
+                round(effort * min(max(_SECONDS * weights[member] / cost, _FEWEST_ROWS), _MOST_ROWS)),
                 len(self._schema.features),
                 BACKGROUND_ROWS,
             )
