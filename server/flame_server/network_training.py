@@ -2,26 +2,30 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import safetensors.numpy
 from flwr.app import ConfigRecord, MetricRecord
 
+from flame_common.network_catalogue import has_kelm_head
 from flame_common.networks import build_network
 from flame_common.networks.base import FlatNetwork
+from flame_common.networks.tokens import Steps
 from flame_common.networks.trainer import train
 from flame_common.schema import Schema
 from flame_common.study import Study
 from flame_common.study.network import TrainingSettings
 from flame_common.terminal import PASSING, log
 from flame_server.federation import Federation, RepeatError
+from flame_server.kelm_head import fit_kelm_head
 from flame_server.network_defaults import resolve_network
 from flame_server.preprocessing import Prepared
 from flame_server.reference import Reference
 from flame_server.run_folder import Checkpoint, RunFolder
 from flame_server.strategies import STRATEGIES
 from flame_server.strategies.fedavg import to_record
+from flame_server.thresholds import find_thresholds
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Progress:
     rounds: int = 0
     best_round: int = 0
     best_score: float | None = None
+    best_loss: float = 0.0
 
 
 def warm_start(
@@ -58,10 +63,10 @@ class NetworkTraining:
     def __init__(
         self, federation: Federation, study: Study, prepared: Prepared, checkpoint: Checkpoint
     ) -> None:
-        schema = self._schema = prepared.inputs
+        self._prepared, schema = prepared, prepared.inputs
         self._federation, self._seed = federation, study.seed
         self.settings = resolve_network(study.network, sum(prepared.rows["train"]))
-        self._facts = checkpoint.facts
+        self._facts, self._cell_noise = checkpoint.facts, study.privacy.cell_noise
         self._network = build_network(self.settings, schema, study.seed)
         self._strategy = STRATEGIES[study.network.strategy](
             federation, self.settings, prepared.rows["train"], self._network.n_parameters
@@ -69,11 +74,21 @@ class NetworkTraining:
         self._progress = Progress(**checkpoint.facts.get("progress", {}))
         self._state = dict(checkpoint.arrays)
         self._best = self._state.pop("best", self._network.read())
+        self._with_head: FlatNetwork | None = None
 
     def run(self, reference: Reference | None, folder: RunFolder) -> None:
+        if self.settings.model != "kelm":  # which has no layer to train
+            self._run_rounds(reference, folder)
+        if has_kelm_head(self.settings.model):
+            self._with_head = fit_kelm_head(
+                self._federation, self._kept(), self.settings, self._prepared, self._seed, folder
+            )
+
+    def _run_rounds(self, reference: Reference | None, folder: RunFolder) -> None:
         strategy, federation, progress = self._strategy, self._federation, self._progress
         if not progress.rounds:
-            warm_start(self._network, reference, self.settings, self._schema, self._seed)
+            self._place_thresholds(folder)
+            warm_start(self._network, reference, self.settings, self._prepared.inputs, self._seed)
             self._best = self._network.read()
             self._state = strategy.initial_state(self._best)
         strategy.summary()
@@ -112,18 +127,34 @@ class NetworkTraining:
 
     def member(self) -> bytes:
         """The network to keep, as a model file."""
-        self._network.write(self._state["weights"] if self.settings.keep == "last" else self._best)
-        return safetensors.numpy.save(self._network.named_arrays())
+        return safetensors.numpy.save((self._with_head or self._kept()).named_arrays())
+
+    def _kept(self) -> FlatNetwork:
+        is_last = self.settings.keep == "last" and self.rounds
+        self._network.write(self._state["weights"] if is_last else self._best)
+        return self._network
+
+    def _place_thresholds(self, folder: RunFolder) -> None:
+        for layer in self._network.module.modules():
+            if isinstance(layer, Steps):
+                self._federation.take_traffic()
+                rows, noise = sum(self._prepared.rows["train"]), self._cell_noise
+                layer.place(find_thresholds(self._federation.sum, rows, noise))
+                folder.end_round("thresholds", 1, self._federation.take_traffic())
 
     def _judge(self, validation: MetricRecord) -> None:
         """Weigh the current weights against the best. Untrained weights are no candidate."""
-        progress, score = self._progress, validation.get("macro_f1")
+        progress, figures = self._progress, cast(dict[str, float], validation)
         if not progress.rounds:
             return
-        assert score is None or isinstance(score, float)
-        if score is None or progress.best_score is None or score >= progress.best_score:
-            progress.best_round, progress.best_score = progress.rounds, score
-            self._best = self._state["weights"]
+        if "loss" in figures:
+            score = figures["macro_f1"] if self.settings.score == "macro_f1" else -figures["loss"]
+            # Macro-F1 often ties on a few hundred rows, and then the loss decides.
+            best = progress.best_score, -progress.best_loss
+            if progress.best_score is not None and (score, -figures["loss"]) < best:
+                return
+            progress.best_score, progress.best_loss = score, figures["loss"]
+        progress.best_round, self._best = progress.rounds, self._state["weights"]
 
     def _out_of_patience(self) -> bool:
         # The newest round is validated only as the next one starts.

@@ -39,6 +39,9 @@ def fit_privately(
     """Return the schema, the noisy count of training patients by class, and what was dropped."""
     noise, sites = PrivacyPlan(study.privacy).preprocessing, len(federation.sites)
     names = tuple(feature.name for feature in draft.features)
+    if draft.history:  # a site works out only the trends that its schema names
+        lenient = tuple(update(feature, text_is_gap=True) for feature in draft.features)
+        federation.use_schema(update(draft, features=lenient))
     survey = Survey(columns=names, noise=noise["survey"])
     surveyed, deviation = federation.sum(survey), noise_in_total(survey, draft, sites)
     magnitudes = dict(zip(names, surveyed["magnitudes"], strict=True))
@@ -62,6 +65,8 @@ def fit_privately(
     features: list[Feature] = []
     dropped = {}
     for feature in draft.features:
+        if draft.is_trend(feature) and draft.source_column(feature) in textual:
+            continue
         if feature.name not in textual:
             features.append(Number(name=feature.name, median=0, mean=0, scale=1, text_is_gap=True))
         elif levels[feature.name]:
