@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from flame_common.explanation.visits import players
 from flame_common.requests import ModelRequest, SumRequest
 from flame_common.schema import Schema
 from flame_common.sums import COUNT, REAL, Summand
@@ -13,7 +14,7 @@ EFFORT = 0.25  # the patients' sampling errors largely cancel in a mean
 
 
 class Importance(ModelRequest, SumRequest):
-    """Each feature's absolute SHAP values, summed over a `share` of the training rows.
+    """Each column's absolute SHAP values, summed over a `share` of the training rows.
 
     It names no `part`, so a site refuses it in a study with `privacy.epsilon`.
     """
@@ -23,4 +24,4 @@ class Importance(ModelRequest, SumRequest):
     share: float = Field(gt=0, le=1)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        return {"rows": Summand(COUNT), "absolute": Summand(REAL, (len(schema.features),))}
+        return {"rows": Summand(COUNT), "absolute": Summand(REAL, (len(players(schema)),))}

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.cohort import positions
-from flame_common.schema import Feature, Number, Schema
+from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.tables import to_numbers
 from flame_common.tables.cells import counted
 from flame_common.terminal import some
@@ -48,7 +48,8 @@ def row_warnings(schema: Schema, table: pd.DataFrame, source: str) -> RowWarning
     for feature, column in schema.columns(table, source):
         gaps, odd = _check(feature, column)
         is_number = isinstance(feature, Number)
-        if isinstance(feature, Number) or feature.mode or len(feature.levels) > 1:  # no tick box
+        is_tick_box = isinstance(feature, Category) and not feature.mode and len(feature.levels) < 2
+        if not (is_tick_box or schema.is_trend(feature)):  # one visit has no trends
             n_gaps, n_expected = n_gaps + gaps, n_expected + 1
         if odd.any():
             kind = _OUT_OF_RANGE if is_number else _UNKNOWN

@@ -16,7 +16,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from flame_common.explanation import Explanation, stated
+from flame_common.explanation import Explanation
 from flame_common.files import write_atomically
 from flame_common.terminal import log, printable
 
@@ -96,11 +96,11 @@ def _label_rows(axes: Axes, labels: Sequence[str]) -> None:
 
 def _waterfall(axes: Axes, explanation: Explanation, row: int, name: str, note: str) -> None:
     """From the base at the bottom, up through ever larger effects to the prediction."""
-    index, columns = explanation.predicted[row], explanation.columns
-    values, cells = explanation.values[row, :, index], explanation.cells.iloc[row]
+    index = explanation.predicted[row]
+    values = explanation.values[row, :, index]
     order = np.argsort(-np.abs(values), kind="stable")
     shown, rest = np.split(order, [_COLUMNS - 1 if len(order) > _COLUMNS else _COLUMNS])
-    labels, steps = [stated(columns[at], cells.iloc[at]) for at in shown], values[shown]
+    labels, steps = explanation.stated([row] * len(shown), list(shown)), values[shown]
     if len(rest):
         labels, steps = [*labels, f"{len(rest)} other columns"], np.r_[steps, values[rest].sum()]
     base, probability = explanation.base[index], explanation.probabilities[row, index]
@@ -117,7 +117,7 @@ def _waterfall(axes: Axes, explanation: Explanation, row: int, name: str, note: 
     span = max(high - low, 0.05)
     axes.set_xlim(low - 0.04 * span, high + 0.16 * span)
     _label_rows(axes, labels)
-    label = _label(stated(explanation.target, explanation.classes[index]))
+    label = _label(f"{explanation.target} = {explanation.classes[index]}")
     axes.set_title(f"{_label(name)}: predicted {label}, with probability {probability:.3f}")
     axes.set_xlabel(f"Probability of {label}, from a base of {base:.3f}{note}")
 
@@ -133,7 +133,7 @@ def _beeswarm(axes: Axes, explanation: Explanation, index: int, note: str) -> No
         axes.scatter(effects, heights, 10, _LOW_TO_HIGH(shades), linewidths=0)
     axes.axvline(0, color=_GREY, linewidth=1, zorder=0.9)
     _label_rows(axes, [explanation.columns[at] for at in shown])
-    label = _label(stated(explanation.target, explanation.classes[index]))
+    label = _label(f"{explanation.target} = {explanation.classes[index]}")
     axes.set_title(f"What moves the probability of {label}")
     axes.set_xlabel(f"SHAP value. A dot is a patient; grey is a category or a gap.{note}")
     scale = axes.figure.colorbar(ScalarMappable(cmap=_LOW_TO_HIGH), ax=axes, aspect=40, pad=0.02)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from flame_common.explanation import Explainer
+from flame_common.explanation.visits import players
 from flame_common.importance_request import EFFORT, Importance
 from flame_common.model import Model
 from flame_common.study import Study
@@ -37,9 +38,7 @@ def _rows_to_explain(model: Model, study: Study, sites: int) -> int:
 def global_importance(federation: Federation, model: Model, share: float) -> dict[str, float]:
     """By column, largest first, on a `share` of each site's training rows."""
     totals = federation.sum(Importance.carrying(model, share=share))
-    means, features = totals["absolute"] / totals["rows"].clip(1), model.manifest.inputs.features
-    importance = {
-        features[at].name: round(float(means[at]), 6) for at in np.argsort(-means, kind="stable")
-    }
+    means, names = totals["absolute"] / totals["rows"].clip(1), players(model.manifest.inputs)
+    importance = {names[at]: round(float(means[at]), 6) for at in np.argsort(-means, kind="stable")}
     log.info("The most important columns: %s.", some(list(importance)[:5]))
     return importance

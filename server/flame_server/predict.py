@@ -13,6 +13,7 @@ from flame_common.histories.inputs import by_patient
 from flame_common.model import Model, load_model
 from flame_common.row_warnings import row_warnings
 from flame_common.tables import find_column, read_table
+from flame_common.tables.cells import counted
 from flame_common.terminal import log
 from flame_server.spreadsheets import write_csv
 
@@ -80,9 +81,10 @@ def _read(model: Model, file: Path) -> pd.DataFrame:
         names=manifest.table.columns,
         missing=manifest.table.missing,
         as_text=[*model.text_columns, *([manifest.id] if manifest.id else [])],
-        expect=[feature.name for feature in manifest.inputs.features],
+        expect=[manifest.inputs.source_column(feature) for feature in manifest.inputs.features],
     )
-    log.info("; ".join([f"Read {file.name}: {len(table.frame):,} rows", *table.notes]) + ".")
+    read = f"Read {file.name}: {counted(len(table.frame), 'row')}"
+    log.info("%s.", "; ".join([read, *table.notes]))
     return by_patient(manifest.inputs, table.frame, file.name)
 
 

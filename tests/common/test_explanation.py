@@ -118,6 +118,8 @@ def test_the_background_follows_the_schemas_statistics():
     assert others["age"].median() == pytest.approx(0, abs=0.02)
     assert others["stroke"].value_counts().to_dict() == {0: 29, 1: 3}
     assert others["smoker"].value_counts().to_dict() == {"never": 16, "now": 6, "once": 10}
+    sparse = FEATURES[0].model_copy(update={"gaps": 0.25})
+    assert background(Schema(classes=(), features=(sparse,)))["age"].count() == 24
     assert (others["frail"].count(), set(others["sex"])) == (8, {"M"})
 
 

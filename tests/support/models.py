@@ -45,13 +45,23 @@ def random_trees(rng, n_inputs, n_classes, *, rounds, leaves, shared=False):
     return text + "\nend of trees\n"
 
 
-def random_model(features=FEATURES, classes=("CN", "MCI", "AD"), weights=None, id="patient"):
-    rng, schema = np.random.default_rng(0), Schema(classes=classes, features=features)
+def random_model(
+    features=FEATURES,
+    classes=("CN", "MCI", "AD"),
+    weights=None,
+    id="patient",
+    history=None,
+    network=None,
+):
+    rng, schema = (
+        np.random.default_rng(0),
+        Schema(classes=classes, features=features, history=history),
+    )
     n_inputs, n_classes = len(schema.input_names), len(classes)
     weights = weights or {"network": 0.3, "trees": 0.5, "linear": 0.2}
-    network = build_network(Architecture(), schema)
+    architecture = network or Architecture()
     members = {
-        "network": safetensors.numpy.save(network.named_arrays()),
+        "network": safetensors.numpy.save(build_network(architecture, schema).named_arrays()),
         "trees": random_trees(rng, n_inputs, n_classes, rounds=30, leaves=6).encode(),
         "linear": Linear(rng.normal(size=(n_inputs, n_classes)), np.zeros(n_classes)).to_bytes(),
     }
@@ -61,7 +71,7 @@ def random_model(features=FEATURES, classes=("CN", "MCI", "AD"), weights=None, i
         synthetic=True,
         table=TableFormat(),
         inputs=schema,
-        architecture=Architecture(),
+        architecture=architecture,
         weights=weights,
         calibrations={"network": Calibration(slope=3, offsets=rng.normal(size=n_classes).tolist())},
         decision_weights=tuple(range(1, n_classes + 1)),

@@ -1,6 +1,6 @@
 """SHAP explanations of the fused model, in the user's own columns."""
 
 from flame_common.explanation.explainer import Explainer
-from flame_common.explanation.result import Explanation, stated
+from flame_common.explanation.result import Explanation
 
-__all__ = ["Explainer", "Explanation", "stated"]
+__all__ = ["Explainer", "Explanation"]

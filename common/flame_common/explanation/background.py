@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flame_common.explanation.visits import with_steady_visits
 from flame_common.schema import Category, Number, Schema
 
 BACKGROUND_ROWS = 32
@@ -21,13 +22,20 @@ _NORMAL /= _NORMAL.std()
 
 def background(schema: Schema) -> pd.DataFrame:
     """Each odd row is as far above the middle of each column as the row before is below it."""
-    rng, columns = np.random.default_rng(0), {}
+    rng, columns, orders = np.random.default_rng(0), {}, {}
     for feature in schema.features:
-        ranks = rng.permutation(BACKGROUND_ROWS // 2)
-        pairs = rng.permuted(np.stack([ranks, BACKGROUND_ROWS - 1 - ranks], axis=1), axis=1)
+        # A column's change and its slope rise and fall together.
+        if (kin := (schema.source_column(feature), schema.is_trend(feature))) not in orders:
+            ranks = rng.permutation(BACKGROUND_ROWS // 2)
+            pairs = np.stack([ranks, BACKGROUND_ROWS - 1 - ranks], axis=1)
+            orders[kin] = rng.permuted(pairs, axis=1).ravel()
         ordered = _numbers(feature) if isinstance(feature, Number) else _levels(feature)
-        columns[feature.name] = ordered[pairs.ravel()]
-    return pd.DataFrame(columns)
+        if isinstance(feature, Number) or feature.mode is not None:  # else `shares` has the gaps
+            n_gaps = round((feature.gaps or 0) * BACKGROUND_ROWS)
+            ordered[((np.arange(n_gaps) + 0.5) * BACKGROUND_ROWS / n_gaps).astype(int)] = np.nan
+        columns[feature.name] = ordered[orders[kin]]
+    table = pd.DataFrame(columns)
+    return with_steady_visits(schema, table) if schema.visit_shape[0] else table
 
 
 def _numbers(feature: Number) -> NDArray[np.float64]:

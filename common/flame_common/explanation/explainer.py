@@ -1,16 +1,17 @@
 """Explaining the fused model. Shapley values are linear, so the members' fuse as they do."""
 
+import math
 import time
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from flame_common.errors import FlameError
+from flame_common.explanation import visits
 from flame_common.explanation.background import BACKGROUND_ROWS, background
 from flame_common.explanation.result import Explanation
-from flame_common.explanation.shapley import Floats, Game, Plan, solver
+from flame_common.explanation.shapley import Floats, Game, Inputs, Plan, solver
 from flame_common.model import Member, Model
 from flame_common.parallel import in_threads
 from flame_common.terminal import PASSING, log
@@ -24,14 +25,17 @@ _ROWS_AT_ONCE, _PROGRESS_SECONDS = 16_000, 3
 
 def _seconds_a_row(model: Model, member: Member) -> float:
     """A rough figure from the member's size. A clock would make explanations differ run to run."""
-    schema, size = model.manifest.inputs, len(model.members[member])
-    mixing = 1e-9 * len(schema.input_names)
+    schema = model.manifest.inputs
+    n_inputs = len(schema.input_names)
+    if member == "network":
+        from flame_common.networks.cost import multiplications  # torch takes a second to import
+
+        n_inputs += math.prod(schema.visit_shape)
+        return 1e-9 * n_inputs + 4e-11 * multiplications(model.network, n_inputs)
     if member == "trees":
-        return mixing + 1.5e-10 * (model.trees.n_leaves + len(model.trees.questions.feature))
-    # Any network but a dense one applies its weights to each step of a sequence.
-    is_dense = member == "linear" or model.manifest.architecture.model.startswith(("dnn", "mlp"))
-    steps = 1 if is_dense else schema.visit_shape[0] or min(len(schema.features), 50)
-    return mixing + 8e-12 * size * steps
+        steps = model.trees.n_leaves + len(model.trees.questions.feature)
+        return 1e-9 * n_inputs + 1.5e-10 * steps
+    return 4e-9 * n_inputs
 
 
 class Explainer:
@@ -43,12 +47,17 @@ class Explainer:
                 f"The effort must be above 0 and at most {MAX_EFFORT}, not {effort:g}."
             )
         self._model, self._schema = model, model.manifest.inputs
+        self._columns = visits.players(self._schema)
         weights = model.manifest.weights
-        self._costs = {member: _seconds_a_row(model, member) for member in weights if weights[member]}
+        self._costs = {
+            member: _seconds_a_row(model, member) for member in weights if weights[member]
+        }
         self._plans = {
             member: Plan.within(
-                round(effort * min(max(_SECONDS * weights[member] / cost, _FEWEST_ROWS), _MOST_ROWS)),
-                len(self._schema.features),
+                round(
+                    effort * min(max(_SECONDS * weights[member] / cost, _FEWEST_ROWS), _MOST_ROWS)
+                ),
+                len(self._columns),
                 BACKGROUND_ROWS,
             )
             for member, cost in self._costs.items()
@@ -61,12 +70,12 @@ class Explainer:
 
     @property
     def seconds_to_start(self) -> float:
-        return BACKGROUND_ROWS * len(self._schema.features) * sum(self._costs.values())
+        return BACKGROUND_ROWS * len(self._columns) * sum(self._costs.values())
 
     def explain(self, table: pd.DataFrame, source: str, *, progress: bool = False) -> Explanation:
         model, schema, others = self._model, self._schema, background(self._schema)
         probabilities = model.fused_probabilities(table, source)
-        values = np.zeros((len(table), len(schema.features), len(schema.classes)))
+        values = np.zeros((len(table), len(self._columns), len(schema.classes)))
         for member in self._plans:
             done, shown = 0, time.monotonic()
             for part in self._member_values(member, table, source, others):
@@ -75,11 +84,12 @@ class Explainer:
                 if progress and time.monotonic() > shown + _PROGRESS_SECONDS:
                     shown = time.monotonic()
                     log.info(f"Explaining the {member}: {done:,} of {len(table):,}", extra=PASSING)
-        cells = {f.name: column.array for f, column in schema.columns(table, source)}
+        cells, changes = visits.cells_and_changes(schema, table, source)
         return Explanation(
             target=model.manifest.target,
             classes=schema.classes,
-            cells=pd.DataFrame(cells, table.index),
+            cells=cells,
+            changes=changes,
             base=model.fused_probabilities(others, "The background").mean(axis=0),
             values=values,
             probabilities=probabilities,
@@ -90,12 +100,18 @@ class Explainer:
         self, member: Member, table: pd.DataFrame, source: str, others: pd.DataFrame
     ) -> Iterator[Floats]:
         model, schema, plan = self._model, self._schema, self._plans[member]
-        game = Game(
-            partial(model.from_inputs, member),
-            model.inputs(member, others, "The background"),
-            np.array(schema.input_features),
-            len(schema.features),
-        )
-        inputs, step = model.inputs(member, table, source), max(1, _ROWS_AT_ONCE // plan.rows)
+        with_visits = member == "network" and bool(schema.visit_shape[0])
+        owners = visits.owners(schema, with_visits=with_visits)
+
+        def encode(rows: pd.DataFrame) -> Inputs:
+            inputs = model.inputs(member, rows, source)
+            return visits.latest_first(schema, inputs) if with_visits else inputs[:, : len(owners)]
+
+        def predict(mixed: Inputs) -> Floats:
+            inputs = visits.oldest_first(schema, mixed) if with_visits else mixed
+            return model.from_inputs(member, inputs)
+
+        game = Game(predict, encode(others), owners, len(self._columns))
+        inputs, step = encode(table), max(1, _ROWS_AT_ONCE // plan.rows)
         batches = [inputs[start : start + step] for start in range(0, len(inputs), step)]
         return in_threads(solver(game, plan), batches)

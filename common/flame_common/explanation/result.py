@@ -1,5 +1,6 @@
 """What explaining a table gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,13 +11,8 @@ from flame_common.errors import FlameError
 from flame_common.tables import value_key
 
 
-def stated(name: str, cell: object) -> str:
-    """A patient's value, as in "MMSE = 18"."""
-    if isinstance(cell, str):
-        return f"{name} = {cell}"
-    if not isinstance(cell, float) or np.isnan(cell):
-        return f"{name} is missing"
-    return f"{name} = {cell:.0f}" if 1e4 <= abs(cell) < 1e15 else f"{name} = {cell:.5g}"
+def _number(value: float, sign: str = "") -> str:
+    return format(value, sign + (".0f" if 1e4 <= abs(value) < 1e15 else ".5g"))
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,7 @@ class Explanation:
     target: str
     classes: tuple[str, ...]
     cells: pd.DataFrame = field(repr=False)  # the patients' values in the model's columns
+    changes: pd.DataFrame = field(repr=False)  # in histories: of some, since the first visit
     base: NDArray[np.float64]  # each class's mean probability in the background
     values: NDArray[np.float64] = field(repr=False)  # (patients, columns, classes)
     probabilities: NDArray[np.float64] = field(repr=False)
@@ -36,7 +33,22 @@ class Explanation:
         return list(self.cells.columns)
 
     def indexed_by(self, index: pd.Index) -> "Explanation":
-        return replace(self, cells=self.cells.set_axis(index))
+        return replace(self, cells=self.cells.set_axis(index), changes=self.changes.set_axis(index))
+
+    def stated(self, rows: Sequence[int], columns: Sequence[int]) -> list[str]:
+        """For pairs of positions, the patient's value, as in "MMSE = 18"."""
+        names, texts = self.columns, []
+        for row, column in zip(rows, columns, strict=True):
+            name, cell = names[column], self.cells.iat[row, column]
+            if pd.isna(cell):
+                texts.append(f"{name} is missing")
+                continue
+            text = f"{name} = {_number(cell) if isinstance(cell, float) else cell!s}"
+            change = self.changes[name].iat[row] if name in self.changes else 0
+            if isinstance(change, float) and abs(change) > 0:
+                text += f" ({_number(change, '+')} since the first visit)"
+            texts.append(text)
+        return texts
 
     def of_class(self, label: object) -> pd.DataFrame:
         """What each column adds to each patient's probability of one class."""
@@ -52,14 +64,11 @@ class Explanation:
 
     def reasons(self, most: int = 3) -> pd.DataFrame:
         """The values that move each patient's predicted class most, up or down, and by how much."""
-        rows, names = np.arange(len(self.values)), self.columns
-        own, cells = self.values[rows, :, self.predicted], self.cells.to_numpy(object)
+        rows = range(len(self.values))
+        own = self.values[rows, :, self.predicted]
         table: dict[str, object] = {}
-        for rank, column in enumerate(np.argsort(-np.abs(own), kind="stable").T[:most], 1):
-            effects = own[rows, column].round(3)
-            table[f"reason_{rank}"] = [
-                stated(names[at], cell) if effect else None
-                for at, cell, effect in zip(column, cells[rows, column], effects, strict=True)
-            ]
+        for rank, columns in enumerate(np.argsort(-np.abs(own), kind="stable").T[:most], 1):
+            effects = own[rows, columns].round(3)
+            table[f"reason_{rank}"] = np.where(effects == 0, "", self.stated(rows, columns))
             table[f"effect_{rank}"] = np.where(effects == 0, np.nan, effects)
         return pd.DataFrame(table, self.cells.index)
