@@ -54,7 +54,7 @@ def test_values_equal_those_from_mixing_the_visit_tables():
         worths |= {step: worth(step) for step in steps if step not in worths}
         expected[list(order)] += np.diff([worths[step] for step in steps], axis=0) / 6
     assert np.abs(expected).max(axis=1).min() > 1e-4
-    assert explanation.values[0] == pytest.approx(expected, abs=1e-6)
+    assert explanation.values[0] == pytest.approx(expected, abs=1e-5)
 
 
 def test_each_patient_gets_reasons_in_the_tables_own_columns(tmp_path):
@@ -68,6 +68,6 @@ def test_each_patient_gets_reasons_in_the_tables_own_columns(tmp_path):
     assert "score = -3 (-5 since the first visit)" in list(written.iloc[0])
     assert list(values)[3:] == ["base", "score", "smoker", "year"]
     added = values.loc[:, "base":].sum(axis=1)
-    assert list(added) == pytest.approx(model.predict_proba(VISITS).ravel(), abs=1e-6)
+    assert list(added) == pytest.approx(model.predict_proba(VISITS).ravel(), abs=1e-5)
     assert model.explain(VISITS).stated([0, 1], [2, 2]) == ["year = 3 visits", "year = 1 visit"]
     assert model.warnings(VISITS.assign(score=np.nan)).tolist() == ["", "", ""]

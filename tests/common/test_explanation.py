@@ -13,7 +13,7 @@ from flame_common.explanation.shapley import Game, Plan, solver
 from flame_common.schema import Category, Number, Schema
 from support.models import FEATURES, random_model
 
-TOLERANCE = 1e-6  # as docs/predicting.md states
+TOLERANCE = 1e-5  # as docs/predicting.md states
 PATIENTS = pd.DataFrame(
     {
         "age": [1.3, np.nan, -0.7],

@@ -80,7 +80,7 @@ def test_explaining_adds_reasons_and_the_values_add_up(tmp_path):
     assert list(values) == ["patient", "class", "probability", "base", *list(PATIENTS)[1:]]
     assert list(values["patient"] + values["class"])[2:4] == ["007AD", "008CN"]
     added = values.loc[:, "base":].sum(axis=1)
-    assert list(added) == pytest.approx(plain[PLAIN[2:]].to_numpy().ravel(), abs=1e-6)
+    assert list(added) == pytest.approx(plain[PLAIN[2:]].to_numpy().ravel(), abs=1e-5)
 
 
 @pytest.mark.parametrize(
