@@ -61,14 +61,8 @@ def predict_file(
         "Wrote %s%s", out, "; its last column has each row's warnings" * bool(warnings.summary)
     )
 
-    if explaining and explanation and explaining.values:
-        write_csv(explaining.values, _all_values(explanation, ids))
-        log.info("Wrote %s", explaining.values)
-    if explaining and explanation and explaining.plots:
-        from flame_server.explanation_plots import write_plots  # matplotlib is slow to import
-
-        names = [f"{id_column} {name}" for name in table[id_column]] if id_column else None
-        write_plots(explanation, explaining.plots, names, synthetic=manifest.synthetic)
+    if explaining and explanation:
+        _write_details(explanation, explaining, ids, synthetic=manifest.synthetic)
     if manifest.synthetic:
         log.info("The model was trained on synthetic data, and says nothing about real patients.")
 
@@ -93,6 +87,19 @@ def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> E
     if (seconds := len(table) * explainer.seconds_a_patient) > _LONG_SECONDS:
         log.info("Explaining will take roughly %.0f min of one core's time.", seconds / 60)
     return explainer.explain(table, source, progress=True)
+
+
+def _write_details(
+    explanation: Explanation, explaining: Explaining, ids: pd.DataFrame, *, synthetic: bool
+) -> None:
+    if explaining.values:
+        write_csv(explaining.values, _all_values(explanation, ids))
+        log.info("Wrote %s", explaining.values)
+    if explaining.plots:
+        from flame_server.explanation_plots import write_plots  # matplotlib is slow to import
+
+        names = [f"{name} {id}" for name, column in ids.items() for id in column.fillna("")]
+        write_plots(explanation, explaining.plots, names, synthetic=synthetic)
 
 
 def _all_values(explanation: Explanation, ids: pd.DataFrame) -> pd.DataFrame:
