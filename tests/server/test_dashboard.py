@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 from flame_common.errors import FlameError
+from flame_common.splits import Part
 from flame_server.charts import training
 from flame_server.contacts import Contacts
 from flame_server.dashboard.access import Address, choose_token
@@ -196,12 +197,16 @@ def test_a_failure_a_refusal_and_then_a_resume_are_published(tmp_path):
 
 def test_privacy_spent_is_what_the_sites_own_ledgers_say(tmp_path):
     sites = make_sites(tmp_path, [patients(300, n) for n in range(3)])
-    settings = {"privacy__epsilon": 8, "classes": STAGES, "trees__mode": "none"}
+    settings = {
+        "privacy__epsilon": 8,
+        "classes": STAGES,
+        **TREES_ONLY,
+    }
     deploy(tmp_path / "run", sites, **settings)
     charges = [entry["charge"] for entry in audit_entries(sites[0]) if entry.get("charge")]
     status = view_of(tmp_path / "run").run.status
     assert sum(count for *_, count in status["releases"]) == len(charges)
-    trained = max(charge["epsilon"] for charge in charges[:-1])
+    trained = [charge["epsilon"] for charge in charges if charge["part"] == Part.TRAIN][-1]
     assert status["epsilon_spent"]["train"] == pytest.approx(trained)
     assert f"ε = {charges[-1]['epsilon']:.2f}" in Dashboard(tmp_path / "run").get("/").text
 

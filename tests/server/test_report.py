@@ -1,6 +1,7 @@
 """What the report says. tests/e2e/test_pages.py opens it in a browser."""
 
 import html
+import json
 import logging
 import re
 
@@ -95,6 +96,17 @@ def test_a_run_with_no_test_rows_says_that_it_is_untested(tmp_path):
     assert "trained, but not tested" in words_of(run) and "Accuracy" not in words_of(run)
 
 
+def test_a_conversion_study_tested_only_on_held_out_sites(tmp_path):
+    test = json.loads((STORED / "metrics.json").read_text())["test"] | {"names": ["north"]}
+    conversion = {"years": 3, "landmark": 1, "censored": 41, "already_converted": 0}
+    run = copy_of(STORED, tmp_path / "run", test=None, held_out=test, conversion=conversion)
+    report.write_report(run)
+    text = words_of(run)
+    assert "gets conversion within 3 years right" in text and "too short 41 patients" in text
+    assert "All these rows are from sites that took no part" in text
+    assert "Held out of training: north" in text
+
+
 def test_many_classes_and_columns_are_cut_down_to_what_can_be_read(tmp_path):
     rng, classes = np.random.default_rng(0), tuple(f"class {n}" for n in range(12))
     test = scored(rng.integers(11, size=300), rng.dirichlet(np.ones(12), 300), classes)
@@ -105,7 +117,7 @@ def test_many_classes_and_columns_are_cut_down_to_what_can_be_read(tmp_path):
         rows={"train": [9] * 12},
         fusion={"weights": {"trees": 1}},
         test=test,
-        held_out=test,
+        held_out=test | {"names": ["far away"]},
         importance={f"column {n}": n / 100 for n in range(40)},
     )
     report.write_report(run)

@@ -13,6 +13,7 @@ from flame_common.scores import confusion
 from flame_common.tables import find_column, to_numbers
 
 _ROUNDING = 1e-9
+_MOST_SPARED = 6  # times the threshold
 
 
 def confusions(
@@ -73,7 +74,8 @@ def _candidates(group: NDArray[np.bool_], fewest: int, seed: int) -> Iterator[ND
     Otherwise one rare patient would cost a site the group that everyone else is in.
     """
     members = np.random.default_rng(seed).permutation(np.flatnonzero(group))
-    for spared in range(0, min(len(members) - fewest, 2 * fewest) + 1, max(fewest, 1)):
+    most = min(len(members) - fewest, _MOST_SPARED * fewest)
+    for spared in range(0, most + 1, fewest):
         counted = group.copy()
         counted[members[:spared]] = False
         yield counted

@@ -1,5 +1,6 @@
 """What a run's files say about it now: its state, its progress and its sites."""
 
+import re
 import statistics
 import time
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from flame_server.run_record import Json, RunRecord
 STATES = ("waiting", "running", "finished", "failed", "stopped", "lost", "unfinished")
 _SILENT_SECONDS = 5  # the coordinator writes its status every second
 _RECENT_ROUNDS = 20
-_BRIEF = ("bins",)  # shown as the start of the next phase
+_BRIEF = ("bins", "thresholds", "kelm")  # single steps within a member's training
 
 
 @dataclass
@@ -23,6 +24,11 @@ class Step:
     @property
     def share(self) -> float:
         return 1 if self.state == "done" else min(self.done / (self.planned or float("inf")), 1)
+
+
+def _naturally(name: str) -> str:
+    """So that site-2 sorts before site-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name.casefold())
 
 
 class RunView:
@@ -70,6 +76,8 @@ class RunView:
             "refit": setting("fusion.refit") and can_validate,
             "evaluation": has_test,
             "sites alone": setting("sites_alone") and has_test,
+            "importance": setting("importance_rows") != 0 and not setting("privacy.epsilon"),
+            "held out": setting("split.held_out"),
         }
         return [phase for phase, is_planned in phases.items() if is_planned]
 
@@ -132,9 +140,15 @@ class RunView:
         names = {*contacts, *status.get("expected", ()), *self.run.metrics.get("sites", ())}
         sites = {
             name: {**contacts.get(name, {}), "state": self._state_of(contacts.get(name, {}))}
-            for name in sorted(names, key=lambda name: (len(name), name))
+            for name in sorted(names, key=_naturally)
         }
         return dict(sorted(sites.items(), key=lambda s: s[1]["state"] not in ("gone", "left out")))
+
+    @property
+    def holding_up(self) -> list[str]:
+        """Sites that are gone with a request unanswered. `flame serve` lets them come back."""
+        gone = {name: site for name, site in self.sites.items() if site["state"] == "gone"}
+        return [name for name, site in gone.items() if site["asked"] and self.state == "running"]
 
     def _state_of(self, contact: Json) -> str:
         if contact.get("has_model"):

@@ -9,7 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 _NAMES = {
     "linear": "Linear model",
     "fused": "Fused model",
-    "kelm": "KELM",
     "macro_f1": "Macro-F1",
     "weighted_f1": "Weighted F1",
     "roc_auc": "ROC-AUC",
@@ -44,6 +43,12 @@ def figure(value: float | None, digits: int = 3) -> str:
     return "–" if value is None else f"{value:.{digits}f}".replace("-", "−")
 
 
+def ratio(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return count(value) if 99.95 <= value < 1e6 else f"{value:#.3g}"
+
+
 def count(number: float) -> str:
     return f"{round(number):,}"
 
@@ -66,7 +71,7 @@ def duration(seconds: float | None) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60:,} h {minutes % 60} min"
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return f"{minutes} min" + f" {rest} s" * bool(rest) if minutes else f"{rest} s"
 
 
 def size(n_bytes: float | None) -> str:
@@ -88,7 +93,19 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-for _filter in (named, percent, span, figure, count, counted, listed, duration, size, moment):
+for _filter in (
+    named,
+    percent,
+    span,
+    figure,
+    ratio,
+    count,
+    counted,
+    listed,
+    duration,
+    size,
+    moment,
+):
     _templates.filters[_filter.__name__] = _filter
 
 

@@ -8,7 +8,7 @@ from flame_common.terminal import log
 from flame_server.charts import results, training
 from flame_server.metrics import wilson_interval
 from flame_server.pages import render
-from flame_server.report.finding import class_rows, find
+from flame_server.report.finding import class_rows, find, question
 from flame_server.run_record import Json, RunRecord
 
 _MOST_ODDS = 10
@@ -24,12 +24,15 @@ def write_report(path: Path) -> None:
 
 def report_of(run: RunRecord) -> str:
     metrics = run.metrics
+    if not metrics["test"] and metrics.get("held_out"):  # those rows are then the only test
+        metrics = metrics | {"test": metrics["held_out"], "held_out": None}
     test, alone, importance = map(metrics.get, ("test", "sites_alone", "importance"))
     return render(
         "report.html",
         run=run,
         metrics=metrics,
         test=test,
+        question=question(metrics),
         finding=find(metrics),
         class_rows=class_rows,
         strongest_odds=_strongest_odds,
@@ -38,6 +41,7 @@ def report_of(run: RunRecord) -> str:
             "members": results.members(test) if test else [],
             "curves": results.curves(test) if test else [],
             "subgroups": results.subgroups(test) if test else None,
+            "held_out": results.curves(metrics["held_out"]) if metrics.get("held_out") else [],
             "convergence": training.convergence([run]),
             "fusion": training.fusion_search(metrics["fusion"]),
             "sites_alone": results.sites_alone(alone) if alone else None,

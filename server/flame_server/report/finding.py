@@ -59,10 +59,17 @@ def class_rows(model: Json, *, is_noisy: bool) -> list[ClassRow]:
     return rows
 
 
+def question(metrics: Json) -> str:
+    if conversion := metrics.get("conversion"):
+        years = conversion["years"]
+        return f"conversion within {years:g} year{'s' * (years != 1)}"
+    return f"“{metrics['target']}”"
+
+
 def find(metrics: Json) -> Finding:
     if not (test := metrics["test"]):
         return Finding(
-            f"A model of “{metrics['target']}” was trained, but not tested.",
+            f"A model of {question(metrics)} was trained, but not tested.",
             {"How good": "Unknown: the study had no test rows. Test it on other patients first."},
         )
     fused, is_noisy = test["models"]["fused"], bool(metrics["privacy"]["epsilon"])
@@ -75,10 +82,12 @@ def find(metrics: Json) -> Finding:
         "How sure": _how_sure(fused, classes, is_noisy),
         "What it misses": _missed(weakest),
         "The fusion": _fusion(test, metrics["fusion"]["weights"]),
-        "At other hospitals": _elsewhere(metrics.get("held_out")),
+        "At other hospitals": "All these rows are from sites that took no part in training."
+        if "names" in test
+        else _elsewhere(metrics.get("held_out")),
     }
     return Finding(
-        f"The model gets “{metrics['target']}” right for {percent(fused['accuracy'])} of {rows}.",
+        f"The model gets {question(metrics)} right for {percent(fused['accuracy'])} of {rows}.",
         {topic: text for topic, text in points.items() if text},
         weakest,
     )
