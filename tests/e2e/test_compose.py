@@ -146,7 +146,7 @@ def test_up_runs_the_study_and_each_hospital_receives_the_model(project):
     members = load_model(run).members
     assert {"network", "trees"} <= set(members)
     for site in SITES:
-        received = (project.volume(f"{site}-state") / "models").iterdir()
+        received = (project.volume(f"{site}-state") / "models").glob("*/")
         assert members in [load_model(folder).members for folder in received]
 
 
