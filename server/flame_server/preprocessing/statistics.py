@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from flame_common.requests import CountBelow, Spread
 from flame_common.schema import Category, Feature, Number, Schema
+from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.sums import Totals
 from flame_common.tables import value_key
@@ -45,11 +46,13 @@ def fit_features(
                 levels = tuple(level for level in feature.levels if level in kept)
                 shares = rough_shares([counts[level] for level in levels], present)
                 fitted = Category(name=name, levels=levels, mode=only_value, shares=shares)
+        if not fitted and draft.is_trend(feature):
+            continue  # of what does not change, such as a year of birth
         if not fitted and min(present, rows - present) >= _TICKS:
             shares = rough_shares([present], rows)
             fitted = Category(name=name, levels=(only_value,), mode=None, shares=shares)
         if fitted:
-            features.append(fitted)
+            features.append(update(fitted, gaps=rough_shares([rows - present], rows)[0]))
         else:
             dropped[name] = "constant" if present else "empty"
     return tuple(features), dropped
