@@ -39,7 +39,8 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
                 Phases(federation, study, prepared, folder, checkpoint).run(pooled)
         finally:
             folder.flush()
-        _report(folder)
+        if study.report.enabled:
+            _report(folder)
         _deliver(federation, folder)
     folder.discard_state()
 

@@ -110,6 +110,7 @@ def test_the_report_opens_offline_prints_and_keeps_users_text_as_text(page, tmp_
         "sites svg": [SCRIPT, FORMULA, IMAGE],
         "subgroups table": [SCRIPT, FORMULA, LEVEL],
         "subgroups svg": [FORMULA, "7*7 }} 女"],
+        "features svg": [SCRIPT, FORMULA],
         "card": [SCRIPT, FORMULA, IMAGE],
     }.items():
         shown = page.locator(f"#{section}").first.text_content()

@@ -20,7 +20,7 @@ from support.local import study_on
 from support.pages import STORED, copy_of, hostile_run
 from support.tables import patients
 
-TREES_ONLY = {"network__model": "none", "trees__rounds": 2, "sites": 2}
+TREES_ONLY = {"network__model": "none", "trees__rounds": 2, "sites": 2, "report__enabled": True}
 
 
 def words_of(run):

@@ -17,7 +17,7 @@ from support.local import kind_of, study_on
 from support.sites import deploy, make_sites
 from support.tables import patients
 
-BRIEF = {"network__rounds": 1, "trees__rounds": 3}
+BRIEF = {"network__rounds": 1, "trees__rounds": 3, "report__enabled": False}
 
 
 def groups_of(*columns):
@@ -84,6 +84,12 @@ def test_each_subgroup_has_the_figures_of_its_own_test_rows(studied):
             cells = metrics.confusion_matrix(*pair, labels=run.metrics["classes"])
             assert found[column][name]["confusion"] == cells.tolist()
             assert found[column][name]["accuracy"] == pytest.approx(metrics.accuracy_score(*pair))
+
+
+def test_the_sums_are_made_even_with_no_report(studied):
+    run, _ = studied
+    assert run.metrics["test"]["curves"].keys() == set(run.metrics["classes"])
+    assert not (run.folder / "report.html").exists()
 
 
 def test_mcnemars_counts_are_those_of_the_test_rows(studied):

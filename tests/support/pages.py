@@ -27,6 +27,8 @@ def hostile_run(folder):
         "name": SCRIPT,
         "target": IMAGE,
         "site_column": "hospital",
+        "report__enabled": True,
+        "importance_rows": 30,
         "report__subgroups": [SCRIPT, FORMULA],
         "linear__enabled": True,
         "sites_alone": True,

@@ -6,6 +6,8 @@ from flame_common.study.base import Settings, Texts
 
 
 class ReportSettings(Settings):
+    enabled: bool = True
+    """Write report.html as the run ends. Otherwise `flame report` can write it later."""
     subgroups: Texts | dict[str, Texts] | None = None
     """Columns to give results by, or each with its values. Unset: sex, ethnicity and age."""
     bands: dict[str, tuple[float, ...]] = Field({})
