@@ -60,6 +60,8 @@ class Tripwire:
         setattr(owner, name, noting)
 
     def _on_audit(self, event, arguments):
+        if event in ("os.rename", "open") and "status.json" in str(arguments[0]):
+            return  # the heartbeat follows the clock, and would move each kill to another point
         if event == "os.rename":
             self.note(f"renaming {arguments[1]}")
         elif event == "open" and arguments[1] in ("w", "a"):

@@ -11,6 +11,7 @@ QUICK = {
     "trees.rounds": 15,
     "linear.enabled": False,
     "sites_alone": False,
+    "report.enabled": False,
     "importance_rows": 0,
 }
 
