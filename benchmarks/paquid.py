@@ -8,13 +8,14 @@ labels are worked out here with pandas, with none of FLAME's code.
 
 import argparse
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import yaml
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -23,6 +24,12 @@ from flame_server import simulate
 
 STUDY = Path(__file__).parent.parent / "configs" / "paquid.yaml"
 SCORES = ["MMSE", "BVRT", "IST", "HIER", "CESD"]
+REGRESSIONS = {
+    "pooled": LogisticRegression(),
+    "cross-validated": LogisticRegressionCV(
+        l1_ratios=[0], scoring="neg_log_loss", max_iter=1000, use_legacy_attributes=False
+    ),
+}
 
 
 def trends(visits):
@@ -56,11 +63,10 @@ def compare(path, seed, settings):
     train, test = parts.index[parts != "test"], parts.index[parts == "test"]
     designs, converted = patients(table)
     scores = {"FLAME": pd.Series(p_converted, table["ID"].unique())[test]}
-    for name, features in designs.items():
-        pooled = make_pipeline(
-            SimpleImputer(strategy="median"), StandardScaler(), LogisticRegression()
-        ).fit(features.loc[train], converted[train])
-        scores[f"pooled, {name}"] = pooled.predict_proba(features.loc[test])[:, 1]
+    for (design, features), (name, regression) in product(designs.items(), REGRESSIONS.items()):
+        pooled = make_pipeline(SimpleImputer(strategy="median"), StandardScaler(), regression)
+        pooled.fit(features.loc[train], converted[train])
+        scores[f"{name}, {design}"] = pooled.predict_proba(features.loc[test])[:, 1]
     members = {name: m["roc_auc"] for name, m in run.metrics["test"]["models"].items()}
     del members["fused"]
     return {name: roc_auc_score(converted[test], p) for name, p in scores.items()} | members
@@ -72,11 +78,12 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
-    chosen = {"sites_alone": False, **dict(item.split("=", 1) for item in arguments.set)}
+    chosen = {"sites_alone": False, "report.enabled": False}
+    chosen |= dict(item.split("=", 1) for item in arguments.set)
     runs = []
     for seed in range(arguments.seeds):
         runs.append(compare(arguments.file, seed, chosen))
-        print(seed, *(f"{name} {auc:.3f}" for name, auc in runs[-1].items()), sep="  ", flush=True)
+        print(seed, *(f"{auc:.3f}" for auc in runs[-1].values()), flush=True)
     aucs = pd.DataFrame(runs)
     lead = aucs.rsub(aucs["FLAME"], axis=0)
     summary = {"mean AUC": aucs.mean(), "FLAME's lead": lead.mean(), "its error": lead.sem()}
