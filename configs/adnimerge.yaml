@@ -9,7 +9,7 @@ visits:
 target: DX
 conversion:
   years: 3
-  stage_column: DX_bl # DX is often blank, even at baseline
+  stage_column: DX_bl # DX is often blank at baseline. With a later landmark, drop this line.
   from_stage: [EMCI, LMCI]
   to_stage: [Dementia, MCI to Dementia, NL to Dementia]
 missing:

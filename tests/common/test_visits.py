@@ -187,6 +187,12 @@ def test_outcome_from_each_visits_label(stages, outcome):
     assert outcome_of({"year": list(stages), "stage": list(stages.values())}).name == outcome
 
 
+def test_the_stages_that_count_as_not_converted_are_shown():
+    table = visits(30)
+    table.loc[table["year"] > 8, "stage"] = "Alzheimer's"
+    assert "taken as not converted: Alzheimer's, MCI;" in cohort_of(table, FORECAST).summary()
+
+
 def test_slack_lets_a_visit_near_the_end_count():
     slack = {"conversion.slack": 0.2}
     assert outcome_of({"year": [0, 4.9], "stage": "MCI"}, **slack) is Outcome.STABLE

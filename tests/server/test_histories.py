@@ -108,6 +108,21 @@ def test_a_new_cohort_is_labelled_as_the_study_was(forecast, tmp_path):
     assert found["models"]["fused"]["roc_auc"] == pytest.approx(auc, abs=0.002)
 
 
+def test_a_sequence_model_reads_as_many_visits_as_it_needs(tmp_path):
+    settings = {**FORECAST, **SMALL, "network.model": "kelm-lstm-transformer", "trees.mode": "none"}
+    run = study_on(tmp_path, visits(80), **settings, network__kelm_features=32)
+    schema = run.model.manifest.inputs
+    assert visits(80).query("year <= 2").groupby("id").size().max() <= schema.visit_shape[0] <= 6
+    assert 1.4 < schema.history.span < 2
+    table = visits(6, seed=1)
+    together = run.model.predict_proba(table)
+    alone = [run.model.predict_proba(rows[::-1])[0] for _, rows in table.groupby("id")]
+    np.testing.assert_allclose(alone, together, atol=1e-5)
+    history = schema.history.model_copy(update={"n_visits": 50})
+    padded = run.model.with_manifest(inputs=schema.model_copy(update={"history": history}))
+    np.testing.assert_allclose(padded.predict_proba(table), together, atol=1e-5)
+
+
 def test_a_cohort_with_no_converters(tmp_path):
     tables = [visits(30, seed).assign(stage="MCI") for seed in range(3)]
     message = r"No patient counts as converted after 3 years.* \d+ whose follow-up ends too early"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from flame_common.columns import require_column
+from flame_common.columns import positions, require_column
 from flame_common.errors import FlameError
 from flame_common.histories.outcomes import (
     Outcome,
@@ -20,6 +20,7 @@ from flame_common.histories.visits import Indices, Mask, Visits
 from flame_common.study import CohortSettings
 from flame_common.study.histories import CONVERSION_CLASSES
 from flame_common.tables import find_columns
+from flame_common.terminal import some
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,12 @@ class Histories:
         notes = (*self.everyone.notes, used)
         if self.outcomes is None:
             return notes
+        # Another spelling of dementia would pass for a stable stage, so the stages are shown.
+        target = require_column(self.everyone.frame, "", self.settings.target, "the target")
+        stages = target.dropna().drop_duplicates().sort_values()
+        to_stage = self.settings.conversion.to_stage
+        if to_stage and (others := list(stages[positions(stages, to_stage) < 0])):
+            notes += (f"taken as not converted: {some(others)}",)
         return (*notes, describe_outcomes(count_outcomes(self.outcomes)))
 
 
