@@ -69,12 +69,16 @@ class Plan:
         """A wide table or an exact answer may go over `budget`."""
         if (every := n_background << n_features) <= 2 * budget:
             return cls(True, 0, 0, 0, every)
-        walks = 2 * max(1, budget // 8 // n_features)
-        stars = 3 * budget // 4 // n_background  # each coalition, and it with each leader flipped
-        leaders = min(n_features, _MOST_LEADERS, max(stars // 2 - 1, 0))
-        draws = stars // (leaders + 1) // 2 * 2 if leaders >= _FEWEST_LEADERS else 0
+        # Three quarters go on stars: a coalition, and the same with each leader flipped.
+        stars = 3 * budget // 4 // n_background
+        leaders = min(n_features, _MOST_LEADERS, stars // 2 - 1)
+        if leaders >= _FEWEST_LEADERS:
+            draws, for_walks = stars // (leaders + 1) // 2 * 2, budget // 4
+        else:
+            leaders, draws, for_walks = min(n_features, _MOST_LEADERS), 0, budget
+        walks = 2 * max(1, for_walks // 2 // n_features)
         rows = walks * (n_features + 1) + draws * n_background * (leaders + 1)
-        return cls(False, walks, leaders if draws else min(n_features, _MOST_LEADERS), draws, rows)
+        return cls(False, walks, leaders, draws, rows)
 
 
 def solver(game: Game, plan: Plan) -> Solver:
