@@ -9,10 +9,12 @@ Otherwise the model is mostly asked about log-odds, in which features nearly add
 3. For the leading features the model is asked about some of the same coalitions, which removes
    the stand-in's bias: it is only a control variate there.
 
-Every patient gets the same draws, so an explanation repeats and depends on no other row.
+Draws are fixed or follow from the patient's own values, so an explanation repeats and depends on
+no other row.
 """
 
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -43,14 +45,14 @@ class Game:
         """Probabilities as (patients, coalitions, classes); `rest` names each's background row."""
         step = max(1, _CELLS_AT_ONCE // patients.size)
         parts = []
-        for start in range(0, len(rest), step):
-            others = self.background[rest[start : start + step]].view(np.uint32)
+        for start in range(0, rest.shape[-1], step):
+            others = self.background[rest[..., start : start + step]].view(np.uint32)
             # `np.where`, done on the bits: that is several times faster for a random choice.
             mixed = patients[:, None].view(np.uint32) ^ others
             mixed *= coalitions[..., start : start + step, :].take(self.owners, axis=-1)
             mixed ^= others
             flat = self.predict(mixed.view(np.float32).reshape(-1, len(self.owners)))
-            parts.append(flat.reshape(len(patients), len(others), -1))
+            parts.append(flat.reshape(*mixed.shape[:2], -1))
         return np.concatenate(parts, axis=1)
 
 
@@ -121,11 +123,6 @@ class _Sampling:
         n, n_background, rng = game.n_features, len(game.background), np.random.default_rng(0)
         self._start = game.predict(game.background)
 
-        turns = rng.random((plan.walks // 2, n)).argsort(axis=1)
-        self._turns = np.stack([turns, n - 1 - turns], axis=1).reshape(-1, n)
-        self._walked_from = np.arange(plan.walks) % n_background
-        self._steps = (self._turns[:, None] < np.arange(n + 1)[:, None]).reshape(-1, n)
-
         # A Shapley value is the mean gain from joining a coalition that takes each feature with
         # chance q, for q uniform on 0 to 1 (Owen, 1972). Each pair of draws covers q evenly.
         pairs = _STAND_IN_DRAWS * min(max(plan.draws // 2, 1), 4) + plan.draws // 2
@@ -142,9 +139,12 @@ class _Sampling:
 
     def __call__(self, patients: Inputs) -> Floats:
         game, plan = self._game, self._plan
-        walked = game.play(patients, self._steps, self._walked_from.repeat(game.n_features + 1))
-        walked = walked.reshape(len(patients), plan.walks, game.n_features + 1, -1)
-        estimates = [self._stand_in(walks) for walks in walked]
+        n = game.n_features
+        turns, origins = map(np.array, zip(*map(self._routes, patients), strict=True))
+        steps = turns[:, :, None] < np.arange(n + 1, dtype=turns.dtype)[:, None]
+        walked = game.play(patients, steps.reshape(len(patients), -1, n), origins.repeat(n + 1, 1))
+        walked = walked.reshape(len(patients), plan.walks, n + 1, -1)
+        estimates = list(map(self._stand_in, walked, turns, origins))
         if plan.draws:
             stars = np.array([self._stars(estimate.leaders) for estimate in estimates])
             rest = np.arange(len(game.background)).repeat(plan.draws * (plan.leaders + 1))
@@ -154,10 +154,23 @@ class _Sampling:
         totals = walked[:, 0, -1] - self._start.mean(axis=0)
         return np.array([e.adding_up_to(total) for e, total in zip(estimates, totals, strict=True)])
 
-    def _stand_in(self, walks: Floats) -> "_Estimate":
+    def _routes(self, patient: Inputs) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+        """For each walk, the step at which each feature joins, and its background row.
+
+        If all patients took the same few routes, their errors would not cancel in a mean.
+        """
+        rng = np.random.default_rng(zlib.crc32((np.nan_to_num(patient) + 0).tobytes()))
+        n, walks, n_background = self._game.n_features, self._plan.walks, len(self._game.background)
+        turns = rng.random((walks // 2, n)).argsort(axis=1).astype(np.int32)
+        origins = (2 * rng.integers(n_background) + np.arange(walks)) % n_background
+        return np.stack([turns, n - 1 - turns], axis=1).reshape(-1, n), origins
+
+    def _stand_in(
+        self, walks: Floats, turns: NDArray[np.int32], origins: NDArray[np.intp]
+    ) -> "_Estimate":
         odds, start = _log_odds(walks), _log_odds(self._start)
-        gains = np.take_along_axis(np.diff(odds, axis=1), self._turns[..., None], axis=1)
-        own_adds = (gains + self._background_adds[self._walked_from]).mean(axis=0)
+        gains = np.take_along_axis(np.diff(odds, axis=1), turns[..., None], axis=1)
+        own_adds = (gains + self._background_adds[origins]).mean(axis=0)
         # From each background row; what is left over is shared so that all end at the patient.
         moves = own_adds - self._background_adds
         sizes = np.abs(moves).sum(axis=2, keepdims=True) + _TINY
