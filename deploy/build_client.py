@@ -19,7 +19,10 @@ TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 PYINSTALLER = "pyinstaller>=6.22,<7"
 LAUNCHER = "import sys\nfrom flame_client.cli import main\nsys.exit(main())\n"
 # Optional imports of the client's libraries would bring these in.
-EXCLUDED = ("flame_server", "lightgbm", "sklearn", "ray", "readline", "tkinter", "uvloop")
+EXCLUDED = (
+    *("flame_server", "lightgbm", "sklearn", "ray", "readline", "tkinter", "uvloop"),
+    *("matplotlib", "PIL"),
+)
 # Headers and test programs that PyInstaller takes for data.
 UNUSED = ("pyarrow/include", "pyarrow/src", "pyarrow/tests", "torch/include", "torch/test")
 UNUSED_PROGRAMS = ("torch/bin/test_*", "torch/bin/*Test", "torch/bin/protoc*")

@@ -56,7 +56,9 @@ def test_the_dashboard_follows_a_live_run_and_shows_who_is_gone(page, tmp_path):
         return page.locator("#sites tr", has_text=name)
 
     def round_shown():
-        expect(progress).to_contain_text(pattern := re.compile(r"round ([1-9][\d,]*) of 9,000"))
+        expect(progress).to_contain_text(
+            pattern := re.compile(r"round ([1-9][\d,]*) of up to 9,000")
+        )
         return pattern.search(progress.inner_text())[1]
 
     with consortium(tmp_path) as four:

@@ -131,7 +131,12 @@ def test_a_private_run_says_that_its_figures_are_noisy_and_shows_no_subgroup(tmp
     run = study_on(tmp_path, patients(1500), **settings)
     text = words_of(run.folder)
     assert "Differential privacy on ε = 8" in text and "drawn from noisy counts" in text
-    assert not {"subgroups", "mcnemar"} & run.metrics["test"].keys()
+    test = run.metrics["test"]
+    assert not {"subgroups", "mcnemar"} & test.keys()
+
+    test["models"]["fused"]["intervals"]["roc_auc"] = [0.3, 1]
+    report.write_report(swamped := copy_of(run.folder, tmp_path / "swamped", test=test))
+    assert "lost in the noise" in words_of(swamped) and "Calibration" not in words_of(swamped)
 
 
 def test_a_fault_in_a_chart_costs_only_the_report(tmp_path, monkeypatch, caplog):

@@ -81,11 +81,11 @@ def fusion_search(fusion: Json) -> list[Chart]:
     """The genetic algorithm's progress, and every mix of the members on the validation rows."""
     charts = []
     if history := fusion.get("best_fitness_by_generation"):
-        best = _series(Key("", BLUE), list(enumerate(history, 1)))
         is_brier = fusion.get("fitness") == "brier"
         fitness = "Brier score" if is_brier else "Macro-F1"
         if "sweep" not in fusion:  # under ε, where the number of rows is not known
-            fitness += ", a noisy total"
+            fitness, history = "Brier total, above the best", [h - min(history) for h in history]
+        best = _series(Key("", BLUE), list(enumerate(history, 1)))
         better = "Lower" if is_brier else "Higher"
         note = f"The best mix so far, on validation rows. {better} is better."
         charts.append(lines("The genetic algorithm", best, "Generation", fitness, note=note))

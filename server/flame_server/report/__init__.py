@@ -1,5 +1,6 @@
 """RUN/report.html: one file with no script, which needs nothing else to be read or printed."""
 
+from copy import deepcopy
 from pathlib import Path
 
 from flame_common.errors import FlameError
@@ -12,6 +13,7 @@ from flame_server.report.finding import class_rows, find, question
 from flame_server.run_record import Json, RunRecord
 
 _MOST_ODDS = 10
+_WIDEST_AUC_INTERVAL = 0.4
 
 
 def write_report(path: Path) -> None:
@@ -26,6 +28,8 @@ def report_of(run: RunRecord) -> str:
     metrics = run.metrics
     if not metrics["test"] and metrics.get("held_out"):  # those rows are then the only test
         metrics = metrics | {"test": metrics["held_out"], "held_out": None}
+    if metrics["privacy"]["epsilon"]:
+        metrics = metrics | {key: _legible(metrics.get(key)) for key in ("test", "held_out")}
     test, alone, importance = map(metrics.get, ("test", "sites_alone", "importance"))
     return render(
         "report.html",
@@ -48,6 +52,18 @@ def report_of(run: RunRecord) -> str:
             "importance": results.importance(importance) if importance else None,
         },
     )
+
+
+def _legible(scored: Json | None) -> Json | None:
+    """Less any AUCs and curves that protective noise swamps, which a reader would take as real."""
+    interval = scored and scored["models"]["fused"]["intervals"]["roc_auc"]
+    if not scored or not interval or interval[1] - interval[0] <= _WIDEST_AUC_INTERVAL:
+        return scored
+    scored = deepcopy(scored) | {"curves": {}, "is_swamped": True}
+    for model in scored["models"].values():
+        for figures in (model, model["intervals"], *model["per_class"].values()):
+            figures["roc_auc"] = None
+    return scored
 
 
 def _strongest_odds(ratios: list[Json]) -> list[Json]:

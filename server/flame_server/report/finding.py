@@ -148,7 +148,11 @@ def _fusion(test: Json, weights: dict[str, float]) -> str:
     if pair["p"] >= _SIGNIFICANT:
         return f"Its accuracy is not clearly different from that of {member}."
     verdict = "more" if pair["only_fused"] > pair["only_member"] else "less"
-    return f"The fused model is right {verdict} often than {member}, by more than chance."
+    text = f"The fused model is right {verdict} often than {member}, by more than chance."
+    fused, alone = (test["models"][name]["balanced_accuracy"] for name in ("fused", best))
+    if verdict == "less" and fused > alone:
+        text += f" In return it finds {percent(fused)} of the average class, not {percent(alone)}."
+    return text
 
 
 def _elsewhere(held_out: Json | None) -> str:
