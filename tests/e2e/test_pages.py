@@ -62,8 +62,8 @@ def test_the_dashboard_follows_a_live_run_and_shows_who_is_gone(page, tmp_path):
         return pattern.search(progress.inner_text())[1]
 
     with consortium(tmp_path) as four:
-        endless = ["--set=network.model=none", "--set=trees.rounds=9000", "--set=trees.patience=0"]
-        server = four.serve(*endless)
+        endless = "--set=trees={mode: federated, rounds: 9000, patience: 0}"
+        server = four.serve("--set=network.model=none", endless)
         server.says("is listening")
         dashboard, url = open_dashboard(page, four, "run")
         state, progress = page.locator("#state"), page.locator("#progress")

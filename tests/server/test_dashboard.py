@@ -103,6 +103,7 @@ def test_it_opens_a_run_of_the_released_version_and_changes_nothing(tmp_path):
     page = web.get("/").text
     assert "finished" in page and "site-1, site-2, site-3" in page and "Network: loss" in page
     assert contents() == before
+    assert ">unfinished</span>" in Dashboard(STORED.with_name("unfinished-run")).get("/").text
 
 
 # Reading runs.
