@@ -2,7 +2,8 @@
 
     python -m benchmarks.kelm FILE [MODEL...] [--seeds N] [--study FILE] [--set KEY=VALUE]...
 
-With no MODEL it runs the KELM-LSTM-Transformer and its six ablations.
+With no MODEL it runs the KELM-LSTM-Transformer and its six ablations. The MODEL `ceiling` is
+pooled LightGBM under five-fold cross-validation, without and with PatientID.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from flame_common.network_catalogue import KELM_VARIANTS
 from flame_server import simulate
@@ -32,6 +34,19 @@ def run(table, study, seed, settings):
     return [*figures, metrics["network"]["rounds"], *seconds]
 
 
+def ceiling(path):
+    from lightgbm import LGBMClassifier
+    from sklearn.model_selection import StratifiedKFold, cross_validate
+
+    table = pd.read_csv(path).drop(columns="DoctorInCharge")
+    labels, folds = table.pop("Diagnosis"), StratifiedKFold(shuffle=True, random_state=0)
+    for name, rows in {"without": table.drop(columns="PatientID"), "with": table}.items():
+        trees = LGBMClassifier(n_jobs=1, verbose=-1)
+        scores = cross_validate(trees, rows, labels, cv=folds, scoring=FIGURES[:2])
+        figures = (f"{figure} {scores[f'test_{figure}'].mean():.4f}" for figure in FIGURES[:2])
+        print(f"LightGBM {name} PatientID", *figures, sep="  ")
+
+
 def show(name, row):
     scores = "  ".join(f"{label} {value:.4f}" for label, value in zip(FIGURES, row, strict=False))
     print(
@@ -49,6 +64,9 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     chosen = dict(item.split("=", 1) for item in arguments.set)
     for model in arguments.models:
+        if model == "ceiling":
+            ceiling(arguments.table)
+            continue
         settings, rows = {**ALONE, "network.model": model, **chosen}, []
         for seed in range(arguments.seeds):
             rows.append(run(arguments.table, arguments.study, seed, settings))

@@ -1,6 +1,6 @@
 """The networks that `network.model` can name, and how each is best trained. It needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
@@ -21,6 +21,7 @@ class Recipe:
     rounds: int = 50
     patience: int = 12
     dropout: float = 0.1
+    pretraining_rounds: int = 0
     can_be_private: bool = False  # whether Opacus can clip each row's gradient
 
 
@@ -45,6 +46,20 @@ KELM_VARIANTS = (
 )
 RECIPES = {
     "dnn5": _DNN,
+    "dnn3": _DNN,
+    "resnet": replace(_DNN, can_be_private=False),
+    "autoencoder": replace(_DNN, can_be_private=False, pretraining_rounds=10),
+    "deepfm": Recipe(),
+    "tabm": Recipe(adam_rate=2e-3, sgd_rate=0.1),
+    "ft-transformer": Recipe(adam_rate=3e-4, sgd_rate=0.01),
+    "tab-transformer": Recipe(),
+    "saint": Recipe(),
+    "autoint": Recipe(adam_rate=3e-3, sgd_rate=0.05),
+    "node": Recipe(adam_rate=0.03, sgd_rate=2.0, dropout=0.0),
+    "tabnet": Recipe(adam_rate=0.01, sgd_rate=0.05, local_epochs=3, patience=20),
+    "cnn1d": Recipe(adam_rate=2e-3, sgd_rate=0.05),
+    "cnn-lstm": Recipe(),
+    "bilstm": Recipe(),
     **dict.fromkeys(KELM_VARIANTS, Recipe()),
 }
 

@@ -145,7 +145,7 @@ class NetworkTraining:
     def _judge(self, validation: MetricRecord) -> None:
         """Weigh the current weights against the best. Untrained weights are no candidate."""
         progress, figures = self._progress, cast(dict[str, float], validation)
-        if not progress.rounds:
+        if progress.rounds <= self.settings.pretraining_rounds:
             return
         if "loss" in figures:
             score = figures["macro_f1"] if self.settings.score == "macro_f1" else -figures["loss"]
@@ -158,7 +158,8 @@ class NetworkTraining:
 
     def _out_of_patience(self) -> bool:
         # The newest round is validated only as the next one starts.
-        waited = self._progress.rounds - 1 - self._progress.best_round
+        since = max(self._progress.best_round, self.settings.pretraining_rounds)
+        waited = self._progress.rounds - 1 - since
         return 0 < self.settings.patience <= waited
 
     def _log_round(self, metrics: MetricRecord, folder: RunFolder) -> None:

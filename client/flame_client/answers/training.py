@@ -11,7 +11,7 @@ from flame_common.network_requests import (
     KernelMoments,
     KernelRequest,
 )
-from flame_common.networks import build_network, kelm
+from flame_common.networks import NotInstalledError, build_network, kelm
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
 from flame_common.refusals import Reason, RefusalError
@@ -58,7 +58,10 @@ def _kernel_inputs(
 
 def _network(session: Session, architecture: Architecture, request: SumRequest) -> FlatNetwork:
     if architecture not in session.kept:
-        session.kept[architecture] = build_network(architecture, session.setup.inputs)
+        try:
+            session.kept[architecture] = build_network(architecture, session.setup.inputs)
+        except NotInstalledError as error:
+            raise RefusalError(Reason.NETWORK, str(error), subject=architecture.model) from None
     network: FlatNetwork = session.kept[architecture]
     network.write(request.arrays["weights"])
     return network
@@ -103,6 +106,7 @@ def _train_round(session: Session, request: Train) -> Answer:
         epochs=settings.local_epochs,
         # Not the site's name: a deployment must equal its simulation whatever sites are called.
         rng=np.random.default_rng([session.setup.cohort.seed, request.round, len(rows.labels)]),
+        pretraining=not request.refit and request.round <= settings.pretraining_rounds,
         proximal_mu=settings.proximal_mu if settings.strategy == "fedprox" else 0.0,
         correction=correction,
     )

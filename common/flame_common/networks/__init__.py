@@ -4,23 +4,28 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from flame_common.errors import FlameError
 from flame_common.network_catalogue import has_kelm_head, is_installed, recipe_of
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.builders import build_module
 from flame_common.networks.kelm import with_kernel_head
 from flame_common.networks.layers import use_byte_dropout
 from flame_common.networks.shape import Shape
-from flame_common.refusals import Reason, RefusalError
 from flame_common.schema import Schema
 from flame_common.study import Architecture
+
+
+class NotInstalledError(FlameError):
+    """A study or a model names a plug-in that this machine lacks."""
 
 
 def build_network(architecture: Architecture, schema: Schema, seed: int = 0) -> FlatNetwork:
     """Build a network on the GPU if there is one. Its initial weights do not depend on that."""
     model, dropout = architecture.model, architecture.dropout
     if not is_installed(model):
-        detail = f"The network '{model}' is not installed here. Install the package that offers it."
-        raise RefusalError(Reason.NETWORK, detail, subject=model)
+        raise NotInstalledError(
+            f"The network '{model}' is not installed here. Install the package that offers it."
+        )
     if dropout is None:
         dropout = recipe_of(model).dropout
     with torch.random.fork_rng(devices=[]):

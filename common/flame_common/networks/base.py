@@ -14,7 +14,10 @@ PREDICTION_ROWS = 512
 class Network(nn.Module):
     """Maps a schema's inputs to logits of shape (rows, classes). It reads the first `d_in`."""
 
-    head: nn.Linear  # the layer that gives the logits
+    # A subclass sets these two, or else overrides `features` or `logits`.
+    body: nn.Module
+    head: nn.Linear
+    is_pretraining = False  # for a `loss` that has such a stage
 
     def __init__(self, d_in: int) -> None:
         super().__init__()
@@ -28,7 +31,8 @@ class Network(nn.Module):
         return logits
 
     def features(self, inputs: Tensor) -> Tensor:
-        raise NotImplementedError
+        features: Tensor = self.body(inputs)
+        return features
 
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(self(inputs), targets)

@@ -1,7 +1,12 @@
 """Small parts that several networks share."""
 
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
+
+Norm = Callable[[int], nn.Module]
 
 
 class ByteDropout(nn.Dropout):
@@ -21,6 +26,13 @@ def use_byte_dropout(module: nn.Module) -> None:
         for name, child in list(parent.named_children()):
             if type(child) is nn.Dropout:
                 setattr(parent, name, ByteDropout(child.p))
+
+
+def mlp(widths: Sequence[int], *, norm: Norm = nn.Identity, dropout: float = 0.0) -> nn.Sequential:
+    layers = nn.Sequential()
+    for d_in, d_out in pairwise(widths):
+        layers.extend([nn.Linear(d_in, d_out), norm(d_out), nn.ReLU(), nn.Dropout(dropout)])
+    return layers
 
 
 def encoder_layers(

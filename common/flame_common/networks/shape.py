@@ -38,7 +38,18 @@ class Shape:
     @property
     def numbers(self) -> list[int]:
         """The columns that are no category's."""
-        return sorted(set(range(self.n_flat)).difference(*self.categories))
+        return sorted(set(range(self.n_flat)).difference(self.levels))
+
+    @property
+    def levels(self) -> list[int]:
+        """The categories' columns."""
+        return [column for columns in self.categories for column in columns]
+
+    def of_categories(self) -> "Shape":
+        """The shape of `inputs[:, levels]`."""
+        position = {column: at for at, column in enumerate(self.levels)}
+        categories = tuple(tuple(position[c] for c in columns) for columns in self.categories)
+        return Shape(len(position), self.n_classes, categories)
 
     @property
     def n_features(self) -> int:

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from flame_common.network_requests import MAX_THRESHOLDS
 from flame_common.networks.shape import Shape
 
-MAX_TOKENS = 50  # the KELM paper's sequence length
+_MAX_TOKENS = 64
+_MAX_STEPS = 50  # the KELM paper's sequence length
 _SHARPNESS = 30.0  # a step rises within a fifteenth of a standard deviation
-# Beside the steps, so that a feature with no sign of mattering is slow to be learnt by heart.
+# The values' weight where a table has steps, so that noise is slower to be learnt than they are.
 _PLAIN_SHARE = 0.15
 
 
@@ -24,6 +25,7 @@ class Steps(nn.Module):
     d_out = 1 + MAX_THRESHOLDS
     thresholds: Tensor
     sharpness: Tensor
+    plain_share: Tensor
 
     def __init__(self, n_columns: int) -> None:
         super().__init__()
@@ -31,16 +33,18 @@ class Steps(nn.Module):
         self.shifts = nn.Parameter(torch.zeros(n_columns, MAX_THRESHOLDS))
         self.register_buffer("thresholds", torch.zeros(n_columns, MAX_THRESHOLDS))
         self.register_buffer("sharpness", torch.zeros(n_columns, MAX_THRESHOLDS))
+        self.register_buffer("plain_share", torch.ones(1))
 
     def place(self, thresholds: NDArray[np.float64]) -> None:
         """NaN marks a step that is not used."""
         self.thresholds.copy_(torch.from_numpy(np.nan_to_num(thresholds)))
         self.sharpness.copy_(torch.from_numpy(_SHARPNESS * ~np.isnan(thresholds)))
+        self.plain_share.fill_(_PLAIN_SHARE if self.sharpness.any() else 1)
 
     def forward(self, values: Tensor) -> Tensor:
         values = values[..., None]
         steps = ((values - self.thresholds - self.shifts) * self.sharpness).tanh()
-        return torch.cat([_PLAIN_SHARE * values, steps], dim=-1)
+        return torch.cat([self.plain_share * values, steps], dim=-1)
 
 
 class FeatureTokens(nn.Module):
@@ -53,7 +57,7 @@ class FeatureTokens(nn.Module):
     token_of: Tensor
 
     def __init__(
-        self, shape: Shape, *, d_token: int, max_tokens: int = MAX_TOKENS, steps: bool = False
+        self, shape: Shape, *, d_token: int, max_tokens: int = _MAX_TOKENS, steps: bool = False
     ) -> None:
         super().__init__()
         features = sorted([*((column,) for column in shape.numbers), *shape.categories])
@@ -85,7 +89,7 @@ class Sequencer(nn.Module):
     def __init__(self, shape: Shape, *, d_token: int) -> None:
         super().__init__()
         self.shape = shape
-        max_tokens = 1 if shape.n_visits else MAX_TOKENS
+        max_tokens = 1 if shape.n_visits else _MAX_STEPS
         self.features = FeatureTokens(shape, d_token=d_token, max_tokens=max_tokens, steps=True)
         self.visit = nn.Linear(shape.d_visit, d_token, bias=False) if shape.n_visits else None
 

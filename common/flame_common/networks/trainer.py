@@ -37,6 +37,7 @@ def train(
     *,
     epochs: int,
     rng: np.random.Generator,
+    pretraining: bool = False,
     proximal_mu: float = 0.0,
     correction: NDArray[np.float32] | None = None,
 ) -> Trained:
@@ -54,6 +55,7 @@ def train(
     step = OPTIMISERS[settings.optimiser](weights, gradient, settings)
     batch_sizes = _batch_sizes(len(labels), settings.batch_size)
     _set_training_mode(network.module, min(batch_sizes))
+    network.module.is_pretraining = pretraining
 
     total_loss = torch.zeros((), device=device)
     with one_thread(), torch.no_grad(), torch.random.fork_rng([device] * (device.type == "cuda")):

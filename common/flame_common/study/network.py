@@ -87,7 +87,7 @@ class NetworkSettings(Architecture):
         if private and not recipe_of(self.model).can_be_private:
             covered = " or ".join(name for name in RECIPES if RECIPES[name].can_be_private)
             raise ValueError(
-                f"privacy.epsilon cannot cover network.model={self.model}: FLAME cannot bound "
+                f"privacy.epsilon cannot cover network.model={self.model}: FLAME does not bound "
                 f"one patient's effect on it. Use {covered}."
             )
 
@@ -105,3 +105,8 @@ class TrainingSettings(NetworkSettings):
     batch_size: int = Field(ge=1)
     patience: int = Field(ge=0)
     learning_rate: float = Field(gt=0)
+
+    @property
+    def pretraining_rounds(self) -> int:
+        """The first of the `rounds`, in which labels are not used."""
+        return min(recipe_of(self.model).pretraining_rounds, self.rounds // 3)
