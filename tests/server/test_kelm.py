@@ -20,7 +20,9 @@ from flame_common.tables import clean_frame
 from flame_server.thresholds import find_thresholds
 from support.local import kind_of, model_files, rounds_of, study_on
 from support.networks import numbers, training_settings
+from support.sites import deploy, make_sites
 from support.tables import patients
+from support.visits import FORECAST, visits
 
 ALONE = {"trees__mode": "none", "split__column": "part"}
 
@@ -173,3 +175,25 @@ def test_settings_that_cannot_work_are_refused(settings, message):
 def test_the_papers_study_holds_the_papers_settings():
     network = load_study(Path(__file__).parents[2] / "configs" / "kelm-paper.yaml").network
     assert (network.kelm_gamma, network.kelm_lambda, network.optimiser) == (0.01, 1e-5, "adam")
+
+
+def test_a_study_interrupted_at_the_head_resumes_to_the_same_model(tmp_path):
+    def crash(site, message, answer):
+        if kind_of(message) == "KernelLosses":
+            raise KeyboardInterrupt
+        return answer()
+
+    sites = make_sites(tmp_path, [patients(80, seed) for seed in range(3)])
+    settings = {"network__model": "kelm-lstm", "network__kelm_features": 64, "trees__mode": "none"}
+    deploy(tmp_path / "whole", sites, **settings)
+    with pytest.raises(KeyboardInterrupt):
+        deploy(tmp_path / "resumed", sites, crash, **settings)
+    deploy(tmp_path / "resumed", sites, **settings)
+    assert model_files(tmp_path / "resumed") == model_files(tmp_path / "whole")
+
+
+def test_it_forecasts_from_visit_histories(tmp_path):
+    settings = {"network__model": "kelm-lstm-transformer", "network__kelm_features": 128}
+    run = study_on(tmp_path, visits(400), sites=2, trees__mode="none", **FORECAST, **settings)
+    assert load_model(run.folder).network.module.sequencer.visit is not None
+    assert run.metrics["test"]["models"]["fused"]["roc_auc"] > 0.9

@@ -21,19 +21,12 @@ class Shape:
 
     @classmethod
     def of(cls, schema: Schema) -> "Shape":
-        columns = {name: column for column, name in enumerate(schema.input_names)}
-        level_names = (
-            [f"{feature.name} = {level}" for level in feature.levels]
-            for feature in schema.features
-            if isinstance(feature, Category)
-        )
-        categories = (tuple(columns[n] for n in names if n in columns) for names in level_names)
-        return cls(
-            len(schema.input_names),
-            len(schema.classes),
-            tuple(filter(None, categories)),
-            *schema.visit_shape,
-        )
+        columns: dict[int, tuple[int, ...]] = {}
+        for column, position in enumerate(schema.input_features):
+            if isinstance(schema.features[position], Category):
+                columns[position] = (*columns.get(position, ()), column)
+        sizes = len(schema.input_names), len(schema.classes)
+        return cls(*sizes, tuple(columns.values()), *schema.visit_shape)
 
     @property
     def numbers(self) -> list[int]:
