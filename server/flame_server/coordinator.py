@@ -35,7 +35,7 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
             checkpoint, prepared = _prepare(federation, study, folder, checkpoint, expected_sites)
             if not folder.metrics.exists():
                 summaries.show_cohort(prepared)
-                status.planned_rounds = _planned_rounds(study, prepared)
+                status.planned_rounds = _plan(study, prepared, folder)
                 Phases(federation, study, prepared, folder, checkpoint).run(pooled)
         finally:
             folder.flush()
@@ -66,11 +66,13 @@ def _prepare(
     return checkpoint, prepared
 
 
-def _planned_rounds(study: Study, prepared: Prepared) -> dict[str, int]:
+def _plan(study: Study, prepared: Prepared, folder: RunFolder) -> dict[str, int]:
+    """Settle what follows from the cohort, and return each member's most rounds."""
     planned = {}
     if study.network.model != "none":
         rows = 0 if study.privacy.epsilon else sum(prepared.rows["train"])
-        planned["network"] = resolve_network(study.network, rows).rounds
+        folder.record_network(network := resolve_network(study.network, rows))
+        planned["network"] = network.rounds
     if study.trees.mode == "federated":
         planned["trees"] = plan_trees(study, prepared).settings.rounds
     return planned

@@ -44,7 +44,10 @@ def plan_run(
         raise FlameError("Name the column to predict with --target, or in a study file.")
     study = resolve_defaults(update(study, data=(), sites=None), may_pool=False)
     if stored and (folder.state.exists() or folder.metrics.exists()):
-        _check_unchanged(study, resolve_defaults(load_study(stored), may_pool=False), out)
+        started_as = resolve_defaults(load_study(stored), may_pool=False)
+        given = study.network.model_dump(exclude_none=True)
+        study = update(study, network=update(started_as.network, **given))
+        _check_unchanged(study, started_as, out)
     if study.trees.reference:
         read_reference(study.trees.reference, study).check()
     return folder, study

@@ -126,11 +126,7 @@ class Members:
                 log.warning("The last sound network is kept in %s.", self._folder.model)
             raise
         self._files["network"] = training.member()
-        self.facts["network"] = {
-            "rounds": training.rounds,
-            "kept_round": training.kept_round,
-            "settings": training.settings.model_dump(),
-        }
+        self.facts["network"] = {"rounds": training.rounds, "kept_round": training.kept_round}
         self._folder.save(self._checkpoint())
 
     def _train_central_trees(self, *, use_held_out: bool) -> None:

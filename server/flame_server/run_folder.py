@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
+import yaml
 from numpy.typing import NDArray
 
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.settings_file import dump_settings
-from flame_common.study import Study
+from flame_common.study import NetworkSettings, Study
 from flame_server.courier import Traffic
 from flame_server.run_files import FORMAT_VERSION, RunFiles
 
@@ -67,6 +68,11 @@ class RunFolder(RunFiles):
 
     def write_study(self, study: Study) -> None:
         write_atomically(self.study, dump_settings(study).encode())
+
+    def record_network(self, network: NetworkSettings) -> None:
+        """Some of its defaults wait for the cohort's size. Paths stay as they were written."""
+        stored = yaml.safe_load(self.study.read_bytes())
+        self.write_study(Study.model_validate({**stored, "network": network.model_dump()}))
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **metrics}, indent=1, allow_nan=False)

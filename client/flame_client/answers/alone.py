@@ -10,7 +10,7 @@ from flame_client.site import Session
 from flame_common.alone_requests import Comparison, Headline, TrainAlone
 from flame_common.fusion_requests import PULL_TO_EVEN, Sweep
 from flame_common.linear_fitting import converge, search_penalty
-from flame_common.metrics import auc, label_metrics
+from flame_common.metrics import auc, class_metrics
 from flame_common.model import Member, Model
 from flame_common.requests import SumRequest
 from flame_common.scores import confusion, score_histograms
@@ -69,11 +69,12 @@ def _own_model(session: Session, request: TrainAlone) -> Model:
 def _headline(
     labels: NDArray[np.intp], probabilities: NDArray[np.float64], predicted: NDArray[np.intp]
 ) -> Headline:
-    figures = label_metrics(confusion(labels, predicted, probabilities.shape[1]))
+    """Over the site's own classes: one slip into a class that it lacks must not halve its F1."""
+    f1 = class_metrics(confusion(labels, predicted, probabilities.shape[1]))["f1"]
     histograms = score_histograms(labels, probabilities)
     aucs = [auc(others, own) for others, own in histograms if others.any() and own.any()]
     return Headline(
-        macro_f1=float(figures["macro_f1"]),
-        accuracy=float(figures["accuracy"]),
+        macro_f1=float(f1[np.unique(labels)].mean()),
+        accuracy=float(np.mean(predicted == labels)),
         roc_auc=float(np.mean(aucs)) if aucs else None,
     )
