@@ -1,6 +1,7 @@
 """What the report says. tests/e2e/test_pages.py opens it in a browser."""
 
 import html
+import json
 import logging
 import re
 
@@ -19,7 +20,7 @@ from support.local import study_on
 from support.pages import STORED, copy_of, hostile_run
 from support.tables import patients
 
-TREES_ONLY = {"network__model": "none", "trees__rounds": 2, "sites": 2}
+TREES_ONLY = {"network__model": "none", "trees__rounds": 2, "sites": 2, "report__enabled": True}
 
 
 def words_of(run):
@@ -95,6 +96,17 @@ def test_a_run_with_no_test_rows_says_that_it_is_untested(tmp_path):
     assert "trained, but not tested" in words_of(run) and "Accuracy" not in words_of(run)
 
 
+def test_a_conversion_study_tested_only_on_held_out_sites(tmp_path):
+    test = json.loads((STORED / "metrics.json").read_text())["test"] | {"names": ["north"]}
+    conversion = {"years": 3, "landmark": 1, "censored": 41, "already_converted": 0}
+    run = copy_of(STORED, tmp_path / "run", test=None, held_out=test, conversion=conversion)
+    report.write_report(run)
+    text = words_of(run)
+    assert "gets conversion within 3 years right" in text and "too short 41 patients" in text
+    assert "All these rows are from sites that took no part" in text
+    assert "Held out of training: north" in text
+
+
 def test_many_classes_and_columns_are_cut_down_to_what_can_be_read(tmp_path):
     rng, classes = np.random.default_rng(0), tuple(f"class {n}" for n in range(12))
     test = scored(rng.integers(11, size=300), rng.dirichlet(np.ones(12), 300), classes)
@@ -105,7 +117,7 @@ def test_many_classes_and_columns_are_cut_down_to_what_can_be_read(tmp_path):
         rows={"train": [9] * 12},
         fusion={"weights": {"trees": 1}},
         test=test,
-        held_out=test,
+        held_out=test | {"names": ["far away"]},
         importance={f"column {n}": n / 100 for n in range(40)},
     )
     report.write_report(run)
@@ -119,7 +131,12 @@ def test_a_private_run_says_that_its_figures_are_noisy_and_shows_no_subgroup(tmp
     run = study_on(tmp_path, patients(1500), **settings)
     text = words_of(run.folder)
     assert "Differential privacy on ε = 8" in text and "drawn from noisy counts" in text
-    assert not {"subgroups", "mcnemar"} & run.metrics["test"].keys()
+    test = run.metrics["test"]
+    assert not {"subgroups", "mcnemar"} & test.keys()
+
+    test["models"]["fused"]["intervals"]["roc_auc"] = [0.3, 1]
+    report.write_report(swamped := copy_of(run.folder, tmp_path / "swamped", test=test))
+    assert "lost in the noise" in words_of(swamped) and "Calibration" not in words_of(swamped)
 
 
 def test_a_fault_in_a_chart_costs_only_the_report(tmp_path, monkeypatch, caplog):

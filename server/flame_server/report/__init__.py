@@ -1,5 +1,6 @@
 """RUN/report.html: one file with no script, which needs nothing else to be read or printed."""
 
+from copy import deepcopy
 from pathlib import Path
 
 from flame_common.errors import FlameError
@@ -8,10 +9,11 @@ from flame_common.terminal import log
 from flame_server.charts import results, training
 from flame_server.metrics import wilson_interval
 from flame_server.pages import render
-from flame_server.report.finding import class_rows, find
+from flame_server.report.finding import class_rows, find, question
 from flame_server.run_record import Json, RunRecord
 
 _MOST_ODDS = 10
+_WIDEST_AUC_INTERVAL = 0.4
 
 
 def write_report(path: Path) -> None:
@@ -24,12 +26,17 @@ def write_report(path: Path) -> None:
 
 def report_of(run: RunRecord) -> str:
     metrics = run.metrics
+    if not metrics["test"] and metrics.get("held_out"):  # those rows are then the only test
+        metrics = metrics | {"test": metrics["held_out"], "held_out": None}
+    if metrics["privacy"]["epsilon"]:
+        metrics = metrics | {key: _legible(metrics.get(key)) for key in ("test", "held_out")}
     test, alone, importance = map(metrics.get, ("test", "sites_alone", "importance"))
     return render(
         "report.html",
         run=run,
         metrics=metrics,
         test=test,
+        question=question(metrics),
         finding=find(metrics),
         class_rows=class_rows,
         strongest_odds=_strongest_odds,
@@ -38,12 +45,25 @@ def report_of(run: RunRecord) -> str:
             "members": results.members(test) if test else [],
             "curves": results.curves(test) if test else [],
             "subgroups": results.subgroups(test) if test else None,
+            "held_out": results.curves(metrics["held_out"]) if metrics.get("held_out") else [],
             "convergence": training.convergence([run]),
             "fusion": training.fusion_search(metrics["fusion"]),
             "sites_alone": results.sites_alone(alone) if alone else None,
             "importance": results.importance(importance) if importance else None,
         },
     )
+
+
+def _legible(scored: Json | None) -> Json | None:
+    """Less any AUCs and curves that protective noise swamps, which a reader would take as real."""
+    interval = scored and scored["models"]["fused"]["intervals"]["roc_auc"]
+    if not scored or not interval or interval[1] - interval[0] <= _WIDEST_AUC_INTERVAL:
+        return scored
+    scored = deepcopy(scored) | {"curves": {}, "is_swamped": True}
+    for model in scored["models"].values():
+        for figures in (model, model["intervals"], *model["per_class"].values()):
+            figures["roc_auc"] = None
+    return scored
 
 
 def _strongest_odds(ratios: list[Json]) -> list[Json]:
