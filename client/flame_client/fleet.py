@@ -1,7 +1,7 @@
-"""The hospitals of a simulation: `python -m flame_client.fleet`.
+"""The hospitals of a simulation: `python -m flame_client.fleet SCRATCH`.
 
-Imports are paid once, then a process is forked for each hospital. The first line of standard input
-lists them as JSON; when standard input closes, for whatever reason, they all end.
+Imports are paid once, then a process is forked for each hospital. Each line of standard input
+lists, as JSON, hospitals to replace the last. When it closes, for whatever reason, they all end.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ import scipy.optimize  # noqa: F401
 
 import flame_client.answers.training  # noqa: F401  (loads torch before the fork)
 from flame_client.link import attend, new_context
+from flame_common.files import write_atomically
 from flame_common.kit import Kit
 from flame_common.memory import keep_freed_memory
 from flame_common.terminal import showing
@@ -44,28 +45,37 @@ def _host(sites: list[dict[str, Any]]) -> None:
     os._exit(0)
 
 
-def main() -> None:
-    if not (line := sys.stdin.readline()):
-        return
-    plan = json.loads(line)
+def _end_hospitals() -> None:
+    for host in multiprocessing.active_children():
+        host.kill()
+        host.join()
+
+
+def _start_hospitals(sites: list[dict[str, Any]]) -> None:
+    # This process has no thread, channel or GPU context, so forking is safe where it is allowed.
+    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    count = min(len(sites), _MOST_PROCESSES)
+    for first in range(count):
+        context.Process(target=_host, args=(sites[first::count],)).start()
+
+
+def main(scratch: Path) -> None:
     keep_freed_memory()
     gc.freeze()  # keeps the imported modules' pages shared between the processes
-    # No thread, channel or GPU context exists yet, so forking is safe where the system allows it.
-    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    count = min(len(plan["sites"]), _MOST_PROCESSES)
-    hosts = [context.Process(target=_host, args=(plan["sites"][i::count],)) for i in range(count)]
     try:
-        for host in hosts:
-            host.start()
-        sys.stdin.read()
+        for plan in map(json.loads, sys.stdin):
+            _end_hospitals()
+            _start_hospitals(plan["sites"])
+            if receipt := plan.get("receipt"):
+                spent = os.times()
+                seconds = spent.children_user + spent.children_system
+                write_atomically(Path(receipt), str(seconds).encode())
     finally:
-        for host in multiprocessing.active_children():
-            host.kill()
-            host.join()
+        _end_hospitals()
         # It holds copies of the user's rows, which a killed coordinator cannot remove.
-        shutil.rmtree(plan["scratch"], ignore_errors=True)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]))
     os._exit(0)  # unloading torch would add half a second to every run

@@ -5,10 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from flame_common.errors import FlameError
 
 # Five processes with a thread for each core are several times slower than with one thread each.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -20,8 +23,21 @@ class Hospitals:
     scratch: Path
 
     def start(self, sites: list[dict[str, str]]) -> None:
+        self._send({"sites": sites})
+
+    def dismiss(self) -> float:
+        """End the hospitals, so that others can start. Return the CPU seconds of all so far."""
+        receipt = self.scratch / "receipt"
+        receipt.unlink(missing_ok=True)
+        self._send({"sites": [], "receipt": str(receipt)})
+        while not receipt.exists():
+            if self.process.poll() is not None:
+                raise FlameError("The hospital processes were killed, perhaps for memory.")
+            time.sleep(0.01)
+        return float(receipt.read_text())
+
+    def _send(self, plan: dict[str, object]) -> None:
         assert self.process.stdin
-        plan = {"sites": sites, "scratch": str(self.scratch)}
         self.process.stdin.write(json.dumps(plan).encode() + b"\n")
         self.process.stdin.flush()
 
@@ -31,7 +47,7 @@ def standby() -> Iterator[Hospitals]:
     """Launch the fleet early: it imports torch while the coordinator reads the tables."""
     with tempfile.TemporaryDirectory(prefix="flame-") as scratch:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "flame_client.fleet"],
+            [sys.executable, "-P", "-m", "flame_client.fleet", scratch],
             stdin=subprocess.PIPE,
             env={**os.environ, **ONE_THREAD},
             start_new_session=True,  # Ctrl-C reaches the coordinator alone, which then ends them

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from flwr.app import UserConfig
+from flwr.serverapp import Grid
 
 from flame_common import kit
 from flame_common.errors import FlameError
@@ -102,7 +103,9 @@ def _keep_demo_tables(staged: Stage, tables: Path, folder: RunFolder) -> None:
     folder.write_study(update(study, data=tuple(map(kept, study.data)), trees=trees))
 
 
-def over_the_link(hospitals: Hospitals) -> Runtime:
+def over_the_link(
+    hospitals: Hospitals, coordinate: Callable[[Grid, UserConfig], None] = run_on
+) -> Runtime:
     def run(authority: Authority, sites: list[dict[str, str]], run_config: UserConfig) -> None:
         server = Kit.open(authority.folder / SERVER, "server")
         with open_link(server, "127.0.0.1:0", patient=False) as (grid, port):
@@ -117,6 +120,6 @@ def over_the_link(hospitals: Hospitals) -> Runtime:
                 if hospitals.process.poll() is not None or time.monotonic() > deadline:
                     raise FlameError("The hospital processes did not start.")
                 connected = grid.wait_for_change(connected, timeout=0.5)
-            run_on(grid, run_config)
+            coordinate(grid, run_config)
 
     return run

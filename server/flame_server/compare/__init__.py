@@ -1,0 +1,1 @@
+"""`flame compare`: many models on the same splits of one study's rows."""

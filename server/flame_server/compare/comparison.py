@@ -1,0 +1,200 @@
+"""A comparison from its study to its results: split, plan, train, score, write."""
+
+import logging
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from flame_common.cohort import Cohort
+from flame_common.errors import FlameError
+from flame_common.files import write_atomically
+from flame_common.parallel import cores
+from flame_common.settings_file import dump_settings, load_study, update
+from flame_common.splits import Part
+from flame_common.study import Study
+from flame_common.terminal import log
+from flame_server import demo
+from flame_server.compare.catalogue import CLASSICAL
+from flame_server.compare.folder import ComparisonFolder, Trained
+from flame_server.compare.jobs import Job, Order, job_for
+from flame_server.compare.page import write_page
+from flame_server.compare.plan import Arm, choose, seeds_of, tables_for
+from flame_server.compare.results import Problem, Results
+from flame_server.compare.rows import Rows, parts_of, read_cohorts
+from flame_server.compare.scoring import Score, Scorer
+from flame_server.compare.terminal import show_results
+from flame_server.compare.workers import Workers
+from flame_server.fusion.decisions import check_decisions
+from flame_server.pages import counted, duration
+from flame_server.preprocessing import Prepared
+from flame_server.simulation.staging import stage
+from flame_server.spreadsheets import write_csv
+from flame_server.summaries import show_cohort
+
+
+@dataclass
+class Repeat:
+    """The whole comparison for one seed."""
+
+    study: Study
+    rows: Rows
+    split: pd.DataFrame
+    tables: dict[str, list[Arm]]
+
+    @property
+    def arms(self) -> dict[str, Arm]:
+        return {arm.name: arm for arms in self.tables.values() for arm in arms}
+
+    @property
+    def preprocessing(self) -> Job:
+        return job_for("preprocessing", "preprocessing", self.study)
+
+
+def compare(study_file: Path | None, overrides: Mapping[str, Any], out: Path | None) -> Path:
+    with tempfile.TemporaryDirectory(prefix="flame-") as name:
+        scratch = Path(name)
+        study = load_study(study_file, overrides)
+        if not (study_file or study.data or study.target):
+            log.info("Comparing on the demo's synthetic cohort. Use --data and --target for yours.")
+            study = load_study(None, {**demo.write_study(scratch / "synthetic"), **overrides})
+        repeats = list(_plan(study, scratch))
+        folder = ComparisonFolder(out, study)
+        with folder.opened(), Workers(study.compare.jobs or cores()) as workers:
+            training = _Training(folder, workers, repeats)
+            training.prepare()
+            training.train()
+            results = training.score()
+            write_atomically(folder.path / "study.yaml", dump_settings(study).encode())
+            splits = [repeat.split.assign(seed=repeat.study.seed) for repeat in repeats]
+            write_csv(folder.path / "split.csv", pd.concat(splits))
+            results.write(folder.path)
+            if not results.scores:
+                raise FlameError(
+                    f"No model was trained. {next(iter(results.problems.values())).reason}"
+                )
+            show_results(results)
+            write_page(results, folder.path / "report.html")
+    log.info("The comparison is in %s: see report.html and results.csv.", folder.path)
+    return folder.path
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+def _plan(study: Study, scratch: Path) -> Iterator[Repeat]:
+    if study.privacy.epsilon:
+        raise FlameError(
+            "privacy.epsilon cannot cover a comparison, which pools rows and trains many models. "
+            "Leave it unset with --set privacy.epsilon=null."
+        )
+    chosen, cohorts = choose(study), list[Cohort]()
+    for seed in seeds_of(study):
+        with _quietly() if cohorts else nullcontext():  # say what was read once, not for each seed
+            staged = stage(update(study, seed=seed), scratch)
+        # Defaults that depend on the network or the strategy stay open.
+        settled = {key: getattr(staged.study, key) for key in ("classes", "sites", "visits")}
+        own = update(study, seed=seed, split=staged.study.split, **settled)
+        cohorts = cohorts or read_cohorts(own)
+        rows = Rows(cohorts, list(own.classes), parts_of(cohorts, staged.split))
+        if not (rows.parts == Part.TEST).any():
+            raise FlameError("There are no test rows to compare models on. Raise split.test.")
+        yield Repeat(own, rows, staged.split, tables_for(chosen, own))
+
+
+class _Training:
+    def __init__(
+        self, folder: ComparisonFolder, workers: Workers, repeats: Sequence[Repeat]
+    ) -> None:
+        self._folder, self._workers, self._repeats = folder, workers, repeats
+        self._problems: dict[Path, Problem] = {}  # by the result that is missing
+
+    def prepare(self) -> None:
+        """A study that cannot agree on its features has no model to compare."""
+        orders = self._orders((repeat, repeat.preprocessing) for repeat in self._repeats)
+        for _, failure in self._workers.run([o for o in orders if not Path(o.result).exists()]):
+            if failure:
+                raise FlameError(failure)
+        first = self._repeats[0]
+        show_cohort(prepared := self._prepared(first))
+        check_decisions(first.study, prepared)
+
+    def train(self) -> None:
+        repeats, due, done = self._repeats, [], 0
+        jobs = ((r, job) for r in repeats for arm in r.arms.values() for job in arm.jobs.values())
+        for order in self._orders(jobs):
+            job, result = order.job, Path(order.result)
+            if result.exists():
+                done += 1
+            elif job.kind == "classical" and (remedy := CLASSICAL[job.name].remedy):
+                self._problems[result] = Problem("skipped", remedy)
+            else:
+                due.append(order)
+        total = done + len(due)
+        log.info(
+            "Comparing %s over %s takes %s%s.",
+            counted(len(repeats[0].arms), "model"),
+            counted(len(repeats), "seed"),
+            counted(total, "training"),
+            f", of which {done} finished earlier" * bool(done),
+        )
+        # Classical models are the quickest, so they fill the cores at the end.
+        due.sort(key=lambda order: order.job.kind == "classical")
+        for number, (order, failure) in enumerate(self._workers.run(due), start=done + 1):
+            what = f"[{number}/{total}] {order.job.name}, seed {order.job.study.seed}"
+            if failure:
+                self._problems[Path(order.result)] = Problem("failed", failure)
+                log.warning("%s failed. %s", what, failure)
+            else:
+                log.info("%s: %s", what, duration(self._load(order.job).facts["seconds"]))
+
+    def score(self) -> Results:
+        repeats, problems = self._repeats, {}
+        for arm in (arm for repeat in repeats for arm in repeat.arms.values()):
+            for result in map(self._folder.result_of, arm.jobs.values()):
+                if result in self._problems:
+                    problems[arm.name] = self._problems[result]
+        scorers = [Scorer(repeat.rows, self._prepared(repeat), self._load) for repeat in repeats]
+        scores: dict[str, list[Score]] = defaultdict(list)
+        for repeat, scorer in zip(repeats, scorers, strict=True):
+            for name, arm in repeat.arms.items():
+                if name not in problems:
+                    scores[name].append(scorer.score(arm))
+        first, scorer = repeats[0], scorers[0]
+        searched = [arm for arm in first.tables.get("stability", ()) if arm.name in scores]
+        ga_runs = pd.DataFrame([run for arm in searched for run in scorer.stability(arm)])
+        seeds = [repeat.study.seed for repeat in repeats]
+        return Results(
+            first.study, scorer.prepared, seeds, first.tables, dict(scores), problems, ga_runs
+        )
+
+    def _orders(self, jobs: Iterable[tuple[Repeat, Job]]) -> list[Order]:
+        """One for each thing to train, however many arms share it."""
+        orders: dict[Path, Order] = {}
+        for repeat, job in jobs:
+            if (result := self._folder.result_of(job)) not in orders:
+                orders[result] = Order.model_construct(
+                    job=job,
+                    parts=tuple(repeat.rows.parts.tolist()),
+                    result=str(result),
+                    preprocessing=str(self._folder.result_of(repeat.preprocessing)),
+                )
+        return list(orders.values())
+
+    def _load(self, job: Job) -> Trained:
+        return Trained.load(self._folder.result_of(job))
+
+    def _prepared(self, repeat: Repeat) -> Prepared:
+        return Prepared.model_validate(self._load(repeat.preprocessing).facts["prepared"])

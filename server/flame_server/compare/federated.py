@@ -1,0 +1,96 @@
+"""Training one member as `flame simulate` does, over the link, and keeping its predictions."""
+
+import json
+import tempfile
+import uuid
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from flwr.app import UserConfig
+from flwr.serverapp import Grid
+
+from flame_common.cohort import PART_COLUMN
+from flame_common.metrics import Floats
+from flame_common.model import Member, Model
+from flame_common.requests import Setup
+from flame_common.settings_file import dump_settings, load_study, update
+from flame_common.splits import Part
+from flame_common.study import Study
+from flame_common.tables import column_key
+from flame_server.compare.folder import Trained
+from flame_server.compare.jobs import Job
+from flame_server.compare.rows import Rows
+from flame_server.federation import Federation
+from flame_server.members import Members
+from flame_server.preprocessing import prepare
+from flame_server.run_folder import Checkpoint, RunFolder
+from flame_server.simulation.hospitals import Hospitals
+from flame_server.simulation.launcher import over_the_link, run_simulation
+from flame_server.simulation.staging import stage
+
+
+def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:
+    trained = Trained({}, {})
+
+    def coordinate(grid: Grid, config: UserConfig) -> None:
+        """A study's first phases. Fusion and figures are worked out later, from predictions."""
+        folder = RunFolder(Path(str(config["out"])))
+        study = load_study(folder.study)
+        setup = Setup(run=uuid.uuid4().hex, cohort=study.cohort)
+        federation = Federation(grid, study.federation, setup)
+        federation.gather(int(config["sites"]))
+        prepared = prepare(federation, study)
+        if job.kind == "preprocessing":
+            trained.facts["prepared"] = json.loads(prepared.model_dump_json())
+            return
+        members = Members(federation, study, prepared, folder, Checkpoint())
+        try:
+            members.train(Path(str(config["pooled"])) if config["pooled"] else None)
+            trained.probabilities["validation"] = _predict(members.model(), rows, Part.VALIDATION)
+            members.refit()
+        finally:
+            folder.flush()
+        trained.probabilities["test"] = _predict(members.model(), rows, Part.TEST)
+        trained.facts["tuned"] = members.facts[job.kind]
+
+    with tempfile.TemporaryDirectory(dir=hospitals.scratch) as name:
+        scratch = Path(name)
+        study = _at_one_site(job.study, rows, scratch / "pool") if job.pooled else job.study
+        (study_file := scratch / "study.yaml").write_text(dump_settings(study), encoding="utf-8")
+        run_simulation(
+            study_file, {}, scratch / "run", scratch, over_the_link(hospitals, coordinate)
+        )
+    return trained
+
+
+def _predict(model: Model, rows: Rows, part: Part) -> Floats:
+    member: Member = next(iter(model.members))
+    inputs = rows.encoded(model.manifest.inputs, partial(model.inputs, member))[rows.parts == part]
+    if not len(inputs):
+        return np.zeros((0, len(rows.classes)))
+    return np.nan_to_num(model.uncalibrated(member, inputs))
+
+
+def _at_one_site(study: Study, rows: Rows, scratch: Path) -> Study:
+    """The same study, with every site's training and validation rows in one file."""
+    scratch.mkdir()
+    pooling = update(study, trees=update(study.trees, mode="central", reference=None))
+    staged = stage(pooling, scratch)
+    assert staged.pooled
+    # Names help to tell an id from a measurement, so they get their spelling back.
+    names = [*rows.cohorts[0].file_rows.columns, PART_COLUMN]
+    pool = pd.read_parquet(staged.pooled).rename(columns={column_key(n): n for n in names})
+    pool.to_parquet(staged.pooled, index=False)
+    return update(
+        study,
+        data=(staged.pooled,),
+        classes=staged.study.classes,
+        visits=staged.study.visits,
+        sites=1,
+        site_column=None,
+        ignore=(*study.ignore, *filter(None, [study.site_column])),
+        split=update(study.split, held_out=()),
+        federation=update(study.federation, quorum=None),
+    )

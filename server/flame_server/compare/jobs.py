@@ -1,0 +1,66 @@
+"""A job is one thing to train for one seed. Every model in a comparison is made of jobs."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from flame_common.model import Member
+from flame_common.settings_file import update
+from flame_common.study import (
+    FusionSettings,
+    LinearSettings,
+    NetworkSettings,
+    Settings,
+    Study,
+    TreeSettings,
+)
+from flame_server.defaults import resolve_defaults
+
+Kind = Literal["preprocessing", "classical"] | Member
+# Files are known by their contents, and the other settings change nothing that is trained.
+_IRRELEVANT = {"data", "name", "synthetic", "compare", "report", "sites_alone", "importance_rows"}
+
+
+class Job(Settings):
+    kind: Kind
+    name: str
+    study: Study
+    pooled: bool = False  # whether a member trains at one site that has every row
+
+    @property
+    def identity(self) -> str:
+        """Equal for jobs that would train the same thing."""
+        study = self.study.model_dump_json(
+            exclude={**dict.fromkeys(_IRRELEVANT, True), "trees": {"reference"}}
+        )
+        estimator = self.name if self.kind == "classical" else ""
+        return f"{self.kind} {estimator} {self.pooled} {bool(self.study.trees.reference)} {study}"
+
+
+class Order(Settings):
+    """A job as its process gets it."""
+
+    job: Job
+    parts: tuple[int, ...] = Field(repr=False)
+    result: str  # the file to write
+    preprocessing: str  # the result of the seed's first job
+
+
+def _only(study: Study, kind: Kind) -> Study:
+    """Without the other members' settings, so that changing those repeats nothing."""
+    study = resolve_defaults(study, may_pool=True)
+    is_warmed = kind == "network" and study.network.warm_start_epochs
+    no_trees = TreeSettings(mode="none", reference=study.trees.reference if is_warmed else None)
+    penalty = study.linear.penalty if kind == "linear" else None
+    return update(
+        study,
+        network=study.network if kind == "network" else NetworkSettings(model="none"),
+        trees=study.trees if kind == "trees" else no_trees,
+        linear=LinearSettings(enabled=kind not in ("network", "trees"), penalty=penalty),
+        fusion=FusionSettings(refit=study.fusion.refit or kind in ("preprocessing", "classical")),
+    )
+
+
+def job_for(kind: Kind, name: str, study: Study, *, pooled: bool = False) -> Job:
+    # The study is left unchecked, so that a network that cannot be trained fails by itself.
+    return Job.model_construct(kind=kind, name=name, study=_only(study, kind), pooled=pooled)

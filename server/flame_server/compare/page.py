@@ -1,0 +1,95 @@
+"""A comparison's report.html: like a run's, one file with no script."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from flame_common.files import write_atomically
+from flame_server.charts.drawing import BLUE, GREY, ORANGE, Chart, Key, Mark, bars, colour, dots
+from flame_server.compare import words
+from flame_server.compare.results import METRICS, Record, Results, Table
+from flame_server.pages import named, render
+
+_KEYS = {
+    "federated": Key("federated", BLUE, "dot"),
+    "reference": Key("with the coordinator's own table", ORANGE, "dot"),
+    "pooled": Key("needs pooled rows", GREY, "dot"),
+}
+
+
+def write_page(results: Results, path: Path) -> None:
+    tables = [table for table in results.tables.values() if table.scored]
+    leaders = _leaders(results)
+    page = render(
+        "comparison.html",
+        results=results,
+        study=results.study,
+        prepared=results.prepared,
+        words=words,
+        metrics=METRICS,
+        tables=[(table, _charts(table, results)) for table in tables],
+        leaders=leaders,
+        weights=_weights(results),
+    )
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def _leaders(results: Results) -> list[Record]:
+    """The best of each family, best first. Other dealings of the table are no rivals."""
+    rows = [r for r in results.rows if r["status"] == "ok" and r["comparison"] != "alpha"]
+    leaders: dict[str, Record] = {}
+    for row in sorted(rows, key=lambda row: -row["macro_f1"]):
+        leaders.setdefault(row["family"], row)
+    return list(leaders.values())
+
+
+def _charts(table: Table, results: Results) -> list[Chart]:
+    rows = table.scored
+    marks = [
+        (
+            row["model"],
+            [
+                Mark(
+                    _KEYS[row["trained_on"]],
+                    row["macro_f1"],
+                    (row["macro_f1_low"], row["macro_f1_high"]),
+                )
+            ],
+        )
+        for row in rows
+    ]
+    note = "A line is the 95% bootstrap interval of one seed's test rows, averaged over the seeds."
+    ranking = dots("Macro-F1", marks, "Macro-F1", note=note)
+    if table.name in ("strategies", "alpha"):
+        return [_side_by_side(table, results), ranking]
+    times = {row["model"]: row["cpu_seconds"] for row in rows}
+    return [ranking, bars("Cost of tuning and training", times, "CPU seconds, over all sites")]
+
+
+def _side_by_side(table: Table, results: Results) -> Chart:
+    """A row for each strategy or α, in the plan's order, with a dot for each model."""
+    figures = {row["model"]: row["macro_f1"] for row in table.scored}
+    keys: dict[str, Key] = {}
+    rows = defaultdict(list)
+    for arm in results.arms[table.name]:
+        if arm.name in figures:
+            model, _, variant = arm.name.rpartition("@")
+            key = keys.setdefault(model, Key(model, colour(len(keys) + 2), "dot"))
+            label = variant.replace("alpha=", "α = ") if "=" in variant else named(variant)
+            rows[label].append(Mark(key, figures[arm.name]))
+    return dots("Alone and fused", list(rows.items()), "Macro-F1")
+
+
+def _weights(results: Results) -> list[Chart]:
+    charts = []
+    for fitness in dict.fromkeys(row["fitness"] for row in results.stability):
+        rows = [
+            (
+                f"{row['model']}: {row['of'].removeprefix('weight_')}",
+                [Mark(Key("", BLUE), row["mean"], (row["min"], row["max"]))],
+            )
+            for row in results.stability
+            if row["fitness"] == fitness and row["of"].startswith("weight_")
+        ]
+        note = "A line runs from the least weight found to the most."
+        charts.append(dots(f"Weights by {fitness}", rows, "Weight", note=note))
+    return charts

@@ -1,0 +1,78 @@
+"""Each arm's figures on one seed's test rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.metrics import Floats, label_metrics
+from flame_common.scores import confusion, score_histograms
+from flame_common.splits import Part
+from flame_server.compare.folder import Trained
+from flame_server.compare.fusing import Fusion
+from flame_server.compare.jobs import Job
+from flame_server.compare.plan import Arm
+from flame_server.compare.rows import Rows
+from flame_server.metrics import summarise
+from flame_server.preprocessing import Prepared
+
+
+@dataclass(frozen=True)
+class Score:
+    arm: Arm
+    figures: dict[str, Any]  # as in a run's metrics.json, and the time
+    chosen: dict[str, Any]  # what tuning, stopping or the GA chose
+    patients: NDArray[np.intp]  # of each test row
+    is_right: NDArray[np.bool_]
+
+
+@dataclass
+class Scorer:
+    rows: Rows
+    prepared: Prepared
+    load: Callable[[Job], Trained]
+
+    def score(self, arm: Arm) -> Score:
+        fusion, rows = self._fusion(arm), self.rows
+        first = next(iter(fusion.members.values()))
+        if arm.family == "classical":
+            probabilities, chosen = first.probabilities["test"], first.facts["tuned"]
+            predicted = probabilities.argmax(axis=1)
+        else:
+            model = fusion.fit(even=arm.even)
+            probabilities = fusion.on_test_rows(model)
+            predicted = model.decide(probabilities)
+            chosen = model.manifest.weights if len(arm.jobs) > 1 else first.facts["tuned"]
+        labels = rows.labels_of(Part.TEST)
+        histograms = score_histograms(labels, probabilities).astype(np.float64)
+        classes = self.prepared.inputs.classes
+        figures = summarise(self._confusion(predicted), histograms, classes, arm.study.seed)
+        for time in ("seconds", "cpu_seconds"):
+            figures[time] = sum(trained.facts[time] for trained in fusion.members.values())
+        patients = rows.patients[rows.parts == Part.TEST]
+        return Score(arm, figures, chosen, patients, predicted == labels)
+
+    def stability(self, arm: Arm) -> Iterator[dict[str, Any]]:
+        """A record for each of the GA's seeds, under FLAME's fitness and under the paper's."""
+        fusion = self._fusion(arm)
+        fitted = fusion.fit()
+        for fitness, guard in (("Brier score", True), ("macro-F1", False)):
+            for seed, model in enumerate(fusion.search_again(fitted, guard=guard)):
+                counts = self._confusion(model.decide(fusion.on_test_rows(model)))
+                yield {
+                    "model": arm.name,
+                    "fitness": fitness,
+                    "ga_seed": seed,
+                    "macro_f1": float(label_metrics(counts)["macro_f1"]),
+                    **{f"weight_{member}": w for member, w in model.manifest.weights.items()},
+                }
+
+    def _fusion(self, arm: Arm) -> Fusion:
+        members = {member: self.load(job) for member, job in arm.jobs.items()}
+        return Fusion(arm.study, self.prepared, members, self.rows.labels_of(Part.VALIDATION))
+
+    def _confusion(self, predicted: NDArray[np.intp]) -> Floats:
+        labels, n_classes = self.rows.labels_of(Part.TEST), len(self.rows.classes)
+        return confusion(labels, predicted, n_classes).astype(np.float64)

@@ -1,0 +1,42 @@
+"""A comparison's tables in the terminal."""
+
+from flame_common.terminal import log
+from flame_server.compare import words
+from flame_server.compare.results import Results, Table
+from flame_server.pages import duration, figure
+from flame_server.summaries import as_table
+
+
+def _show_table(table: Table) -> None:
+    header = ["Model", "Training", "Macro-F1", "Accuracy", "ROC-AUC", "Time", "p"]
+    rows = (
+        [
+            row["model"],
+            row["trained_on"],
+            words.spread(row, "macro_f1"),
+            figure(row["accuracy"]),
+            figure(row["roc_auc"]),
+            duration(row["seconds"]),
+            words.p_value(row),
+        ]
+        for row in table.scored
+    )
+    log.info("\n%s%s", words.TITLES[table.name], as_table([header, *rows]))
+    log.info("%s", words.verdict(table))
+
+
+def show_results(results: Results) -> None:
+    for table in results.tables.values():
+        if table.scored:
+            _show_table(table)
+    if results.stability:
+        header = ["Model", "Fitness", "", "Mean", "Deviation", "Least", "Most"]
+        rows = (
+            [row["model"], row["fitness"], words.quantity(row["of"])]
+            + [figure(row[key], 4) for key in ("mean", "std", "min", "max")]
+            for row in results.stability
+        )
+        log.info("\n%s%s", words.TITLES["stability"], as_table([header, *rows]))
+    log.info("\n%s", "\n".join(words.notes(results)))
+    for name, problem in results.problems.items():
+        log.warning("%s %s: %s", name, problem.status, problem.reason)

@@ -1,0 +1,108 @@
+"""A process that trains one job after another: `python -m flame_server.compare.worker KIND`.
+
+Each line of standard input is an `Order`. Each line of standard output says, as JSON, why that job
+failed, or null. When standard input closes, for whatever reason, the process ends at once.
+"""
+
+import json
+import os
+import queue
+import sys
+import threading
+import time
+from contextlib import nullcontext
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from flame_common.cohort import Cohort
+from flame_common.errors import FlameError
+from flame_common.memory import keep_freed_memory
+from flame_common.schema import Schema
+from flame_server.compare.catalogue import CLASSICAL
+from flame_server.compare.folder import Trained
+from flame_server.compare.jobs import Job, Order
+from flame_server.compare.rows import Rows, read_cohorts
+from flame_server.simulation.hospitals import Hospitals, standby
+
+
+class Trainer:
+    """Without `hospitals` it trains classical models, whose libraries must not meet torch."""
+
+    def __init__(self, hospitals: Hospitals | None) -> None:
+        self._hospitals = hospitals
+        self._cohorts: list[Cohort] = []
+
+    def run(self, order: Order) -> None:
+        job = order.job
+        self._cohorts = self._cohorts or read_cohorts(job.study)
+        self._import_for(job)
+        rows = Rows(self._cohorts, list(job.study.classes), np.array(order.parts, np.int8))
+        cpu_before, started = self._cpu_seconds(), time.perf_counter()
+        trained = self._train(order, rows)
+        trained.facts["seconds"] = time.perf_counter() - started
+        trained.facts["cpu_seconds"] = self._cpu_seconds() - cpu_before
+        trained.save(Path(order.result))
+
+    def _import_for(self, job: Job) -> None:
+        """Or else the first job would be timed with the imports."""
+        if self._hospitals:
+            import_module("flame_server.compare.federated")
+            import_module("flame_common.networks")
+        else:
+            import_module("flame_server.compare.classical")
+            import_module(CLASSICAL[job.name].estimator.rpartition(".")[0])
+
+    def _train(self, order: Order, rows: Rows) -> Trained:
+        if self._hospitals:
+            from flame_server.compare.federated import train_federated
+
+            return train_federated(order.job, rows, self._hospitals)
+        from flame_server.compare.classical import train_classical
+
+        prepared = Trained.load(Path(order.preprocessing)).facts["prepared"]
+        schema = Schema.model_validate(prepared["inputs"])
+        return train_classical(order.job.name, rows, schema, order.job.study.seed)
+
+    def _cpu_seconds(self) -> float:
+        return sum(os.times()[:4]) + (self._hospitals.dismiss() if self._hospitals else 0)
+
+
+def _attempt(trainer: Trainer, line: str) -> str | None:
+    try:
+        trainer.run(Order.model_validate_json(line))
+    except FlameError as error:
+        return str(error)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def main(kind: str) -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what a library prints must not pass for a reply
+    keep_freed_memory()
+    orders: queue.SimpleQueue[str] = queue.SimpleQueue()
+    is_training = threading.Event()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            is_training.set()
+            orders.put(line)
+        if is_training.is_set():
+            os._exit(0)  # the hospitals see their own input close, and remove the copied rows
+        orders.put("")
+
+    with standby() if kind == "federated" else nullcontext() as hospitals:
+        trainer = Trainer(hospitals)
+        threading.Thread(target=listen, daemon=True).start()
+        while line := orders.get():
+            failure = _attempt(trainer, line)
+            is_training.clear()
+            print(json.dumps(failure), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
+    os._exit(0)  # unloading torch takes half a second

@@ -1,0 +1,102 @@
+"""Running jobs on every core, in processes that pay for their imports once."""
+
+import json
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from typing import Self
+
+from flame_server.compare.jobs import Order
+from flame_server.simulation.hospitals import ONE_THREAD
+
+
+class _Process:
+    def __init__(self, kind: str) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `end`)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "flame_server.compare.worker", kind],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            env={**os.environ, **ONE_THREAD},
+            start_new_session=True,  # Ctrl-C reaches the command alone, which then ends them
+        )
+
+    def run(self, order: Order) -> str | None:
+        """Return why the job failed, if it did."""
+        process = self._process
+        assert process.stdin and process.stdout
+        with suppress(BrokenPipeError, ValueError):  # it has died, or been dismissed
+            process.stdin.write(order.model_dump_json().encode() + b"\n")
+            process.stdin.flush()
+        if reply := process.stdout.readline():
+            failure: str | None = json.loads(reply)
+            return failure
+        if (status := process.wait()) < 0:
+            return f"Its process was ended by signal {-status}, perhaps for want of memory."
+        self._output.seek(0)
+        last_words = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"Its process ended with status {status}. {last_words}".strip()
+
+    def dismiss(self) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
+
+    def end(self) -> None:
+        assert self._process.stdout
+        self.dismiss()
+        self._process.wait()
+        self._process.stdout.close()
+        self._output.close()
+
+
+class Workers:
+    """A job that fails, even by killing its process, costs the others nothing."""
+
+    def __init__(self, at_once: int) -> None:
+        self._threads = ThreadPoolExecutor(at_once)
+        # torch and LightGBM never share a process.
+        self._idle = {kind: queue.SimpleQueue[_Process]() for kind in ("federated", "classical")}
+        self._started: list[_Process] = []
+        self._starting = threading.Lock()
+        self._is_closing = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._starting:
+            self._is_closing = True
+        for process in self._started:
+            process.dismiss()
+        self._threads.shutdown(cancel_futures=True)
+        for process in self._started:
+            process.end()
+
+    def run(self, orders: Sequence[Order]) -> Iterator[tuple[Order, str | None]]:
+        """Yield each order as it ends, with why it failed."""
+        futures = {self._threads.submit(self._run, order): order for order in orders}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+
+    def _run(self, order: Order) -> str | None:
+        kind = "classical" if order.job.kind == "classical" else "federated"
+        with self._starting:
+            if self._is_closing:
+                return "It was stopped."
+            if self._idle[kind].empty():
+                self._started.append(process := _Process(kind))
+            else:
+                process = self._idle[kind].get()
+        if failure := process.run(order):
+            process.dismiss()  # nothing that the failure left behind may reach another job
+        else:
+            self._idle[kind].put(process)
+        return failure
