@@ -13,6 +13,7 @@ from flame_common.histories.inputs import by_patient
 from flame_common.model import Model, load_model
 from flame_common.row_warnings import row_warnings
 from flame_common.tables import find_column, read_table
+from flame_common.tables.cells import counted
 from flame_common.terminal import log
 from flame_server.spreadsheets import write_csv
 
@@ -60,14 +61,8 @@ def predict_file(
         "Wrote %s%s", out, "; its last column has each row's warnings" * bool(warnings.summary)
     )
 
-    if explaining and explanation and explaining.values:
-        write_csv(explaining.values, _all_values(explanation, ids))
-        log.info("Wrote %s", explaining.values)
-    if explaining and explanation and explaining.plots:
-        from flame_server.explanation_plots import write_plots  # matplotlib is slow to import
-
-        names = [f"{id_column} {name}" for name in table[id_column]] if id_column else None
-        write_plots(explanation, explaining.plots, names, synthetic=manifest.synthetic)
+    if explaining and explanation:
+        _write_details(explanation, explaining, ids, synthetic=manifest.synthetic)
     if manifest.synthetic:
         log.info("The model was trained on synthetic data, and says nothing about real patients.")
 
@@ -80,9 +75,10 @@ def _read(model: Model, file: Path) -> pd.DataFrame:
         names=manifest.table.columns,
         missing=manifest.table.missing,
         as_text=[*model.text_columns, *([manifest.id] if manifest.id else [])],
-        expect=[feature.name for feature in manifest.inputs.features],
+        expect=[manifest.inputs.source_column(feature) for feature in manifest.inputs.features],
     )
-    log.info("; ".join([f"Read {file.name}: {len(table.frame):,} rows", *table.notes]) + ".")
+    read = f"Read {file.name}: {counted(len(table.frame), 'row')}"
+    log.info("%s.", "; ".join([read, *table.notes]))
     return by_patient(manifest.inputs, table.frame, file.name)
 
 
@@ -91,6 +87,19 @@ def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> E
     if (seconds := len(table) * explainer.seconds_a_patient) > _LONG_SECONDS:
         log.info("Explaining will take roughly %.0f min of one core's time.", seconds / 60)
     return explainer.explain(table, source, progress=True)
+
+
+def _write_details(
+    explanation: Explanation, explaining: Explaining, ids: pd.DataFrame, *, synthetic: bool
+) -> None:
+    if explaining.values:
+        write_csv(explaining.values, _all_values(explanation, ids))
+        log.info("Wrote %s", explaining.values)
+    if explaining.plots:
+        from flame_server.explanation_plots import write_plots  # matplotlib is slow to import
+
+        names = [f"{name} {id}" for name, column in ids.items() for id in column.fillna("")]
+        write_plots(explanation, explaining.plots, names, synthetic=synthetic)
 
 
 def _all_values(explanation: Explanation, ids: pd.DataFrame) -> pd.DataFrame:
