@@ -31,7 +31,8 @@ class Job(Settings):
     def identity(self) -> str:
         """Equal for jobs that would train the same thing."""
         study = self.study.model_dump_json(
-            exclude={**dict.fromkeys(_IRRELEVANT, True), "trees": {"reference"}}
+            exclude={**dict.fromkeys(_IRRELEVANT, True), "trees": {"reference"}},
+            exclude_defaults=True,
         )
         estimator = self.name if self.kind == "classical" else ""
         return f"{self.kind} {estimator} {self.pooled} {bool(self.study.trees.reference)} {study}"

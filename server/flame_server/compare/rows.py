@@ -51,7 +51,7 @@ class Rows:
         return np.asarray(np.concatenate(numbered))
 
     def labels_of(self, part: Part) -> NDArray[np.intp]:
-        return self.labels[self.parts == part]
+        return np.asarray(self.labels[self.parts == part])
 
     def encoded(self, schema: Schema, encode: Encode) -> NDArray[np.float32]:
         return np.concatenate([encode(c.table_for(schema), c.source) for c in self.cohorts])
