@@ -50,3 +50,9 @@ fusion:
   calibrate: false
   objective: accuracy # the likeliest class
   refit: false
+compare: # `flame compare` with this file gives the paper's Tables 2 to 12
+  models: [classical, dnn3, dnn5, cnn1d, lstm, bilstm, cnn-lstm, resnet, tab-transformer,
+           autoencoder, node, ft-transformer, hybrids, stability, strategies]
+  seeds: 1
+  pool_networks: true
+  pooled_network: {optimiser: adam, learning_rate: 0.001, local_epochs: 1, patience: 15, keep: best}

@@ -30,3 +30,8 @@ linear:
   enabled: false
 fusion:
   refit: false
+compare: # `flame compare` with this file gives the paper's Tables 3 and 4
+  models: [tab-transformer, saint, tabnet, xgboost-linear, deepfm, node, autoint, ft-transformer,
+           kelm-lstm-transformer, ablation]
+  seeds: 3
+  pool_networks: true

@@ -15,10 +15,13 @@ _MOST_THREADS = 8  # beyond that they mostly wait for the interpreter
 _NAME = "flame-work"
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Like `map`. The results do not depend on the number of cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(len(items), cores or 1, _MOST_THREADS)
+    threads = min(len(items), cores(), _MOST_THREADS)
     if threads <= 1 or threading.current_thread().name.startswith(_NAME):
         yield from map(work, items)
         return

@@ -27,7 +27,11 @@ def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_simulation_arguments(parser: argparse.ArgumentParser, *site_aliases: str) -> None:
+def add_simulation_arguments(
+    parser: argparse.ArgumentParser,
+    *site_aliases: str,
+    out: tuple[str, str] = ("RUN", "a new folder (runs/DATE-TIME)"),
+) -> None:
     add_study_arguments(parser)
     parser.add_argument(
         "--data",
@@ -38,7 +42,7 @@ def add_simulation_arguments(parser: argparse.ArgumentParser, *site_aliases: str
     sites = parser.add_mutually_exclusive_group()
     sites.add_argument("--sites", *site_aliases, type=int, metavar="N", help="hospitals (5)")
     sites.add_argument("--site-column", metavar="COL", help="the column that names the hospital")
-    parser.add_argument("--out", type=Path, metavar="RUN", help="a new folder (runs/DATE-TIME)")
+    parser.add_argument("--out", type=Path, metavar=out[0], help=out[1])
 
 
 def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -62,6 +66,14 @@ def _simulate(arguments: argparse.Namespace) -> None:
             hospitals.scratch,
             over_the_link(hospitals),
         )
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from flame_server.compare.comparison import compare
+
+    flags = {f"compare.{key}": getattr(arguments, key) for key in ("models", "seeds")}
+    given = {key: value for key, value in flags.items() if value is not None}
+    compare(arguments.study, overrides(arguments) | given, arguments.out)
 
 
 def _predict(arguments: argparse.Namespace) -> None:
@@ -120,6 +132,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_simulation_arguments(
         line.command("simulate", _simulate, "run a study on this machine; with no table, the demo")
     )
+
+    compare = line.command("compare", _compare, "compare models and strategies on your table")
+    add_simulation_arguments(compare, out=("DIR", "where to write or resume (comparisons/TABLE)"))
+    compare.add_argument(
+        "--models",
+        type=_names,
+        action="extend",
+        metavar="NAME,...",
+        help="models such as lightgbm and tabm; or quick (the default), classical, networks, "
+        "strategies, hybrids, ablation, stability, alpha, all",
+    )
+    compare.add_argument("--seeds", type=int, metavar="N", help="how many (3; 1 with all)")
 
     predict = line.command("predict", _predict, "apply a run's model to a table")
     predict.add_argument("run", type=Path, metavar="RUN", help="a run folder or a model folder")

@@ -8,7 +8,6 @@ from sklearn.metrics import f1_score, log_loss, recall_score
 
 from flame_client.answers import fusion as answers
 from flame_common.errors import FlameError
-from flame_common.fusion_requests import Calibrate, Decide, Sweep
 from flame_common.model import Calibration, Model
 from flame_common.scores import softmax
 from flame_common.study import FusionSettings, Study
@@ -54,10 +53,9 @@ def on_rows(monkeypatch):
         monkeypatch.setattr(Model, "from_files", lambda _: fused)
         monkeypatch.setattr(answers, "by_member", lambda *_: members)
         rows = SimpleNamespace(labels=labels, setup=SimpleNamespace(inputs=schema))
-        by_kind = {Calibrate: answers.calibrate, Sweep: answers.sweep, Decide: answers.decide}
 
         def ask(request):
-            answer = by_kind[type(request)](rows, request)
+            answer = answers.answer(rows, request)
             return {n: np.reshape(answer[n], s.shape) for n, s in request.summands(schema).items()}
 
         return ask, model

@@ -39,12 +39,8 @@ def summands(session: Session, request: SumRequest, min_patients: int) -> Answer
             return trees.grow(session, request)
         case LinearLoss():
             return linear.linear_loss(session, request)
-        case Calibrate():
-            return fusion.calibrate(session.rows(Part.VALIDATION), request)
-        case Sweep():
-            return fusion.sweep(session.rows(Part.VALIDATION), request)
-        case Decide():
-            return fusion.decide(session.rows(Part.VALIDATION), request)
+        case Calibrate() | Sweep() | Decide():
+            return fusion.answer(session.rows(Part.VALIDATION), request)
         case Importance():
             return importance.importance(session.rows(Part.TRAIN), request)
         case Score():

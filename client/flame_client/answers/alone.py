@@ -57,7 +57,9 @@ def _own_model(session: Session, request: TrainAlone) -> Model:
 
     # With two members the least Brier score has a closed form.
     sweep = Sweep.carrying(model(0.5), members=("trees", "linear"), candidates=())
-    products = fusion.sweep(session.rows(Part.VALIDATION).of_known_class(), sweep)["error_products"]
+    products = fusion.answer(session.rows(Part.VALIDATION).of_known_class(), sweep)[
+        "error_products"
+    ]
     (of_trees, shared), (_, of_linear) = np.asarray(products) + PULL_TO_EVEN * np.eye(2)
     share = np.clip((of_linear - shared) / (of_trees + of_linear - 2 * shared), 0, 1)
     for _ in range(refit_rounds(grower.progress.steps)):

@@ -57,7 +57,7 @@ def summands(session: Session, request: SumRequest, random: SecretRandom) -> Ans
         case Histograms():
             return _histograms(rows, request)
         case Sweep():
-            return fusion.sweep(rows.of_known_class(), request)
+            return fusion.answer(rows.of_known_class(), request)
         case Score():
             return evaluation.score(rows.of_known_class(), request)
     raise NotImplementedError(type(request))

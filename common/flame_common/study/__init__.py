@@ -13,6 +13,7 @@ from flame_common.study.cohort import (
     Split,
     TableFormat,
 )
+from flame_common.study.compare import CompareSettings
 from flame_common.study.members import FusionSettings, LinearSettings, TreeSettings
 from flame_common.study.network import Architecture, NetworkSettings, StrategyName
 from flame_common.study.report import ReportSettings
@@ -78,6 +79,7 @@ class Study(CohortSettings):
     importance_rows: int | None = Field(None, ge=0)
     """Training rows explained for feature importance; 0 for none. Unset: up to 300, by the cost."""
     report: ReportSettings = ReportSettings()
+    compare: CompareSettings = CompareSettings()
     federation: FederationSettings = FederationSettings()
     format_version: Literal[1] = 1
     """Version of the study file's format."""
