@@ -10,7 +10,7 @@ from flame_client.site import Session
 from flame_common.alone_requests import Comparison, Headline, TrainAlone
 from flame_common.fusion_requests import PULL_TO_EVEN, Sweep
 from flame_common.linear_fitting import converge, search_penalty
-from flame_common.metrics import auc, label_metrics
+from flame_common.metrics import auc, class_metrics
 from flame_common.model import Member, Model
 from flame_common.requests import SumRequest
 from flame_common.scores import confusion, score_histograms
@@ -57,7 +57,9 @@ def _own_model(session: Session, request: TrainAlone) -> Model:
 
     # With two members the least Brier score has a closed form.
     sweep = Sweep.carrying(model(0.5), members=("trees", "linear"), candidates=())
-    products = fusion.sweep(session.rows(Part.VALIDATION).of_known_class(), sweep)["error_products"]
+    products = fusion.answer(session.rows(Part.VALIDATION).of_known_class(), sweep)[
+        "error_products"
+    ]
     (of_trees, shared), (_, of_linear) = np.asarray(products) + PULL_TO_EVEN * np.eye(2)
     share = np.clip((of_linear - shared) / (of_trees + of_linear - 2 * shared), 0, 1)
     for _ in range(refit_rounds(grower.progress.steps)):
@@ -69,11 +71,12 @@ def _own_model(session: Session, request: TrainAlone) -> Model:
 def _headline(
     labels: NDArray[np.intp], probabilities: NDArray[np.float64], predicted: NDArray[np.intp]
 ) -> Headline:
-    figures = label_metrics(confusion(labels, predicted, probabilities.shape[1]))
+    """Over the site's own classes: one slip into a class that it lacks must not halve its F1."""
+    f1 = class_metrics(confusion(labels, predicted, probabilities.shape[1]))["f1"]
     histograms = score_histograms(labels, probabilities)
     aucs = [auc(others, own) for others, own in histograms if others.any() and own.any()]
     return Headline(
-        macro_f1=float(figures["macro_f1"]),
-        accuracy=float(figures["accuracy"]),
+        macro_f1=float(f1[np.unique(labels)].mean()),
+        accuracy=float(np.mean(predicted == labels)),
         roc_auc=float(np.mean(aucs)) if aucs else None,
     )
