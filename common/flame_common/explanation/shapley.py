@@ -29,6 +29,7 @@ Coalitions = NDArray[np.bool_]  # (..., features): true where the value is the p
 Solver = Callable[[Inputs], Floats]  # patients to (patients, features, classes)
 
 _MOST_LEADERS, _FEWEST_LEADERS = 11, 3
+_FEWEST_STARS = 12  # rows for each background row, which allows five leaders
 _STAND_IN_DRAWS = 16  # of coalitions, for each that the model is asked about
 _CELLS_AT_ONCE = 1 << 22
 _TINY, _MOST_LOG_ODDS = 1e-30, 300
@@ -71,8 +72,10 @@ class Plan:
         """A wide table or an exact answer may go over `budget`."""
         if (every := n_background << n_features) <= 2 * budget:
             return cls(True, 0, 0, 0, every)
-        # Three quarters go on stars: a coalition, and the same with each leader flipped.
-        stars = 3 * budget // 4 // n_background
+        # Up to three quarters go on stars: a coalition, and the same with each leader flipped.
+        # A wide table leaves less, as each feature costs two steps and some of the stand-in's work.
+        left = max(budget - 3 * n_features, _FEWEST_STARS * n_background)
+        stars = min(3 * budget // 4, left) // n_background
         leaders = min(n_features, _MOST_LEADERS, stars // 2 - 1)
         if leaders >= _FEWEST_LEADERS:
             draws, for_walks = stars // (leaders + 1) // 2 * 2, budget // 4
