@@ -104,9 +104,11 @@ def test_figures_equal_scikit_learns_and_only_probabilities_are_kept(compared):
 
 
 def test_each_table_tests_all_of_its_pairs(compared):
-    tests = pd.read_csv(compared.out / "mcnemar.csv")
+    tests = pd.read_csv(compared.out / "pairs.csv")
     assert tests["comparison"].value_counts().to_dict() == {"models": 6, "strategies": 36}
     assert (tests["p"] <= tests["p_holm"]).all()
+    kappa = compared.results["kappa"]
+    assert np.allclose(tests["kappa_lead"], tests["first"].map(kappa) - tests["second"].map(kappa))
 
 
 def test_the_page_stands_alone_and_text_stays_text(compared):

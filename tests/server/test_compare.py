@@ -230,7 +230,7 @@ def test_mcnemar_is_exact_and_more_seeds_of_the_same_patients_prove_nothing_more
     assert pairwise_tests(np.tile(np.arange(200), 3), thrice).equals(once)
 
 
-def test_a_killed_process_fails_its_job_with_a_reason():
+def test_a_killed_process_fails_its_job_with_a_reason(tmp_path):
     def kill():
         children = psutil.Process().children
         wait_for(lambda: [c for c in children() if "classical" in c.cmdline()])[0].kill()
@@ -238,5 +238,5 @@ def test_a_killed_process_fails_its_job_with_a_reason():
     job = arms_of(planned("knn"))["knn"].jobs["trees"]
     threading.Thread(target=kill).start()
     with Workers(1) as workers:
-        [(_, failure)] = workers.run([Order(job=job, parts=(), result="", preprocessing="")])
+        [(_, failure)] = workers.run([Order(job=job, parts=(), result=str(tmp_path / "knn"), preprocessing="")])
     assert "signal 9" in failure

@@ -1,6 +1,7 @@
 """A comparison from its study to its results: split, plan, train, score, write."""
 
 import logging
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from flame_common.parallel import cores
 from flame_common.settings_file import dump_settings, load_study, update
 from flame_common.splits import Part
 from flame_common.study import Study
-from flame_common.terminal import log
+from flame_common.terminal import PASSING, log
 from flame_server import demo
 from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.folder import ComparisonFolder, Trained
@@ -31,7 +32,7 @@ from flame_server.compare.scoring import Score, Scorer
 from flame_server.compare.terminal import show_results
 from flame_server.compare.workers import Workers
 from flame_server.fusion.decisions import check_decisions
-from flame_server.pages import counted, duration
+from flame_server.pages import counted, duration, listed
 from flame_server.preprocessing import Prepared
 from flame_server.simulation.staging import stage
 from flame_server.spreadsheets import write_csv
@@ -150,8 +151,12 @@ class _Training:
             counted(total, "training"),
             f", of which {done} finished earlier" * bool(done),
         )
+        if due:
+            log.info("If it is stopped, the same command goes on from there.")
         # Classical models are the quickest, so they fill the cores at the end.
         due.sort(key=lambda order: order.job.kind == "classical")
+        left = {order.result: order.job.name for order in due}
+        self._show_running(left.values())
         for number, (order, failure) in enumerate(self._workers.run(due), start=done + 1):
             what = f"[{number}/{total}] {order.job.name}, seed {order.job.study.seed}"
             if failure:
@@ -159,6 +164,12 @@ class _Training:
                 log.warning("%s failed. %s", what, failure)
             else:
                 log.info("%s: %s", what, duration(self._load(order.job).facts["seconds"]))
+            del left[order.result]
+            self._show_running(left.values())
+
+    def _show_running(self, left: Iterable[str]) -> None:
+        if sys.stdout.isatty() and (running := list(left)[: self._workers.at_once]):
+            log.info("Training %s…", listed(running), extra=PASSING)
 
     def score(self) -> Results:
         repeats, problems = self._repeats, {}

@@ -102,6 +102,9 @@ class Results:
             np.concatenate([np.zeros(0, np.intp), *patients]),
             {model: np.concatenate([s.is_right for s in own]) for model, own in scores.items()},
         )
+        means = pd.DataFrame(rows, columns=["model", *METRICS]).set_index("model").astype(float)
+        leads = means.loc[tests["first"]].to_numpy() - means.loc[tests["second"]].to_numpy()
+        tests = tests.join(pd.DataFrame(leads, columns=[f"{key}_lead" for key in METRICS]))
         with_best = tests[tests["first"] == rows[0]["model"]].set_index("second")["p_holm"]
         for row in rows:
             row["best"], row["p_vs_best"] = rows[0]["model"], with_best.get(row["model"])
@@ -139,7 +142,7 @@ class Results:
             "results.csv": pd.DataFrame(self.rows, columns=columns).astype({"seeds": "Int64"}),
             "seeds.csv": pd.DataFrame(by_seed),
             "classes.csv": pd.DataFrame([r for model in self.scores for r in self.by_class(model)]),
-            "mcnemar.csv": pd.concat(tests) if tests else pd.DataFrame(),
+            "pairs.csv": pd.concat(tests) if tests else pd.DataFrame(),
             "stability.csv": self.ga_runs,
         }
         for name, frame in files.items():

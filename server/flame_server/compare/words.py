@@ -36,13 +36,16 @@ def verdict(table: Table) -> str:
     if not others:
         return f"{best['model']} has a macro-F1 of {figure(best['macro_f1'])}."
     lead = f"{best['model']} has the highest macro-F1, {figure(best['macro_f1'])}."
+    rival = next((row for row in table.scored if row["trained_on"] != "pooled"), best)
+    if rival is not best:
+        lead += f" The best without pooling is {rival['model']}, {figure(rival['macro_f1'])}."
     close = [row["model"] for row in others if row["p_vs_best"] >= LEVEL]
     if not close:
-        return f"{lead} Every other model differs from it by more than chance."
+        return f"{lead} Every other model differs from {best['model']} by more than chance."
     if len(close) == len(others) > 1:
-        return f"{lead} These test rows cannot tell any other model from it."
+        return f"{lead} These test rows cannot tell any other model from {best['model']}."
     names = listed(close) if len(close) <= _MOST_NAMED else f"{len(close)} other models"
-    return f"{lead} These test rows cannot tell {names} from it."
+    return f"{lead} These test rows cannot tell {names} from {best['model']}."
 
 
 def notes(results: Results) -> list[str]:

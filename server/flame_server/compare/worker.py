@@ -10,6 +10,7 @@ import queue
 import sys
 import threading
 import time
+import traceback
 from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
@@ -75,6 +76,7 @@ def _attempt(trainer: Trainer, line: str) -> str | None:
     except FlameError as error:
         return str(error)
     except Exception as error:
+        traceback.print_exc()
         return f"{type(error).__name__}: {error}"
     return None
 

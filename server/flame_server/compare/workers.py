@@ -10,8 +10,10 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
+from flame_common.files import write_atomically
 from flame_server.compare.jobs import Order
 from flame_server.simulation.hospitals import ONE_THREAD
 
@@ -29,7 +31,19 @@ class _Process:
         )
 
     def run(self, order: Order) -> str | None:
-        """Return why the job failed, if it did."""
+        """Return why the job failed, if it did. What it printed is then kept beside its result."""
+        start = os.fstat(self._output.fileno()).st_size
+        log = Path(order.result).with_suffix(".log")
+        log.unlink(missing_ok=True)
+        if not (failure := self._ask(order)):
+            return None
+        self._output.seek(start)
+        if printed := self._output.read():
+            write_atomically(log, printed, private=True)
+            return f"{failure} See {log}"
+        return failure
+
+    def _ask(self, order: Order) -> str | None:
         process = self._process
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError, ValueError):  # it has died, or been dismissed
@@ -40,9 +54,7 @@ class _Process:
             return failure
         if (status := process.wait()) < 0:
             return f"Its process was ended by signal {-status}, perhaps for want of memory."
-        self._output.seek(0)
-        last_words = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"Its process ended with status {status}. {last_words}".strip()
+        return f"Its process ended with status {status}."
 
     def dismiss(self) -> None:
         assert self._process.stdin
@@ -61,6 +73,7 @@ class Workers:
     """A job that fails, even by killing its process, costs the others nothing."""
 
     def __init__(self, at_once: int) -> None:
+        self.at_once = at_once
         self._threads = ThreadPoolExecutor(at_once)
         # torch and LightGBM never share a process.
         self._idle = {kind: queue.SimpleQueue[_Process]() for kind in ("federated", "classical")}
