@@ -238,5 +238,7 @@ def test_a_killed_process_fails_its_job_with_a_reason(tmp_path):
     job = arms_of(planned("knn"))["knn"].jobs["trees"]
     threading.Thread(target=kill).start()
     with Workers(1) as workers:
-        [(_, failure)] = workers.run([Order(job=job, parts=(), result=str(tmp_path / "knn"), preprocessing="")])
+        [(_, failure)] = workers.run(
+            [Order(job=job, parts=(), result=str(tmp_path / "knn"), preprocessing="")]
+        )
     assert "signal 9" in failure
