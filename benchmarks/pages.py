@@ -10,7 +10,6 @@ import re
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,12 +18,12 @@ import numpy as np
 import psutil
 from playwright.sync_api import Browser, sync_playwright
 
+from benchmarks.measuring import FLAME
 from flame_common.study import Privacy
 from flame_server.contacts import Contacts
 from flame_server.run_files import RunFiles
 from flame_server.status import Spending, Status
 
-FLAME = Path(sys.executable).with_name("flame")
 ROUNDS, REPEATS = 10_000, 5
 OFFLINE = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 

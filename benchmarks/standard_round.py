@@ -18,9 +18,9 @@ import pandas as pd
 
 from benchmarks import standard_shape, workload
 from benchmarks.isolation import run_isolated
+from benchmarks.measuring import FLAME
 
 WARM_UP_ROUNDS = 3
-FLAME = Path(sys.executable).with_name("flame")
 NVFLARE = {"NVFlare": ["--default-polling"], "NVFlare, polling faster": []}
 SETTINGS = {
     "split.column": "part",

@@ -19,7 +19,8 @@ import pandas as pd
 
 from benchmarks import standard_shape as shape
 from benchmarks.isolation import run_isolated
-from benchmarks.standard_round import FLAME, write_tables
+from benchmarks.measuring import FLAME
+from benchmarks.standard_round import write_tables
 from flame_server import load_model
 
 # Like XGBoost, the trees alone, which learn from training rows only.

@@ -1,5 +1,7 @@
 """Statistics of predictions that add across sites."""
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,8 +10,9 @@ _LOGIT_LIMIT = 36.0  # float64 cannot tell a probability beyond it from 1
 
 
 def softmax(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
+    """Over the last axis, class by class: NumPy reduces a short axis several times slower."""
+    odds = np.exp(scores - reduce(np.maximum, np.moveaxis(scores, -1, 0))[..., None])
+    return np.asarray(odds / reduce(np.add, np.moveaxis(odds, -1, 0))[..., None])
 
 
 def log_of(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -73,6 +73,7 @@ REAL = FixedPoint(64, 24)  # losses, step counts, normalisation statistics and n
 GRADIENT = FixedPoint(32, 8)  # thousands of unit gradients under noise of at least 0.05
 HISTOGRAM = FixedPoint(32, 10)  # sums of the trees' gradients, each within ±1
 SMALL_HISTOGRAM = FixedPoint(16, 3, is_bounded=True)  # the same under noise, for few rows
+WIDE_HISTOGRAM = FixedPoint(64, 10)  # and for so many rows that a site could pass its share
 MOMENT = FixedPoint(256, 128)  # measurements in any unit, and their squares
 
 

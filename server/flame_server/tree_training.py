@@ -22,15 +22,15 @@ GROWER_ARRAYS = "grower."
 
 
 def plan_trees(study: Study, prepared: Prepared) -> Plan:
-    settings, counts = study.trees, prepared.rows["train"]
+    settings, counts, sites = study.trees, prepared.rows["train"], len(prepared.sites)
     if not study.privacy.epsilon:
-        return Plan(settings, counts, study.seed, study.privacy.cell_noise)
+        return Plan(settings, counts, study.seed, study.privacy.cell_noise, sites=sites)
     rounds, depth = min(settings.rounds, _PRIVATE_ROUNDS), min(settings.depth, _PRIVATE_DEPTH)
     noise = PrivacyPlan(study.privacy).trees(rounds, beside_network=study.network.model != "none")
-    draws = depth * _PRIVATE_DRAWS * len(prepared.sites)
+    draws = depth * _PRIVATE_DRAWS * sites
     in_a_cell = noise * longest_terms(prepared.inputs) * math.sqrt(draws)
     settings = update(settings, rounds=rounds, depth=depth)
-    return Plan(settings, counts, study.seed, in_a_cell, noise, _PRIVATE_DRAWS)
+    return Plan(settings, counts, study.seed, in_a_cell, noise, _PRIVATE_DRAWS, sites)
 
 
 class TreeTraining:

@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from flame_common.schema import Number, Schema
+from flame_common.study import TreeSettings
 from flame_common.trees.bins import find_bins
 from flame_common.trees.cells import Cells
 from flame_common.trees.choosing import choose
+from flame_common.trees.grower import Plan
+from flame_common.trees.requests import ENCODINGS
 from flame_common.trees.splits import Splits, Walk
 from flame_server import load_model
 from support.local import kind_of, model_files, round_of, rounds_of, study_on
@@ -42,6 +45,13 @@ def test_without_noise_five_sites_grow_the_trees_of_one(tmp_path, weights):
     )
     assert five["trees.txt"] == one["trees.txt"]
     assert one["trees.txt"].count(b"Tree=") > 20
+
+
+@given(st.integers(1, 10**8), st.integers(1, 500), st.booleans())
+def test_the_cells_hold_one_site_that_has_every_row(rows, sites, refit):
+    plan = Plan(TreeSettings(), (rows, 0), seed=0, cell_noise=0.5, sites=sites)
+    encoding = ENCODINGS[plan.bits(refit)]
+    assert encoding.decode(encoding.encode(np.array([float(rows)]), sites)) == [rows]
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

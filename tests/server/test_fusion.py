@@ -49,7 +49,7 @@ def on_rows(monkeypatch):
             manifest=SimpleNamespace(inputs=schema),
             to_files=dict,
         )
-        fused = SimpleNamespace(fuse=lambda _: probabilities[0])
+        fused = SimpleNamespace(fuse=lambda _: probabilities[0], manifest=model.manifest)
         monkeypatch.setattr(Model, "from_files", lambda _: fused)
         monkeypatch.setattr(answers, "by_member", lambda *_: members)
         rows = SimpleNamespace(labels=labels, setup=SimpleNamespace(inputs=schema))

@@ -93,7 +93,9 @@ class NetworkSettings(Architecture):
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
+        """With its dropout stated, so that a model does not depend on a later default."""
+        dropout = recipe_of(self.model).dropout if self.dropout is None else self.dropout
+        return Architecture(model=self.model, norm=self.norm, dropout=dropout)
 
 
 class TrainingSettings(NetworkSettings):

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from flame_common.requests import Ask
 from flame_common.schema import Schema
 from flame_common.study import TreeSettings
-from flame_common.sums import SMALL_HISTOGRAM, Totals
+from flame_common.sums import HISTOGRAM, SMALL_HISTOGRAM, Totals
 from flame_common.trees.bins import Bins
 from flame_common.trees.cells import Cells
 from flame_common.trees.choosing import choose
 from flame_common.trees.lightgbm_file import write_model
-from flame_common.trees.requests import HESSIAN_SCALE, Grow, n_outputs
+from flame_common.trees.requests import HESSIAN_SCALE, Bits, Grow, n_outputs
 from flame_common.trees.splits import Splits, level_of
 
 _L2 = 3.0
@@ -32,6 +32,15 @@ class Plan:
     cell_noise: float = 0.0  # the deviation of the noise in a summed cell
     private_noise: float = 0.0  # under ε, what each request states
     private_draws: int = 0  # under ε each draw adds noise to all, so there are few
+    sites: int = 1
+
+    def bits(self, refit: bool) -> Bits:
+        """The narrowest cells that hold the sums, with a margin for a table that has grown."""
+        most = 1.5 * sum(self.class_counts) + 10 * self.cell_noise
+        is_blurred = self.cell_noise >= 0.25 and not self.private_noise  # fine digits are useless
+        if is_blurred and not refit and most < SMALL_HISTOGRAM.limit(1):
+            return 16
+        return 32 if most < HISTOGRAM.limit(self.sites) else 64
 
 
 @dataclass
@@ -88,15 +97,13 @@ class Grower:
         plan, progress = self._plan, self.progress
         progress.rounds += 1
         cells = self._draw(np.random.default_rng([plan.seed, progress.rounds]))
-        # Noise makes fine digits useless. The margin allows for a table that grew since the census.
-        is_small = 1.5 * sum(plan.class_counts) + 10 * plan.cell_noise < SMALL_HISTOGRAM.limit(1)
         request = Grow(
             round=progress.rounds,
             steps=progress.steps,
             depth=plan.settings.depth,
             start=tuple(self._start),
             class_weights=tuple(self._class_weights),
-            is_small=is_small and plan.cell_noise >= 0.25 and not (plan.private_noise or refit),
+            bits=plan.bits(refit),
             with_validation=validate and not refit,
             refit=refit,
             noise=plan.private_noise,

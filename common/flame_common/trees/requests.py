@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -11,10 +11,20 @@ from flame_common.requests import SumRequest
 from flame_common.schema import Schema
 from flame_common.splits import Part
 from flame_common.study.members import MAX_DEPTH
-from flame_common.sums import COUNT, GRADIENT, HISTOGRAM, REAL, SMALL_HISTOGRAM, Summand
+from flame_common.sums import (
+    COUNT,
+    GRADIENT,
+    HISTOGRAM,
+    REAL,
+    SMALL_HISTOGRAM,
+    WIDE_HISTOGRAM,
+    Summand,
+)
 from flame_common.trees.cells import Cells
 from flame_common.trees.splits import Splits
 
+Bits = Literal[16, 32, 64]
+ENCODINGS = {each.bits: each for each in (SMALL_HISTOGRAM, HISTOGRAM, WIDE_HISTOGRAM)}
 HESSIAN_SCALE = 4  # p(1 − p) is at most a quarter; scaled, it has a gradient's range and noise
 
 
@@ -52,7 +62,7 @@ class Grow(SumRequest):
     depth: int = Field(ge=1, le=MAX_DEPTH)
     start: tuple[float, ...]  # the scores before any tree
     class_weights: tuple[Annotated[float, Field(ge=0, le=1)], ...]
-    is_small: bool = False
+    bits: Bits = 32
     with_validation: bool = True
 
     @cached_property
@@ -65,7 +75,7 @@ class Grow(SumRequest):
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape = len(self.layout_of_cells), 2 * n_outputs(schema)
-        summands = {"histograms": Summand(SMALL_HISTOGRAM if self.is_small else HISTOGRAM, shape)}
+        summands = {"histograms": Summand(ENCODINGS[self.bits], shape)}
         if self.with_validation and not self.noise:
             n_classes = len(schema.classes)
             summands["confusion"] = Summand(COUNT, (n_classes, n_classes))
