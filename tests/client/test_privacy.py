@@ -21,7 +21,9 @@ from flame_common.networks.private_gradient import PrivateGradient
 from flame_common.private_requests import Gradient, Histograms, Levels, NameLevels, Survey
 from flame_common.requests import Census, Setup
 from flame_common.schema import Number, Schema
-from flame_common.study import Architecture, CohortSettings
+from flame_common.study import Architecture, CohortSettings, TreeSettings
+from flame_common.trees.bins import assume_bins
+from flame_common.trees.grower import Grower, Plan
 from support.local import kind_of, model_files, round_of, study_on
 from support.networks import numbers
 from support.sites import audit_entries, deploy, federate, make_sites
@@ -131,6 +133,12 @@ class EvenLuck(SecretRandom):
         return np.linspace(0.1, 0.9, count)
 
 
+class Asked(Exception):
+    @classmethod
+    def instead(cls, request):
+        raise cls(request)
+
+
 @pytest.mark.parametrize("part", ["train", "validation", "test"])
 def test_one_patients_many_odd_visits_move_no_answer_beyond_its_sensitivity(
     tmp_path, private_run, part
@@ -140,8 +148,13 @@ def test_one_patients_many_odd_visits_move_no_answer_beyond_its_sensitivity(
     schema, split = model.manifest.inputs, {"column": "part", "validation": 0}
     settings = CohortSettings(target="stage", split=split, privacy={"epsilon": 1})
     weights = build_network(Architecture(), schema).read()
+    bins = assume_bins(schema)
+    grower = Grower(schema, bins, Plan(TreeSettings(depth=2), (9, 9, 9), 0, 1, 1, private_draws=3))
+    with pytest.raises(Asked) as first_round:
+        grower.grow(Asked.instead)
     requests = {
         "train": [
+            *first_round.value.args,
             Survey(columns=("age", "score", "smoker")),
             Histograms(arrays={"edges": np.tile(np.linspace(0, 100, 13), (3, 1))}),
             Gradient(

@@ -138,7 +138,7 @@ def test_a_missing_extra_has_a_remedy(monkeypatch):
     monkeypatch.setattr(catalogue, "find_spec", lambda _: None)
     remedies = {name: model.remedy for name, model in CLASSICAL.items() if model.remedy}
     assert set(remedies) == {"xgboost", "xgboost-linear", "catboost"}
-    assert all("flame-fl[compare]" in remedy for remedy in remedies.values())
+    assert all(".[compare]" in remedy for remedy in remedies.values())
 
 
 def rows_of(folder, *tables, **settings):

@@ -19,7 +19,7 @@ class Classical:
         """What to do, if its library is missing."""
         library = self.estimator.partition(".")[0]
         if library in _EXTRA and not find_spec(library):
-            return f'{library} is not installed. Run: pip install "flame-fl[compare]"'
+            return f'{library} is not installed. In the FLAME folder, run: pip install ".[compare]"'
         return None
 
 

@@ -1,0 +1,111 @@
+"""The manual's commands and Python, on synthetic tables.
+
+The admin's and the operator's commands run in test_federation.py, and Flower's in test_runtimes.py.
+"""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import flame_client.cli
+import flame_server.cli
+from flame_common.settings_file import load_study
+from flame_common.terminal import CommandLine
+from support.tables import patients
+from support.visits import adnimerge
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAMS = {"flame": flame_server.cli.main, "flame-client": flame_client.cli.main}
+BRIEF = ["--set=network.rounds=1", "--set=trees.rounds=3", "--set=importance_rows=0"]
+BRIEFER = [*BRIEF, "--set=linear.enabled=false", "--set=sites_alone=false"]
+
+
+def blocks(page, language=r"(?!python)\w*"):
+    fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    return [text for named, text in fenced if re.fullmatch(language, named)]
+
+
+def commands(page):
+    lines = "".join(blocks(page)).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True) for line in lines if line.split(" ")[0] in PROGRAMS]
+
+
+def documented(page, *words):
+    found = [own[1:] for own in commands(ROOT / page) if all(word in own for word in words)]
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("words", [own for page in PAGES for own in commands(page)], ids=" ".join)
+def test_every_command_has_real_flags_and_settings(words, monkeypatch):
+    monkeypatch.setattr(CommandLine, "run", lambda line, argv: line.parser.parse_args(argv))
+    arguments = PROGRAMS[words[0]](words[1:])
+    assert callable(arguments.action)
+    if "set" in arguments and "network.model=gated" not in words:  # a plug-in, tested apart
+        is_shipped = str(arguments.study).startswith("configs/")
+        load_study(
+            ROOT / arguments.study if is_shipped else None, flame_server.cli.overrides(arguments)
+        )
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """A folder with the files that the manual names, once the README's commands have run in it."""
+    folder = tmp_path_factory.mktemp("desk")
+    for seed, name in enumerate(["patients", "new-patients", "other-cohort"]):
+        table = patients(6 if name == "new-patients" else 200, seed)
+        table.rename(columns={"stage": "Diagnosis"}).to_csv(folder / f"{name}.csv", index=False)
+    trial = patients(300).rename(columns={"stage": "outcome"})
+    trial.assign(site=["north", "south", "east"] * 100).to_csv(folder / "trial.csv", index=False)
+    for name in ("ADNIMERGE.csv", "visits.csv"):
+        adnimerge()[0].to_csv(folder / name, index=False)
+    shutil.copytree(ROOT / "configs", folder / "configs")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert flame_server.cli.main([*documented("README.md", "simulate")[0], *BRIEF]) == 0
+        yield folder
+
+
+def test_the_first_run_is_the_same_on_every_page():
+    assert documented("docs/studies.md", "simulate") == documented("README.md", "simulate")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/studies.md", "docs/predicting.md"])
+def test_predicting(desk, page):
+    for words in documented(page, "predict"):
+        assert flame_server.cli.main(words) == 0
+    assert len(pd.read_csv(desk / "predictions.csv")) == 6
+
+
+def test_evaluating_and_reporting(desk):
+    (desk / "runs/first/report.html").unlink()
+    for words in documented("docs/validation.md", "evaluate") + documented("docs/report.md"):
+        assert flame_server.cli.main([word.replace("RUN", "runs/first") for word in words]) == 0
+    assert (desk / "other-cohort-evaluation.json").exists()
+    assert (desk / "runs/first/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("page", "word"),
+    [
+        ("validation", "simulate"),
+        ("histories", "ADNIMERGE.csv"),
+        ("networks", "network.model=kelm-lstm-transformer"),
+    ],
+)
+def test_other_studies(desk, page, word):
+    (words,) = documented(f"docs/{page}.md", word)
+    assert flame_server.cli.main([*words, *BRIEFER, f"--out={page}"]) == 0
+    assert (desk / page / "report.html").exists()
+
+
+@pytest.mark.parametrize("page", ["studies", "predicting", "tables"])
+def test_python(desk, page, capsys):
+    (source,) = blocks(ROOT / "docs" / f"{page}.md", "python")
+    exec(source.replace('"network.rounds": 20', '"network.rounds": 1, "trees.rounds": 3'), {})
+    assert capsys.readouterr().out
