@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from flame_common.trees.splits import Walk, level_of
 
 # Sums of this many multiples of 1/1024 are exact in float32, and their cells fit the cache.
-_ROWS_AT_ONCE = 2048
+# At 2,048 the rows of `cells` would share cache lines, and turning it would take twice as long.
+_ROWS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
