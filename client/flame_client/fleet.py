@@ -24,7 +24,7 @@ import flame_client.answers.training  # noqa: F401  (loads torch before the fork
 from flame_client.link import attend, new_context
 from flame_common.files import write_atomically
 from flame_common.kit import Kit
-from flame_common.memory import keep_freed_memory
+from flame_common.memory import tune_memory
 from flame_common.terminal import showing
 
 _MOST_PROCESSES = max(16, os.cpu_count() or 1)
@@ -60,7 +60,7 @@ def _start_hospitals(sites: list[dict[str, Any]]) -> None:
 
 
 def main(scratch: Path) -> None:
-    keep_freed_memory()
+    tune_memory()
     gc.freeze()  # keeps the imported modules' pages shared between the processes
     try:
         for plan in map(json.loads, sys.stdin):

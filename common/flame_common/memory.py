@@ -1,13 +1,19 @@
-"""Allocator settings for FLAME's own processes."""
+"""Allocator and garbage collector settings for FLAME's own processes."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each message's megabytes back, only to fault them in again."""
+def tune_memory() -> None:
+    # torch and pandas make a million lasting objects, which the collector would walk again and
+    # again as they load, and once more at exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+    # Stop glibc from handing each message's megabytes back, only to fault them in again.
     if platform.libc_ver()[0] == "glibc":
         for setting in (_M_TOP_PAD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(setting, 16 << 20)

@@ -23,6 +23,7 @@ class Recipe:
     dropout: float = 0.1
     pretraining_rounds: int = 0
     can_be_private: bool = False  # whether Opacus can clip each row's gradient
+    reads_visits: bool = False
 
 
 _DNN = Recipe(
@@ -57,10 +58,10 @@ RECIPES = {
     "autoint": Recipe(adam_rate=3e-3, sgd_rate=0.05),
     "node": Recipe(adam_rate=0.03, sgd_rate=2.0, dropout=0.0),
     "tabnet": Recipe(adam_rate=0.01, sgd_rate=0.05, local_epochs=3, patience=20),
-    "cnn1d": Recipe(adam_rate=2e-3, sgd_rate=0.05),
-    "cnn-lstm": Recipe(),
-    "bilstm": Recipe(),
-    **dict.fromkeys(KELM_VARIANTS, Recipe()),
+    "cnn1d": Recipe(adam_rate=2e-3, sgd_rate=0.05, reads_visits=True),
+    "cnn-lstm": Recipe(reads_visits=True),
+    "bilstm": Recipe(reads_visits=True),
+    **{name: Recipe(reads_visits=name != "kelm") for name in KELM_VARIANTS},
 }
 
 
@@ -80,7 +81,8 @@ def is_installed(model: str) -> bool:
 
 
 def recipe_of(model: str) -> Recipe:
-    return RECIPES.get(model, Recipe())
+    """A plug-in is offered the visits, and decides for itself."""
+    return RECIPES.get(model, Recipe(reads_visits=model in plugins()))
 
 
 def has_kelm_head(model: str) -> bool:

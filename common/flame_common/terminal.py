@@ -11,7 +11,7 @@ from functools import cached_property
 
 from flame_common import __version__
 from flame_common.errors import FlameError
-from flame_common.memory import keep_freed_memory
+from flame_common.memory import tune_memory
 
 log = logging.getLogger("flame")
 # Pass as `extra` for a line that the next one replaces on a terminal.
@@ -81,7 +81,7 @@ class CommandLine:
         arguments = self.parser.parse_args(argv)
         # A service manager's stop then unwinds like Ctrl-C, and cleans up.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        keep_freed_memory()
+        tune_memory()
         try:
             with showing():
                 return arguments.action(arguments) or 0

@@ -71,8 +71,6 @@ class Courier:
         circle: Circle | None = None,
         maskings: Mapping[str, Masking] | None = None,
     ) -> list[Message]:
-        own = [maskings[self._asked[node]] if maskings else None for node in nodes]
-        orders = pack_orders(request, self.setup, circle, own)
         size = sum(array.nbytes for array in request.arrays.values()) + len(self.setup.text)
         if isinstance(request, SumRequest):
             size = max(size, request.layout(self.setup.inputs).n_bytes)
@@ -81,6 +79,8 @@ class Courier:
                 f"The study needs messages of {size >> 20} MB, and the limit is "
                 f"{MAX_MESSAGE_BYTES >> 20} MB. Use fewer features, levels or trees."
             )
+        own = [maskings[self._asked[node]] if maskings else None for node in nodes]
+        orders = pack_orders(request, self.setup, circle, own)
         return [
             Message(o, node, request.message_type) for o, node in zip(orders, nodes, strict=True)
         ]

@@ -96,7 +96,7 @@ def _write_details(
         write_csv(explaining.values, _all_values(explanation, ids))
         log.info("Wrote %s", explaining.values)
     if explaining.plots:
-        from flame_server.explanation_plots import write_plots  # matplotlib is slow to import
+        from flame_server.charts.explanations import write_plots  # matplotlib is slow to import
 
         names = [f"{name} {id}" for name, column in ids.items() for id in column.fillna("")]
         write_plots(explanation, explaining.plots, names, synthetic=synthetic)

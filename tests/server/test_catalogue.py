@@ -128,6 +128,7 @@ def test_padding_changes_nothing_and_only_sequence_models_read_visits(name):
         alone = [long(with_visits(flat[[row]], [visits[row]], 50)) for row in range(4)]
         torch.testing.assert_close(torch.cat(alone), logits, atol=1e-5, rtol=1e-4)
         backwards = short(with_visits(flat, [own.flip(0) for own in visits], 5))
+        assert RECIPES[name].reads_visits == (name in SEQUENTIAL)
         assert (backwards != logits).any(dim=1).tolist() == [name in SEQUENTIAL] * 2 + [False] * 2
         assert (short(with_visits(flat + 1, visits, 5)) != logits).any(dim=1).all()
 

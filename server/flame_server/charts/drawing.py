@@ -2,14 +2,11 @@
 
 import io
 import re
-import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib.style
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
@@ -19,34 +16,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, MultipleLocator, PercentFormatter, StrMethodFormatter
 
 from flame_common.terminal import printable
+from flame_server.charts.style import BLUE, GREY, INK, ORANGE, PALETTE, styled
 
-# These stay apart for the common kinds of colour blindness (after Okabe and Ito).
-PALETTE = ("#0b63a8", "#d55e00", "#009e73", "#b0529b", "#c99700", "#56b4e9", "#5b4b9e", "#333333")
-BLUE, ORANGE, GREY = PALETTE[0], PALETTE[1], "#8a94a0"
-_INK, _PALE = "#3d4753", "#dcebf7"
+_PALE = "#dcebf7"
 _WIDTH, _HEIGHT, _ROW, _LETTER = 400, 220, 24, 6.9  # in the SVG's own units
 _SQUARE = 320  # three fit side by side
 _LONGEST_LABEL = 28
 _STYLE = {
-    "svg.fonttype": "none",  # text stays text, in any script, and the browser chooses the font
-    "svg.hashsalt": "flame",
-    "text.parse_math": False,
     "font.size": 12,
-    "axes.edgecolor": "#c5ccd4",
-    "axes.labelcolor": _INK,
-    "axes.axisbelow": True,
+    "axes.labelcolor": INK,
     "axes.formatter.useoffset": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "grid.color": "#e6eaee",
-    "xtick.labelcolor": _INK,
-    "ytick.labelcolor": _INK,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
     "xtick.bottom": False,
-    "ytick.left": False,
     "path.simplify_threshold": 0.4,
 }
-_drawing = threading.Lock()  # matplotlib's settings belong to the whole process
 
 
 @dataclass(frozen=True)
@@ -89,8 +73,7 @@ def _axes(
     width: float = _WIDTH, height: float = _HEIGHT, left: float = 58, bottom: float = 42
 ) -> Iterator[Axes]:
     """Margins are given, not measured, which halves the time."""
-    with _drawing, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with styled(_STYLE):
         figure = Figure((width / 72, height / 72), frameon=False)
         box = left / width, bottom / height, 1 - (left + 20) / width, 1 - (bottom + 9) / height
         yield figure.add_axes(box, facecolor="none")
@@ -133,7 +116,7 @@ def lines(
         if diagonal:
             axes.plot((0, 1), (0, 1), color=GREY, linewidth=1, linestyle=":")
         if marked_x is not None:
-            axes.axvline(marked_x, color=_INK, linewidth=1, linestyle=":")
+            axes.axvline(marked_x, color=INK, linewidth=1, linestyle=":")
         for each in reversed(series):  # the first ends up on top
             style = each.key.style
             axes.plot(
@@ -178,7 +161,7 @@ def _labelled_rows(labels: Sequence[str], x_label: str, row: float = _ROW) -> It
     widths = (sum(1.25 if c.isupper() else 1 if c < "\u2e80" else 1.8 for c in s) for s in labels)
     with _axes(_WIDTH, len(labels) * row + 51, min(max(widths) * _LETTER + 12, 250)) as axes:
         axes.set(xlabel=x_label, ylim=(len(labels) - 0.5, -0.5), yticks=[])
-        beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "color": _INK}
+        beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "color": INK}
         for place, label in enumerate(labels):  # a tenth of the time that ticks take
             axes.text(-0.025, place, label, ha="right", va="center", **beside)
         axes.grid(axis="x")
@@ -199,7 +182,7 @@ def dots(
     height = _ROW * (1.5 if len(rows) <= 5 else 1)
     with _labelled_rows([label for label, _ in rows], x_label, height) as axes:
         if marked_x is not None:
-            axes.axvline(marked_x, color=_INK, linewidth=1, linestyle=":")
+            axes.axvline(marked_x, color=INK, linewidth=1, linestyle=":")
         for place, (_, marks) in enumerate(rows):
             if len(marks) > 1:
                 values = [mark.value for mark in marks]
@@ -257,7 +240,7 @@ def triangle(
                 x + side * (0.03 + 0.6 / steps),
                 y,
                 name,
-                color=_INK,
+                color=INK,
                 va="center",
                 ha="left" if side > 0 else "right",
             )

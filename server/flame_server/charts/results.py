@@ -1,18 +1,7 @@
 """How the finished model does, from metrics.json."""
 
-from flame_server.charts.drawing import (
-    BLUE,
-    GREY,
-    PALETTE,
-    Chart,
-    Key,
-    Mark,
-    Series,
-    bars,
-    colour,
-    dots,
-    lines,
-)
+from flame_server.charts.drawing import Chart, Key, Mark, Series, bars, colour, dots, lines
+from flame_server.charts.style import BLUE, GREY, PALETTE
 from flame_server.metrics import wilson_interval
 from flame_server.pages import named
 from flame_server.run_record import Json

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from flame_server.charts.drawing import BLUE, ORANGE, Chart, Key, Series, colour, lines, triangle
+from flame_server.charts.drawing import Chart, Key, Series, colour, lines, triangle
+from flame_server.charts.style import BLUE, ORANGE
 from flame_server.pages import named
 from flame_server.run_record import Json, RunRecord
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from flame_common.files import write_atomically
-from flame_server.charts.drawing import BLUE, GREY, ORANGE, Chart, Key, Mark, bars, colour, dots
+from flame_server.charts.drawing import Chart, Key, Mark, bars, colour, dots
+from flame_server.charts.style import BLUE, GREY, ORANGE
 from flame_server.compare import words
 from flame_server.compare.results import METRICS, Record, Results, Table
 from flame_server.pages import named, render

@@ -19,7 +19,7 @@ import numpy as np
 
 from flame_common.cohort import Cohort
 from flame_common.errors import FlameError
-from flame_common.memory import keep_freed_memory
+from flame_common.memory import tune_memory
 from flame_common.schema import Schema
 from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.folder import Trained
@@ -84,7 +84,7 @@ def _attempt(trainer: Trainer, line: str) -> str | None:
 def main(kind: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a library prints must not pass for a reply
-    keep_freed_memory()
+    tune_memory()
     orders: queue.SimpleQueue[str] = queue.SimpleQueue()
     is_training = threading.Event()
 

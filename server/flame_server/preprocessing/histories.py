@@ -2,18 +2,12 @@
 
 from flame_common.histories.trends import trend_names
 from flame_common.history_requests import LENGTHS, FollowUp
-from flame_common.network_catalogue import KELM_VARIANTS, plugins
+from flame_common.network_catalogue import recipe_of
 from flame_common.schema import Feature, History, Number, Schema
 from flame_common.settings_file import update
 from flame_common.study import Study
 from flame_common.tables import column_key
 from flame_server.federation import Federation
-
-
-def may_read_visits(model: str) -> bool:
-    """Any other network would only carry the padded visits around. A plugin decides for itself."""
-    sequential = {*KELM_VARIANTS, "bilstm", "cnn1d", "cnn-lstm"} - {"kelm"}
-    return model in sequential or model in plugins()
 
 
 def _is_at_baseline(study: Study) -> bool:
@@ -37,7 +31,8 @@ def with_trends(draft: Schema, study: Study) -> Schema:
 
 def fit_sequences(federation: Federation, schema: Schema, study: Study, patients: int) -> Schema:
     """Make room for the longest history, if the network reads visits at all."""
-    if not (schema.history and may_read_visits(study.network.model)) or _is_at_baseline(study):
+    reads_visits = recipe_of(study.network.model).reads_visits
+    if not (schema.history and reads_visits) or _is_at_baseline(study):
         return schema
     totals, limit = federation.sum(FollowUp()), study.visits.limit
     enough = (n for n, longer in zip(LENGTHS, totals["longer"], strict=True) if not longer)

@@ -2,12 +2,10 @@
 
 import io
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -19,26 +17,14 @@ from numpy.typing import NDArray
 from flame_common.explanation import Explanation
 from flame_common.files import write_atomically
 from flame_common.terminal import log, printable
+from flame_server.charts.style import BLUE, INK, ORANGE, styled
 
 MOST_WATERFALLS = 50
 _COLUMNS, _MOST_DOTS, _LONGEST_LABEL = 12, 2000, 64
-_DOWN, _UP, _GREY, _INK = "#0b63a8", "#d55e00", "#b4bcc6", "#3d4753"
+_DOWN, _UP, _GREY = BLUE, ORANGE, "#b4bcc6"
 _LOW_TO_HIGH = LinearSegmentedColormap.from_list("", [_DOWN, "#9a6fa0", _UP]).with_extremes(
     bad=_GREY
 )
-_STYLE = {
-    "svg.fonttype": "none",  # text stays text, in any script
-    "svg.hashsalt": "flame",
-    "text.parse_math": False,
-    "axes.axisbelow": True,
-    "axes.edgecolor": _GREY,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.spines.left": False,
-    "axes.titlelocation": "left",
-    "grid.color": "#e6eaee",
-    "ytick.left": False,
-}
 
 
 def write_plots(
@@ -80,8 +66,7 @@ def _label(text: str) -> str:
 
 @contextmanager
 def _plot(path: Path) -> Iterator[Axes]:
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer chooses the font
+    with styled({"axes.titlelocation": "left"}):
         figure, data = Figure((7, 5)), io.BytesIO()
         yield figure.add_subplot()
         figure.savefig(data, format="svg", bbox_inches="tight", metadata={"Date": None})
@@ -112,7 +97,7 @@ def _waterfall(axes: Axes, explanation: Explanation, row: int, name: str, note: 
         text = f"{round(step, 3) + 0:+.3f}".replace("-", "−")
         axes.annotate(text, (right, place), (4, 0), textcoords="offset points", va="center")
     axes.axvline(base, color=_GREY, linewidth=1, linestyle=":", zorder=0.9)
-    axes.axvline(probability, color=_INK, linewidth=1, linestyle=":", zorder=0.9)
+    axes.axvline(probability, color=INK, linewidth=1, linestyle=":", zorder=0.9)
     low, high = min(base, ends.min()), max(base, ends.max())
     span = max(high - low, 0.05)
     axes.set_xlim(low - 0.04 * span, high + 0.16 * span)
