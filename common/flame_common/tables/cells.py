@@ -1,7 +1,7 @@
-"""Cell cleaning: what is missing, and which columns are numbers."""
+"""Cell cleaning: which columns are numbers, and under which decimal mark."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,11 @@ import pyarrow.compute as pc
 from flame_common.errors import FlameError
 from flame_common.tables.arrays import TEXT, cell_text, encode, float_or_text, from_series
 from flame_common.tables.keys import column_key, find_columns
-from flame_common.tables.numerals import Floats, Mask, Readings, read_numbers, to_mask
+from flame_common.tables.labels import Labels, with_labels
+from flame_common.tables.missing import Missing, MissingCodes, codes_by_column
+from flame_common.tables.numerals import Readings, read_numbers, read_plain_numbers
 
-# "None" is absent, because it is a real result in many clinical columns.
-MISSING_WORDS = frozenset(
-    ["", "?", ".", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "Null", "null", "<NA>", "NaT"]
-) | {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
-
-
-# The codes of every column, or each named column's own and under "*" those of the rest.
-Missing = Sequence[str] | Mapping[str, Sequence[str]]
+_FIRST_CELLS = 100
 
 
 @dataclass(frozen=True)
@@ -33,13 +28,15 @@ class Table:
 
 @dataclass(frozen=True)
 class RawTable:
-    """A table's columns, found but not yet cleaned. `separator` is blank unless read from text."""
+    """A table's columns, found but not yet cleaned."""
 
     source: str
     names: list[str]
     columns: list[pa.Array]
     notes: list[str]
-    separator: str = ""
+    separator: str = ""  # blank unless read from text
+    mark: str = ""  # the decimal mark, where plain numbers may be taken at face value
+    labels: Mapping[str, Labels] = field(default_factory=dict)
 
 
 def counted(count: int, noun: str) -> str:
@@ -58,21 +55,29 @@ def clean_frame(
     return clean(RawTable("The table", names, columns, []), missing=missing, as_text=as_text)
 
 
-def clean(raw: RawTable, *, missing: Missing, as_text: Collection[str]) -> Table:
+def clean(
+    raw: RawTable, *, missing: Missing, as_text: Collection[str], as_codes: Collection[str] = ()
+) -> Table:
     """Mark missing cells and give each column its type."""
     notes = list(raw.notes)
     columns: dict[str, pa.Array | _Written] = {}
     arrays = _by_name(raw, notes)
-    codes = _codes_by_column(arrays, missing)
+    codes = codes_by_column(arrays, missing)
     text_names = find_columns(arrays, as_text)
+    labelled = raw.labels.keys() - find_columns(arrays, as_codes).difference(text_names)
     for name, array in arrays.items():
         keep_text = name in text_names
+        if name in labelled:
+            array, remark = with_labels(array, raw.labels[name], codes[name], as_text=keep_text)
+            notes += [f"'{name}': {remark}"] if remark else []
+        elif raw.mark and array.type == TEXT and not keep_text:
+            array = _plain_or_text(array, codes[name], raw.mark)
         array = float_or_text(array, as_text=keep_text)
         columns[name] = _sort_text(array, codes[name], keep_text) if array.type == TEXT else array
 
     written = {name: column for name, column in columns.items() if isinstance(column, _Written)}
-    marks = _decimal_marks(list(columns.values()), raw.separator) if written else set()
-    if any("," in column.readings.marks for column in written.values()):
+    marks = _decimal_marks(list(columns.values()), raw.mark) if written else set()
+    if raw.mark == "," or any("," in column.readings.marks for column in written.values()):
         notes.append("decimal commas")
     for name, column in written.items():
         mark = _choose_mark(raw, name, column, marks)
@@ -81,30 +86,6 @@ def clean(raw: RawTable, *, missing: Missing, as_text: Collection[str]) -> Table
         if raw.separator == ";" and not marks and column.readings.is_ambiguous.any():
             notes.append(f"'{name}': points read as decimal marks, not as thousands separators")
     return Table(_assemble(columns, codes), tuple(notes))
-
-
-class _MissingCodes:
-    def __init__(self, extra: Sequence[str]) -> None:
-        texts = pa.array([cell_text(code) for code in extra], TEXT)
-        self.defaults = pa.array(sorted(MISSING_WORDS), TEXT)
-        self.words = pc.utf8_lower(texts)
-        readings = read_numbers(texts)
-        self.numbers: Floats = readings.values(".")[readings.is_number & ~readings.is_limit]
-
-    def among(self, texts: pa.Array) -> Mask:
-        """Return where the texts are spelled as a code is."""
-        found = to_mask(pc.or_(texts.is_null(), pc.is_in(texts, self.defaults)))
-        if len(self.words):
-            found = found | to_mask(pc.is_in(pc.utf8_lower(texts), self.words))
-        return found
-
-
-def _codes_by_column(columns: Collection[str], missing: Missing) -> dict[str, _MissingCodes]:
-    own = missing if isinstance(missing, Mapping) else {"*": missing}
-    codes = dict.fromkeys(columns, _MissingCodes(own.get("*", ())))
-    for name in own.keys() - {"*"}:
-        codes |= dict.fromkeys(find_columns(columns, [name]), _MissingCodes(own[name]))
-    return codes
 
 
 @dataclass(frozen=True)
@@ -116,14 +97,24 @@ class _Written:
     readings: Readings
 
 
-def _sort_text(array: pa.Array, missing: _MissingCodes, keep_text: bool) -> "pa.Array | _Written":
+def _plain_or_text(texts: pa.Array, missing: MissingCodes, mark: str) -> pa.Array:
+    """Return a column of plain numbers as float64, which is far quicker than judging each."""
+    # Arrow goes on after a cell that fails, and slowly, so it is tried on a few first.
+    for cells in (texts[:_FIRST_CELLS], texts):
+        numbers = read_plain_numbers(pc.if_else(missing.among(cells), None, cells), mark)
+        if numbers is None:
+            return texts
+    return numbers
+
+
+def _sort_text(array: pa.Array, missing: MissingCodes, keep_text: bool) -> "pa.Array | _Written":
     """Return the column as text with nulls, or as written numbers if it holds nothing else."""
     distinct, codes = encode(array)
     absent = missing.among(distinct)
     if not keep_text or len(missing.numbers):
         distinct = pc.if_else(absent, None, distinct)
         readings = read_numbers(distinct)
-        absent = absent | (np.isin(readings.values("."), missing.numbers) & ~readings.is_limit)
+        absent = absent | (missing.among_numbers(readings.values(".")) & ~readings.is_limit)
         # Limits with no plain number among them, such as "<30" and ">30", are categories.
         only_limits = not absent.all() and (readings.is_limit | absent).all()
         if not keep_text and not only_limits and (readings.is_number | absent).all():
@@ -131,13 +122,14 @@ def _sort_text(array: pa.Array, missing: _MissingCodes, keep_text: bool) -> "pa.
     return pc.if_else(absent, None, distinct).take(codes)
 
 
-def _decimal_marks(columns: Sequence["pa.Array | _Written"], separator: str) -> set[str]:
+def _decimal_marks(columns: Sequence["pa.Array | _Written"], parsed_with: str) -> set[str]:
     """Return the decimal marks that the table's numeric columns show."""
     marks = {mark for c in columns if isinstance(c, _Written) for mark in c.readings.marks}
     parsed = (c for c in columns if not isinstance(c, _Written) and c.type != TEXT)
     # A workbook's own numbers say nothing about how people type in its text cells.
-    if separator and any(pc.any(pc.not_equal(c, pc.floor(c))).as_py() for c in parsed):
-        marks.add(".")
+    fractions = (pc.any(pc.not_equal(c, pc.floor(c))).as_py() for c in parsed)
+    if parsed_with == "," or (parsed_with and any(fractions)):
+        marks.add(parsed_with)
     return marks
 
 
@@ -198,7 +190,7 @@ def _by_name(raw: RawTable, notes: list[str]) -> dict[str, pa.Array]:
     return columns
 
 
-def _assemble(columns: dict[str, pa.Array], missing: Mapping[str, _MissingCodes]) -> pd.DataFrame:
+def _assemble(columns: dict[str, pa.Array], missing: Mapping[str, MissingCodes]) -> pd.DataFrame:
     """Put the numbers in one block, since pandas is slow on thousands of separate columns."""
     index = pd.RangeIndex(len(next(iter(columns.values()))))
     texts = {name: pd.array(a, dtype="str") for name, a in columns.items() if a.type == TEXT}

@@ -5,42 +5,35 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
-import charset_normalizer
 import pyarrow as pa
 
 from flame_common.errors import FlameError
 from flame_common.tables.body import is_remark, keep_patients
-from flame_common.tables.cells import MISSING_WORDS, RawTable
+from flame_common.tables.cells import RawTable
 from flame_common.tables.header import HEAD_ROWS, Row, find_header, is_comment
 from flame_common.tables.keys import fold
+from flame_common.tables.limits import check_shape
+from flame_common.tables.missing import MISSING_WORDS
 from flame_common.tables.numerals import is_number
-from flame_common.tables.splitting import has_line_break, plain_columns, split, square
+from flame_common.tables.splitting import has_line_break, plain_columns, plain_mark, split, square
+from flame_common.text import decode
 
 # The comma is last, so that it loses a tie: "1,5;2,5" holds decimal commas.
 _SEPARATORS = "\t;|,"
 # A separator that no file holds, for a single column of decimal commas.
 _ONE_COLUMN = "\x1f"
-_SMALL_FILE = 1 << 22
+_SAMPLE_ROWS = 20
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
-def decode(source: str, data: bytes) -> str:
-    """Return the text of a file."""
-    # Tables do not look like prose, and on a fair sample the library takes "Aβ42" for mojibake.
-    # A sample of one character leaves it to judge only by what decodes.
-    match = charset_normalizer.from_bytes(
-        data,
-        steps=1,
-        chunk_size=1,
-        threshold=10,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        preemptive_behaviour=False,
-    ).best()
-    if match is None:
+def as_utf_8(source: str, data: bytes) -> bytes:
+    """Return text without its byte-order mark, and without the NULs that pad some exports."""
+    text = decode(data)
+    if text is None:
         raise _not_text(source)
-    return str(match)
+    return text.strip("\ufeff\x1a").replace("\0", "").encode()
 
 
 def read_delimited(
@@ -55,9 +48,13 @@ def read_delimited(
     if _CONTROL.search(data, 0, 1 << 16):
         raise _not_text(source)
     lines = list(islice(_lines(data), HEAD_ROWS))
+    # Before any cell is judged. A separator in quotes counts, which the limit leaves room for.
+    widest = max((line.count(mark) + 1 for line in lines for mark in _SEPARATORS), default=0)
+    n_lines = data.count(b"\n") or data.count(b"\r")
+    check_shape(source, 1, widest)
     declared = re.match(r'"?sep=([,;\t|])', lines[0], re.IGNORECASE) if lines else None
     separator = declared[1] if declared else _find_separator(lines, [*names, *expect])
-    head = list(islice(_records(source, data, separator), HEAD_ROWS))
+    head = list(islice(_records(source, _lines(data), separator), HEAD_ROWS))
     rows = [[cell.strip() for cell in row] for _, row in head]
     if declared:
         head, rows = head[1:], rows[1:]
@@ -72,33 +69,33 @@ def read_delimited(
     notes += header.notes("line", [number for number, _ in head])
     sample = [row for row in rows[header.start :] if any(row) and not is_remark(row)]
     columns = header.names
+    check_shape(source, n_lines - first_line + 1, len(columns))
     opening = next(islice(_lines(data), first_line - 1, None))
     if header.at is not None and _has_row_names(columns, sample, separator, opening):
         columns = ["", *columns]
         notes.append("first column read as row names")
 
     offset = sum(len(line.encode()) for line in islice(_lines(data), first_line - 1))
-    # Where commas may be decimal marks, Arrow must not take "1.234" at face value.
-    continental = separator != "," and data.find(b",", offset) >= 0
-    continental |= separator == ";" and len(data) < _SMALL_FILE
-    numeric = set() if continental else plain_columns(columns, sample[:20], as_text)
+    mark = plain_mark(data, sample[:_SAMPLE_ROWS], separator)
+    numeric = plain_columns(columns, sample[:_SAMPLE_ROWS], mark, as_text)
     blank_tail = len(data[-4096:]) - len(data[-4096:].rstrip(b" \r\n"))
     body = pa.py_buffer(data)[offset : len(data) - blank_tail]
     # Arrow does not see quotes that follow a space.
     padded = any(f'{separator} "' in line or line.startswith(' "') for line in lines)
-    arrays = None if padded else split(body, separator, len(columns), numeric)
-    if arrays is None or (b'"' in data and any(map(has_line_break, arrays))):
-        records = (r for r in _records(source, data, separator) if r[0] >= first_line)
+    arrays = None if padded else split(body, separator, len(columns), numeric, mark)
+    if arrays is None or (data.find(b'"', offset) >= 0 and any(map(has_line_break, arrays))):
+        records = _body_records(source, data, separator, first_line, len(columns))
         body = square(source, records, len(columns), separator, notes)
-        arrays = split(body, ",", len(columns), numeric)
+        arrays = split(body, separator, len(columns), numeric, mark)
     if arrays is None:
         raise FlameError(f"{source} cannot be split into columns. Save it again as CSV.")
-    return keep_patients(RawTable(source, columns, arrays, notes, separator))
+    return keep_patients(RawTable(source, columns, arrays, notes, separator, mark))
 
 
 def _not_text(source: str) -> FlameError:
     return FlameError(
-        f"{source} is not a table in text, Excel or Parquet form. Save it as CSV in UTF-8."
+        f"{source} is not a table in text, Excel, Parquet, SPSS, Stata or SAS form. "
+        "Save it as CSV in UTF-8."
     )
 
 
@@ -106,16 +103,30 @@ def _lines(data: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
 
 
-def _records(source: str, data: bytes, separator: str) -> Iterator[tuple[int, Row]]:
+def _body_records(
+    source: str, data: bytes, separator: str, first_line: int, width: int
+) -> Iterator[tuple[int, Row | str]]:
+    """Yield the rows from a line on. Splitting is slow, so a plain line that fits stays whole."""
+    lines = enumerate(islice(_lines(data), first_line - 1, None), first_line)
+    for number, line in lines:
+        if '"' not in line and line.count(separator) == width - 1:
+            yield number, line.rstrip("\r\n")
+        else:
+            onward = chain([line], (following for _, following in lines))
+            yield next(_records(source, onward, separator, number))
+
+
+def _records(
+    source: str, lines: Iterator[str], separator: str, number: int = 1
+) -> Iterator[tuple[int, Row]]:
     """Yield each row with the number of the line on which it starts."""
     spanned: list[str] = []
 
     def remembered() -> Iterator[str]:
-        for line in _lines(data):
+        for line in lines:
             spanned.append(line)
             yield line
 
-    number = 1
     try:
         for row in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
             if len(spanned) > 1:

@@ -16,6 +16,8 @@ _SPACE = "[ \u00a0\u2009\u202f]"
 _GAP = "[ \u00a0\u2009\u202f'’]"
 _LIMIT = f"^(?:[<>]=?|[≤≥]){_SPACE}*"
 _PERCENT = f"{_SPACE}*%$"
+# As East Asian keyboards type them. Unicode's own folding would also turn 10² into 102.
+_FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in "0123456789.,+-<>=%"}
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -34,7 +36,7 @@ _NUMBER = re.compile(f"(?:{_LIMIT})?(?:{_WITH_POINT}|{_WITH_COMMA})(?:{_PERCENT}
 
 def is_number(cell: str) -> bool:
     """Say whether a stripped cell is a number or a limit under either decimal mark."""
-    return _NUMBER.fullmatch(cell) is not None
+    return _NUMBER.fullmatch(cell if cell.isascii() else cell.translate(_FULL_WIDTH)) is not None
 
 
 def matches(texts: pa.Array, pattern: str) -> Mask:
@@ -82,12 +84,26 @@ class Readings:
 
 def read_numbers(texts: pa.Array) -> Readings:
     """Read stripped texts as numbers. Arrow's parser rounds correctly, as Python's does."""
+    if matches(texts, "[％-＞]").any():
+        texts = pa.array([t and t.translate(_FULL_WIDTH) for t in texts.to_pylist()], texts.type)
     is_limit, is_percent = matches(texts, _LIMIT), to_mask(pc.ends_with(texts, "%"))
     if is_limit.any() or is_percent.any():
         texts = pc.replace_substring_regex(texts, f"{_LIMIT}|{_PERCENT}", "")
     return Readings(
         _parse(texts, _WITH_POINT, ","), _parse(texts, _WITH_COMMA, "."), is_limit, is_percent
     )
+
+
+def read_plain_numbers(texts: pa.Array, mark: str) -> pa.Array | None:
+    """Return texts as float64, or None unless each is null or a number with no more than `mark`."""
+    if mark == ",":
+        if pc.any(pc.match_substring(texts, ".")).as_py():
+            return None
+        texts = pc.replace_substring(texts, ",", ".")
+    try:
+        return texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
 
 
 def _parse(texts: pa.Array, pattern: str, thousands: str) -> Floats:

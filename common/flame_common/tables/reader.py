@@ -1,6 +1,7 @@
 """Opening a table, whose format is told by its first bytes and not by its extension."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,8 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flame_common.errors import FlameError, suggest
-from flame_common.tables.cells import Missing, RawTable, Table, clean
-from flame_common.tables.delimited import decode, read_delimited
+from flame_common.tables.cells import RawTable, Table, clean
+from flame_common.tables.delimited import as_utf_8, read_delimited
+from flame_common.tables.limits import check_bytes, check_shape, check_unpacked
+from flame_common.tables.missing import Missing
+from flame_common.tables.statistical import is_statistical, read_statistical
 from flame_common.tables.workbook import read_workbook
 
 _GZIP = b"\x1f\x8b"
@@ -26,8 +30,9 @@ def read_table(
     missing: Missing = (),
     as_text: Collection[str] = (),
     expect: Collection[str] = (),
+    as_codes: Collection[str] = (),
 ) -> Table:
-    """Read delimited text, gzipped or not, an Excel workbook or a Parquet file.
+    """Read delimited text, or a file of Excel, Parquet, SPSS, Stata or SAS, gzipped or not.
 
     Args:
         sheet: The sheet of a workbook. Other formats ignore it.
@@ -35,6 +40,7 @@ def read_table(
         missing: Codes for a missing value, beyond the usual ones.
         as_text: Columns to keep as typed even if they hold numbers, such as ids and labels.
         expect: Names that the caller will look for. They help to find the header and the sheet.
+        as_codes: Columns to read by their codes even if the file has labels for them all.
     """
     source = str(path)
     data = _read_bytes(path)
@@ -42,23 +48,22 @@ def read_table(
         raw = _read_parquet(source, data)
     elif data.startswith(_WORKBOOKS):
         raw = read_workbook(source, data, sheet=sheet, names=names, expect=expect)
+    elif is_statistical(data):
+        raw = read_statistical(source, data)
     else:
-        # Step by step, so that a large file is never in memory three times over.
-        text = decode(source, data)
-        del data
-        data = text.strip("\ufeff\x1a").replace("\0", "").encode()
-        del text
+        data = as_utf_8(source, data)
         raw = read_delimited(source, data, names=names, as_text=as_text, expect=expect)
     del data
-    return clean(raw, missing=missing, as_text=as_text)
+    return clean(raw, missing=missing, as_text=as_text, as_codes=as_codes)
 
 
 def _read_bytes(path: Path) -> bytes:
     try:
         if path.is_dir():
             raise FlameError(f"{path} is a folder. Give the path of a table in it.")
+        check_bytes(str(path), path.stat().st_size)
         data = path.read_bytes()
-        return gzip.decompress(data) if data.startswith(_GZIP) else data
+        return _gunzip(str(path), data) if data.startswith(_GZIP) else data
     except FileNotFoundError:
         near = suggest(path.name, (other.name for other in path.parent.glob("*")))
         raise FlameError(f"{path} does not exist.{near or ' Check the path.'}") from None
@@ -70,9 +75,22 @@ def _read_bytes(path: Path) -> bytes:
         ) from None
 
 
+def _gunzip(source: str, data: bytes) -> bytes:
+    unpacked = io.BytesIO()
+    with gzip.open(io.BytesIO(data)) as file:
+        while unpacked.write(file.read(1 << 24)):
+            check_unpacked(source, len(data), unpacked.tell())
+    return unpacked.getvalue()
+
+
 def _read_parquet(source: str, data: bytes) -> RawTable:
     try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+        file = pq.ParquetFile(pa.BufferReader(data))
+        about = file.metadata
+        check_shape(source, about.num_rows, about.num_columns)
+        groups = map(about.row_group, range(about.num_row_groups))
+        check_bytes(source, sum(group.total_byte_size for group in groups))
+        table = file.read(use_threads=False)
         table.validate(full=True)
     except (pa.ArrowException, OSError, ValueError):
         raise FlameError(

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
+from itertools import zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +13,7 @@ from pyarrow import csv as arrow_csv
 from flame_common.errors import FlameError
 from flame_common.tables.arrays import TEXT
 from flame_common.tables.body import is_remark
-from flame_common.tables.cells import MISSING_WORDS, counted
+from flame_common.tables.cells import counted
 from flame_common.tables.header import (
     Row,
     extent,
@@ -20,14 +21,34 @@ from flame_common.tables.header import (
     is_prose,
 )
 from flame_common.tables.keys import fold
-from flame_common.tables.numerals import is_number
+from flame_common.tables.missing import MISSING_WORDS
+from flame_common.tables.numerals import is_number, read_numbers
 
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_SMALL_FILE = 1 << 22
+_PLAIN = {
+    ".": re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII),
+    ",": re.compile(r"[+-]?\d+(,\d*)?([eE][+-]?\d+)?", re.ASCII),
+}
 
 
-def plain_columns(names: list[str], sample: list[Row], as_text: Collection[str]) -> set[int]:
+def plain_mark(data: bytes, sample: list[Row], separator: str) -> str:
+    """Return the decimal mark under which plain numbers can be taken at face value, if any."""
+    columns = (set(cells) - MISSING_WORDS for cells in zip_longest(*sample, fillvalue=""))
+    numbers = [cell for cells in columns if all(map(is_number, cells)) for cell in cells]
+    if any("," in number for number in numbers):
+        shown = read_numbers(pa.array(numbers, TEXT)).marks
+        return "," if shown == {","} and separator != "," else ""
+    # Where commas may be decimal marks further down, "1.234" may be a thousand and more.
+    if separator != "," and re.search(rb",(?<=\d,)\d", data):
+        return ""
+    return "" if separator == ";" and len(data) < _SMALL_FILE else "."
+
+
+def plain_columns(
+    names: list[str], sample: list[Row], mark: str, as_text: Collection[str]
+) -> set[int]:
     """Return the columns that Arrow may parse as it goes, which saves holding them as text."""
-    if any("," in cell and is_number(cell) for row in sample for cell in row):
+    if not mark:
         return set()
     text_keys = set(map(fold, as_text))
     columns = zip(*(row for row in sample if len(row) >= len(names)), strict=False)
@@ -35,12 +56,12 @@ def plain_columns(names: list[str], sample: list[Row], as_text: Collection[str])
         at
         for at, (name, cells) in enumerate(zip(names, columns, strict=False))
         if fold(name or f"Unnamed: {at}") not in text_keys
-        and all(cell in MISSING_WORDS or _PLAIN.fullmatch(cell) for cell in cells)
+        and all(cell in MISSING_WORDS or _PLAIN[mark].fullmatch(cell) for cell in cells)
     }
 
 
 def split(
-    body: pa.Buffer, separator: str, width: int, numeric: set[int], retries: int = 2
+    body: pa.Buffer, separator: str, width: int, numeric: set[int], mark: str, retries: int = 2
 ) -> list[pa.Array] | None:
     """Return the columns, or None if the rows are not all of the given width."""
     types = {str(at): pa.float64() if at in numeric else TEXT for at in range(width)}
@@ -51,7 +72,9 @@ def split(
             arrow_csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, ignore_empty_lines=False
             ),
-            arrow_csv.ConvertOptions(column_types=types, null_values=[*MISSING_WORDS, " "]),
+            arrow_csv.ConvertOptions(
+                column_types=types, null_values=[*MISSING_WORDS, " "], decimal_point=mark or "."
+            ),
         )
     except pa.ArrowInvalid as error:
         misfit = re.match(r"In CSV column #(\d+)", str(error))
@@ -59,11 +82,11 @@ def split(
             return None
         # Each retry reads the file again, so after a few every column is read as text.
         rest = numeric - {int(misfit[1])} if retries else set()
-        return split(body, separator, width, rest, retries - 1)
+        return split(body, separator, width, rest, mark, retries - 1)
     arrays = [pc.utf8_trim_whitespace(a) if a.type == TEXT else a for a in table.columns]
     if numeric and _has_void_row(arrays):
         # Only the text can tell a blank row from a patient whose every value is "NA".
-        return split(body, separator, width, set())
+        return split(body, separator, width, set(), mark)
     return arrays
 
 
@@ -84,15 +107,28 @@ def has_line_break(array: pa.Array) -> bool:
 
 
 def square(
-    source: str, records: Iterator[tuple[int, Row]], width: int, separator: str, notes: list[str]
+    source: str,
+    records: Iterator[tuple[int, Row | str]],
+    width: int,
+    separator: str,
+    notes: list[str],
 ) -> pa.Buffer:
-    """Write the rows again, all of one width, or name the line that prevents it."""
+    """Write the rows again, all of one width, or name the line that prevents it.
+
+    A row that is given as its line has that width already.
+    """
     out = io.BytesIO()
     text = io.TextIOWrapper(out, encoding="utf-8", newline="", write_through=True)
-    writer = csv.writer(text)
+    writer = csv.writer(text, delimiter=separator)
     short: list[tuple[int, int]] = []
     writes_blanks = False
     for number, row in records:
+        if isinstance(row, str):
+            text.write(row + "\r\n")
+            writes_blanks |= row.rstrip(" ").endswith(separator) and bool(
+                row.strip(separator + " ")
+            )
+            continue
         if len(row) != width:
             row = [cell.strip() for cell in row]
             if is_comment(row) or (any(row) and len(row) < width and _is_sentence(row)):

@@ -1,6 +1,7 @@
 """Excel workbooks: choosing the sheet and reading its cells."""
 
 import io
+import zipfile
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from flame_common.tables.body import keep_patients
 from flame_common.tables.cells import RawTable
 from flame_common.tables.header import HEAD_ROWS, Row, filled, find_header, hits, top_row
 from flame_common.tables.keys import find_column
+from flame_common.tables.limits import check_shape, check_unpacked
 from flame_common.tables.numerals import is_number
 
 Grid = list[list[Any]]
@@ -45,10 +47,14 @@ def read_workbook(
 def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
     """Return the cells of the named sheet, or of every visible one."""
     try:
+        if data.startswith(b"PK"):
+            parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+            check_unpacked(source, len(data), sum(part.file_size for part in parts))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         titles = [s.name for s in sheets]
-        if sheet is None:
+        # A study names the sheet for every hospital, and its model for every later file.
+        if sheet is None or len(titles) == 1:
             wanted = [s.name for s in sheets if s.visible == SheetVisibleEnum.Visible]
         elif title := find_column(titles, sheet):
             wanted = [title]
@@ -58,10 +64,18 @@ def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
                 f"Set the study key 'sheet' to one of {_listed(titles)}."
             )
         found = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in wanted}
+        for cells in found.values():
+            last_row, last_column = cells.end or (0, 0)
+            check_shape(source, last_row + 1, last_column + 1)
         return {t: s.to_python(skip_empty_area=False) if s.height else [] for t, s in found.items()}
     except PasswordError:
         raise FlameError(f"{source} is locked. Save a copy without the password.") from None
-    except CalamineError:
+    except (CalamineError, zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        if str(error).startswith("Cell limit"):
+            raise FlameError(
+                f"{source} has a sheet that spans more than the limit of 100,000,000 cells. "
+                "Delete any stray cell far from the table, or save the table as CSV."
+            ) from None
         raise FlameError(
             f"{source} is damaged, or is an archive rather than an Excel workbook. "
             "Unpack it, or save the table again as .xlsx or CSV."

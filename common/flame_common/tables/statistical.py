@@ -1,0 +1,81 @@
+"""The files of SPSS, Stata and SAS, which ReadStat reads."""
+
+import io
+import re
+import warnings
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from flame_common.errors import FlameError
+from flame_common.tables.arrays import from_series
+from flame_common.tables.cells import RawTable
+from flame_common.tables.limits import check_shape
+
+# How each kind of file starts, the program that writes it, and pyreadstat's function for it.
+_FORMATS = (
+    (rb"\$FL[23]", "SPSS", "read_sav"),
+    (rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01", "Stata", "read_dta"),
+    (rb"\0{12}\xc2\xea\x81\x60", "SAS", "read_sas7bdat"),
+    (rb"HEADER RECORD\*{7}LIB", "SAS", "read_xport"),
+)
+# Display formats of dates, beyond those that pyreadstat knows. Others would come out as counts of
+# days or seconds since 1960 or 1582, and pass for measurements.
+_DATE = re.compile(r"%-?t?d|MONYY|YYMON|WORDDAT|NLDATE|JULIAN|MOYR|QYR|WKYR")
+_DATE_AND_TIME = re.compile(r"%-?t[cC]|NLDATM(?!T)")
+
+
+def is_statistical(data: bytes) -> bool:
+    return any(re.match(start, data) for start, _, _ in _FORMATS)
+
+
+def read_statistical(source: str, data: bytes) -> RawTable:
+    """Read the values and their labels. Whatever the file declares to be missing is missing."""
+    import pyreadstat  # few tables need it
+
+    program, function = next(rest for start, *rest in _FORMATS if re.match(start, data))
+    read = getattr(pyreadstat, function)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _, about = read(io.BytesIO(data), metadataonly=True, output_format="dict")
+            check_shape(source, about.number_rows or 0, len(about.column_names))
+            shown = {shown or "" for shown in about.original_variable_types.values()}
+            frame, about = read(
+                io.BytesIO(data),
+                extra_date_formats=list(filter(_DATE.match, shown)),
+                extra_datetime_formats=list(filter(_DATE_AND_TIME.match, shown)),
+            )
+    except UnicodeError:
+        raise FlameError(
+            f"{source} holds text in an encoding that the file does not state. "
+            f"Save it again from {program} in UTF-8, or as CSV."
+        ) from None
+    except OverflowError:
+        raise FlameError(
+            f"{source} holds a date outside the years 1 to 9999. Correct it in {program}."
+        ) from None
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError) as error:
+        raise FlameError(
+            f"{source} is a damaged or incomplete {program} file ({error}). "
+            "Copy it again, or save the table as CSV."
+        ) from None
+    if frame.empty:
+        raise FlameError(f"{source} has no rows. Export the table again.")
+    check_shape(source, *frame.shape)  # a SAS transport file does not state its length
+    columns = [_column(frame[name], about.readstat_variable_types[name]) for name in frame]
+    labels = {name: _of_values(frame[name], of) for name, of in about.variable_value_labels.items()}
+    return RawTable(source, [name or "" for name in frame], columns, [], labels=labels)
+
+
+def _column(column: pd.Series, stored_as: str) -> pa.Array:
+    # Whole numbers with gaps come as objects, and Stata's single precision comes widened.
+    column = column.infer_objects()
+    is_single = stored_as == "float" and column.dtype.kind == "f"
+    return from_series(column.astype("float32") if is_single else column)
+
+
+def _of_values(column: pd.Series, labels: dict[Any, str]) -> dict[Any, str]:
+    """Leave out the labels of tagged missing values such as .a, which no cell holds."""
+    is_text = isinstance(column.dtype, pd.StringDtype)
+    return {code: label for code, label in labels.items() if isinstance(code, str) == is_text}
