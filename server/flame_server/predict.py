@@ -69,17 +69,19 @@ def predict_file(
 
 def _read(model: Model, file: Path) -> pd.DataFrame:
     manifest = model.manifest
+    inputs = manifest.inputs
     table = read_table(
         file,
         sheet=manifest.table.sheet,
         names=manifest.table.columns,
         missing=manifest.table.missing,
         as_text=[*model.text_columns, *([manifest.id] if manifest.id else [])],
-        expect=[manifest.inputs.source_column(feature) for feature in manifest.inputs.features],
+        expect=[inputs.source_column(feature) for feature in inputs.features],
+        as_codes=[inputs.source_column(f) for f in inputs.features if f.kind == "number"],
     )
     read = f"Read {file.name}: {counted(len(table.frame), 'row')}"
     log.info("%s.", "; ".join([read, *table.notes]))
-    return by_patient(manifest.inputs, table.frame, file.name)
+    return by_patient(inputs, table.frame, file.name)
 
 
 def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> Explanation:

@@ -12,7 +12,7 @@ def _split_at_commas(value: object) -> object:
 
 
 class CompareSettings(Settings):
-    models: Texts = ()
+    models: Annotated[Texts, BeforeValidator(_split_at_commas)] = ()
     """Models and comparisons, as `--models` takes them: see [Comparing](comparing.md)."""
     seeds: int | None = Field(None, ge=1, le=100)
     """How many seeds, counting up from `seed`. Unset: 3, or 1 with `all`."""

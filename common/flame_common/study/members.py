@@ -1,11 +1,10 @@
 """Settings of the trees, the linear member and the fusion."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from flame_common.study.base import Settings
+from flame_common.study.base import File, Settings
 
 MAX_DEPTH = 10
 
@@ -13,7 +12,7 @@ MAX_DEPTH = 10
 class TreeSettings(Settings):
     mode: Literal["central", "federated", "none"] | None = None
     """Unset: `federated`; `central` with `trees.reference`; `none` beside a network under ε."""
-    reference: Path | None = None
+    reference: File | None = None
     """The coordinator's own table, for `central`. Without it a simulation pools training rows."""
     rounds: int = Field(300, ge=1)
     """The most boosting rounds."""
