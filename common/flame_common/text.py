@@ -12,7 +12,7 @@ def decode(data: bytes) -> str | None:
         steps=1,
         chunk_size=1,
         threshold=10,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
         preemptive_behaviour=False,
     ).best()
     return None if match is None else str(match)

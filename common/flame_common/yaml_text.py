@@ -55,7 +55,7 @@ class _Reader:
         self.count = 0
 
     def document(self) -> Any:
-        contents = []
+        contents: list[Any] = []
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
                 contents += filter(None, [self._value(next(self.events), 0)])

@@ -60,6 +60,7 @@ SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
+    "utf-32": CLEAN.encode("utf-32"),
     "gzip": gzip.compress(CLEAN.encode()),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -75,6 +76,12 @@ SAVED = {
     "units": HEADER + "no.,years,,\n" + ROWS,
     "blank rows": CLEAN.replace("\n2", "\n\n,,,\n  \n2") + "\n\n",
     "total": CLEAN + "Total,151.5,,\n",
+    "total in German": CLEAN + "Mittelwert,75.75,,\n",
+    "rule under the header": HEADER + "----+-----+----\n" + ROWS,
+    "aligned with spaces": " " + CLEAN.replace(",,", ",NA,").replace(",", "   "),
+    "guarded from Excel": CLEAN.replace("80,Leeds", '="80",="Leeds"'),
+    "full-width digits": CLEAN.replace("71.5", "７１．５"),
+    "database nulls": CLEAN.replace(",,", r",\N,"),
     "footnotes": CLEAN + "\n* estimated\nSource: the clinic, Leeds\n(3 rows)\n",
     "repeated header": CLEAN.replace("\n2", "\n" + HEADER + "2"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -120,6 +127,10 @@ def test_notes_say_what_was_judged(read):
         ("a;b\n1.234;0,5\n", [[1234, 0.5]]),
         ("a;b\n1,234;0,5\n", [[1.234, 0.5]]),
         ('a,b\n"1,234",5\n', [[1234, 5]]),
+        ("id,a\n1,2\n2,3\n3,4\n,9\n", [[1, 2], [2, 3], [3, 4]]),
+        ("id,a\n1,2\n2,3\n3,4\n,8\n", [[1, 2], [2, 3], [3, 4], [None, 8]]),
+        ("id,a\n1,0\n2,1\n3,0\n,1\n", [[1, 0], [2, 1], [3, 0], [None, 1]]),
+        ("Age in years\n70\n71\n", [[70], [71]]),
         ("# of visits,age\n1,70\n", [[1, 70]]),
     ],
 )
@@ -130,6 +141,16 @@ def test_every_patient_keeps_a_row(read, content, expected):
 def test_late_surprises_in_numeric_columns(read):
     frame = read("a,b,c,d\n" + "1,2,03,4\n" * 300 + ">9,−1,x,5%\n").frame
     assert frame.iloc[[0, -1]].to_numpy().tolist() == [[1, 2, "03", 4], [9, -1, "x", 5]]
+
+
+def test_late_surprises_among_decimal_commas(read):
+    table = read("a;b;c;d;e\n" + "0,5;1,234;3;4;5,5\n" * 300 + "1.234;2;<0,1;NA;1.234,5\n")
+    assert rows_of(table)[-2:] == [[0.5, 1.234, 3, 4, 5.5], [1234, 2, 0.1, None, 1234.5]]
+    assert "decimal commas" in table.notes
+
+
+def test_a_late_decimal_comma_settles_earlier_points(read):
+    assert rows_of(read("a\tb\n" + "1.234\t5\n" * 300 + "2\t0,5\n"))[0] == [1234, 5]
 
 
 def test_points_among_semicolons_are_noted_if_nothing_settles_them(read):
@@ -150,10 +171,12 @@ def test_awkward_names(read):
     assert rows_of(read("Age,age \n1,1\n")) == [[1]]
 
 
+@pytest.mark.parametrize("separator", ", \t")
 @pytest.mark.parametrize("header", ['"","a","b"', '"a","b"'])
-def test_row_names_from_r(read, header):
-    frame = read(header + '\n"4",1.5,"x"\n"9",NA,"y"\n').frame
-    expected = pd.DataFrame({"Unnamed: 0": [4.0, 9], "a": [1.5, np.nan], "b": ["x", "y"]})
+def test_row_names_from_r(read, header, separator):
+    content = header + '\n"4",1.5,"x"\n"9",NA,"y"\n'
+    frame = read(content.replace(",", separator).replace("y", "y,  z")).frame
+    expected = pd.DataFrame({"Unnamed: 0": [4.0, 9], "a": [1.5, np.nan], "b": ["x", "y,  z"]})
     assert_frame_equal(frame, expected)
 
 
@@ -188,6 +211,10 @@ def test_names_for_a_file_without_a_header(read):
         ("id,a\n5,1,5\n9,2,5\n", {}, "line 2: 3 cells"),
         ("a;b\n1,234;5\n", {}, "column 'a', '1,234'"),
         ("Age,AGE\n1,2\n", {}, "columns 1 and 2"),
+        ("<html><table><tr><td>1</td></tr></table>", {}, "a web page"),
+        ('[{"a": 1, "b": 2}]', {}, "JSON"),
+        ('"id,DX"\n"1,2"\n', {"expect": ["DX"]}, "one pair of quotes"),
+        ("id,sex\n1,女\n".encode("shift_jis"), {}, "not in UTF-8"),
         (bytes(range(256)) * 4, {}, "not a table"),
         (gzip.compress(CLEAN.encode())[:-9], {}, "damaged.*gzip"),
         (b"PK\x03\x04broken", {}, "damaged"),
@@ -238,6 +265,11 @@ def test_choosing_a_sheet(workbook):
         read_table(path, sheet="Yrok")
 
 
+def test_a_workbooks_only_sheet_needs_no_name(tmp_path):
+    EXPECTED.to_excel(tmp_path / "new.xlsx", index=False)
+    assert_frame_equal(read_table(tmp_path / "new.xlsx", sheet="Raw Data").frame, EXPECTED)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_every_format_gives_back_the_same_frame(tmp_path, seed):
     rng = np.random.default_rng(seed)
@@ -270,7 +302,8 @@ def test_every_format_gives_back_the_same_frame(tmp_path, seed):
 def test_import_is_light():
     code = (
         "import sys, threading, flame_common.tables;"
-        "print(threading.active_count(), {'torch', 'sklearn', 'scipy'} & set(sys.modules))"
+        "print(threading.active_count(), {'torch', 'sklearn', 'scipy', 'pyreadstat'} "
+        "& set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 set()\n"
 

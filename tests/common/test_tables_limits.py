@@ -45,6 +45,12 @@ def saved(path):
 
 
 @pytest.mark.parametrize("form", WRITERS)
+def test_the_files_are_sound(path, saved, form):
+    path.write_bytes(saved[form])
+    assert read_table(path).frame.shape == (4, 3)
+
+
+@pytest.mark.parametrize("form", WRITERS)
 @pytest.mark.parametrize(
     ("limit", "value", "message"),
     [
@@ -56,7 +62,6 @@ def saved(path):
 )
 def test_every_format_has_every_limit(path, saved, monkeypatch, form, limit, value, message):
     path.write_bytes(saved[form])
-    assert read_table(path).frame.shape == (4, 3)
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(FlameError, match=message):
         read_table(path)
@@ -124,8 +129,20 @@ def test_any_text_is_read_or_refused(path, text, options):
     read_or_refuse(path, text.encode(), **options)
 
 
+@pytest.mark.parametrize(("place", "byte"), [(212, 127), (307, 131)])
+def test_damage_to_an_spss_file_does_not_end_the_process(path, saved, place, byte):
+    data = bytearray(saved["sav"])
+    data[place] = byte
+    path.write_bytes(data)
+    with pytest.raises(FlameError, match="SPSS"):
+        read_table(path)
+
+
+# SPSS files are left to the test above, since each costs a process.
 @FUZZ
-@given(st.sampled_from(list(WRITERS)), st.integers(0, 999), st.binary(max_size=2))
+@given(
+    st.sampled_from(sorted(WRITERS.keys() - {"sav"})), st.integers(0, 999), st.binary(max_size=2)
+)
 def test_any_damaged_file_is_read_or_refused(path, saved, form, place, damage):
     data = saved[form]
     at = len(data) * place // 1000

@@ -9,6 +9,8 @@ from pandas.testing import assert_frame_equal
 
 from flame_common.errors import FlameError
 from flame_common.tables import read_table
+from flame_server.predict import predict_file
+from support.models import random_model
 
 CSV = """id,age,sex,seen,site,DX
 007,71.1,male,2020-01-31,Leeds,AD
@@ -124,3 +126,14 @@ def test_a_sas_data_set_is_told_by_its_first_bytes(path):
     path.write_bytes(bytes(12) + bytes.fromhex("c2ea8160b31411cf"))
     with pytest.raises(FlameError, match="incomplete SAS file"):
         read_table(path)
+
+
+def test_predict_reads_codes_or_labels_as_the_model_took_them(tmp_path, path):
+    random_model().save(tmp_path / "model")
+    frame = pd.DataFrame({"patient": ["a"], "age": 1.3, "smoker": "now", "stroke": 1, "score": 2})
+    frame.to_csv(path, index=False)
+    predict_file(tmp_path, path, tmp_path / "plain.csv", None)
+    labels = {"smoker": {3: "now"}, "stroke": {0: "no", 1: "yes"}}
+    pyreadstat.write_dta(frame.assign(smoker=3), path, variable_value_labels=labels)
+    predict_file(tmp_path, path, tmp_path / "labelled.csv", None)
+    assert (tmp_path / "labelled.csv").read_text() == (tmp_path / "plain.csv").read_text()

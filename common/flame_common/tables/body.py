@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,12 +15,13 @@ from flame_common.errors import FlameError
 from flame_common.tables.arrays import TEXT, cell_text
 from flame_common.tables.cells import RawTable, counted
 from flame_common.tables.header import Row, filled, is_comment, is_prose
-from flame_common.tables.numerals import Mask, is_number, matches, to_mask
+from flame_common.tables.numerals import Mask, is_number, matches, to_mask, to_numbers
 
 _MAX_FOOTER_ROWS = 20
 _SUMMARY = re.compile(
     r"((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt|mean|average|median|std|sd|min|max"
-    r"|count|n)\s*(:.*|=.*|\(.*\))?",
+    r"|count|n|totali|insgesamt|gesamtergebnis|somme|somma|suma|mittelwert|moyenne|promedio"
+    r"|gemiddelde)\s*(:.*|=.*|\(.*\))?",
     re.IGNORECASE,
 )
 _FOOTNOTE = re.compile(
@@ -99,7 +101,7 @@ def _comments(columns: list[pa.Array], counts: np.ndarray) -> Mask:
     if len(columns) == 1 or columns[0].type != TEXT:
         return np.zeros(len(counts), dtype=bool)
     lone: Mask = counts == 1
-    return lone & matches(columns[0], r"^(#+\s*[^#\d\s]\S* |# \D|//)")
+    return lone & matches(columns[0], r"^(#+\s*[^#\d\s]\S* |# \D|//|[-+]{4,}$)")
 
 
 def _footer(columns: list[pa.Array], kept: np.ndarray, counts: np.ndarray) -> list[int]:
@@ -122,10 +124,29 @@ def _footer(columns: list[pa.Array], kept: np.ndarray, counts: np.ndarray) -> li
             and all(is_number(cell) for cell in row if cell)
             and not _is_blank(columns[0].take(above)).any()
         )
-        if not (unlabelled or _is_labelled(row, columns, usual[usual < at])):
+        is_summary = unlabelled or _is_labelled(row, columns, usual[usual < at])
+        if not (is_summary or _is_sum(row, columns, kept[kept < at])):
             break
         footer.insert(0, at)
     return footer
+
+
+def _is_sum(row: Row, columns: list[pa.Array], above: np.ndarray) -> bool:
+    """Recognise Excel's AutoSum: a row with no id, whose every cell adds up the column above."""
+    if row[0] or len(above) < 3 or _is_blank(columns[0])[above].any():
+        return False
+    adds_several = False
+    for cell, column in zip(row, columns, strict=True):
+        if not cell:
+            continue
+        if not is_number(cell):
+            return False
+        values = to_numbers(pd.Series(column.to_pandas()))
+        total = to_numbers(pd.Series([cell]))[0]
+        if not np.isclose(np.nansum(values[above]), total, rtol=1e-4, atol=0):
+            return False
+        adds_several |= (values[above] > 0).sum() > 2 and not (values[above] < 0).any()
+    return bool(adds_several)
 
 
 def _is_labelled(row: Row, columns: list[pa.Array], above: np.ndarray) -> bool:

@@ -110,6 +110,9 @@ def _plain_or_text(texts: pa.Array, missing: MissingCodes, mark: str) -> pa.Arra
 def _sort_text(array: pa.Array, missing: MissingCodes, keep_text: bool) -> "pa.Array | _Written":
     """Return the column as text with nulls, or as written numbers if it holds nothing else."""
     distinct, codes = encode(array)
+    if pc.any(pc.starts_with(distinct, '="')).as_py():
+        # Exports write ="007" to keep Excel from dropping the zeros.
+        distinct = pc.replace_substring_regex(distinct, r'^="\s*([^"]*?)\s*"$', r"\1")
     absent = missing.among(distinct)
     if not keep_text or len(missing.numbers):
         distinct = pc.if_else(absent, None, distinct)

@@ -1,9 +1,8 @@
-"""Text files whose cells are separated by commas, semicolons, tabs or bars."""
+"""Text files whose cells are separated by commas, semicolons, tabs, bars or spaces."""
 
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 
@@ -12,19 +11,14 @@ import pyarrow as pa
 from flame_common.errors import FlameError
 from flame_common.tables.body import is_remark, keep_patients
 from flame_common.tables.cells import RawTable
-from flame_common.tables.header import HEAD_ROWS, Row, find_header, is_comment
-from flame_common.tables.keys import fold
+from flame_common.tables.header import HEAD_ROWS, Row, find_header, hits
 from flame_common.tables.limits import check_shape
-from flame_common.tables.missing import MISSING_WORDS
-from flame_common.tables.numerals import is_number
+from flame_common.tables.separators import ONE_COLUMN, SEPARATORS, find_separator, spaces_to_tabs
 from flame_common.tables.splitting import has_line_break, plain_columns, plain_mark, split, square
 from flame_common.text import decode
 
-# The comma is last, so that it loses a tie: "1,5;2,5" holds decimal commas.
-_SEPARATORS = "\t;|,"
-# A separator that no file holds, for a single column of decimal commas.
-_ONE_COLUMN = "\x1f"
 _SAMPLE_ROWS = 20
+_MARKUP = re.compile(rb'\s*(<(\?xml|!doctype|html|head|meta|style|table)\b|\[?\s*\{\s*")', re.I)
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
@@ -47,13 +41,21 @@ def read_delimited(
     """Split UTF-8 text into columns."""
     if _CONTROL.search(data, 0, 1 << 16):
         raise _not_text(source)
+    if _MARKUP.match(data):
+        raise FlameError(
+            f"{source} is a web page, XML or JSON, whatever its name says. "
+            "Open it in a spreadsheet, and save it as .xlsx or CSV."
+        )
     lines = list(islice(_lines(data), HEAD_ROWS))
     # Before any cell is judged. A separator in quotes counts, which the limit leaves room for.
-    widest = max((line.count(mark) + 1 for line in lines for mark in _SEPARATORS), default=0)
+    widest = max((line.count(mark) + 1 for line in lines for mark in SEPARATORS), default=0)
     n_lines = data.count(b"\n") or data.count(b"\r")
     check_shape(source, 1, widest)
     declared = re.match(r'"?sep=([,;\t|])', lines[0], re.IGNORECASE) if lines else None
-    separator = declared[1] if declared else _find_separator(lines, [*names, *expect])
+    separator = declared[1] if declared else find_separator(lines, [*names, *expect])
+    notes = [] if separator in (",", ONE_COLUMN) else [f"separator {separator!r}"]
+    if separator == " ":
+        data, separator = spaces_to_tabs(data), "\t"
     head = list(islice(_records(source, _lines(data), separator), HEAD_ROWS))
     rows = [[cell.strip() for cell in row] for _, row in head]
     if declared:
@@ -63,8 +65,14 @@ def read_delimited(
         len(head) < HEAD_ROWS and not any(map(any, rows[header.start :]))
     ):
         raise FlameError(f"{source} has a header but no rows. Export the table again.")
+    if len(header.names) == 1 and not hits(header.names, expect):
+        parts = re.split(f"[{SEPARATORS}]", header.names[0])
+        if hits([part.strip('" ') for part in parts], expect):
+            raise FlameError(
+                f"{source} has each row in one pair of quotes, as a spreadsheet saves a file that "
+                "it opened as one column. Use the original file."
+            )
 
-    notes = [] if separator in (",", _ONE_COLUMN) else [f"separator {separator!r}"]
     first_line = head[header.start][0]
     notes += header.notes("line", [number for number, _ in head])
     sample = [row for row in rows[header.start :] if any(row) and not is_remark(row)]
@@ -94,8 +102,8 @@ def read_delimited(
 
 def _not_text(source: str) -> FlameError:
     return FlameError(
-        f"{source} is not a table in text, Excel, Parquet, SPSS, Stata or SAS form. "
-        "Save it as CSV in UTF-8."
+        f"{source} is not a table in text, Excel, Parquet, SPSS, Stata or SAS form, or its text "
+        "is not in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
     )
 
 
@@ -140,32 +148,6 @@ def _records(
             f'{source}, line {number}: a cell opens with a quote (") that is not closed, or is '
             "far too long. Close the quote or remove it."
         ) from None
-
-
-def _find_separator(lines: list[str], known: Collection[str]) -> str:
-    """Return the separator that gives the most rows one width."""
-    keys = {fold(name) for name in known}
-    lines = [line for line in lines if line.strip() and not is_comment([line])][:50]
-    scores: dict[str, tuple[bool, int, bool, int]] = {}
-    for separator in _SEPARATORS:
-        if not any(separator in line for line in lines):
-            continue
-        try:
-            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            continue
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        if 2 * widths.total() < len(rows) and max(map(len, rows[-2:])) == 1:
-            continue
-        if widths:
-            width, count = max(widths.items(), key=lambda item: (item[1], item[0]))
-            named = any(fold(c) in keys for r in rows if len(r) > 1 for c in r[:20])
-            scores[separator] = (named, count, separator != ",", width)
-    if len(lines) > 1 and set(scores) == {","} and "," not in lines[0]:
-        single = fold(lines[0].strip().strip('"')) in keys or len(lines[0].split()) == 1
-        if single and all(is_number(x.strip()) or x.strip() in MISSING_WORDS for x in lines[1:]):
-            return _ONE_COLUMN
-    return max(scores, key=lambda separator: scores[separator], default=",")
 
 
 def _has_row_names(names: list[str], sample: list[Row], separator: str, opening: str) -> bool:

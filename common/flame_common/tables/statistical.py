@@ -2,6 +2,8 @@
 
 import io
 import re
+import subprocess
+import sys
 import warnings
 from typing import Any
 
@@ -24,6 +26,11 @@ _FORMATS = (
 # days or seconds since 1960 or 1582, and pass for measurements.
 _DATE = re.compile(r"%-?t?d|MONYY|YYMON|WORDDAT|NLDATE|JULIAN|MOYR|QYR|WKYR")
 _DATE_AND_TIME = re.compile(r"%-?t[cC]|NLDATM(?!T)")
+_TRY_SPSS = (
+    "import io, sys, pyreadstat;"
+    "pyreadstat.read_sav(io.BytesIO(sys.stdin.buffer.read()), metadataonly=True, "
+    "output_format='dict')"
+)
 
 
 def is_statistical(data: bytes) -> bool:
@@ -36,6 +43,8 @@ def read_statistical(source: str, data: bytes) -> RawTable:
 
     program, function = next(rest for start, *rest in _FORMATS if re.match(start, data))
     read = getattr(pyreadstat, function)
+    if program == "SPSS" and _crashes_the_library(data):
+        raise _damaged(source, program, "its list of variables cannot be read")
     try:
         with warnings.catch_warnings(action="ignore"):
             _, about = read(io.BytesIO(data), metadataonly=True, output_format="dict")
@@ -56,16 +65,28 @@ def read_statistical(source: str, data: bytes) -> RawTable:
             f"{source} holds a date outside the years 1 to 9999. Correct it in {program}."
         ) from None
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError) as error:
-        raise FlameError(
-            f"{source} is a damaged or incomplete {program} file ({error}). "
-            "Copy it again, or save the table as CSV."
-        ) from None
+        raise _damaged(source, program, str(error)) from None
     if frame.empty:
         raise FlameError(f"{source} has no rows. Export the table again.")
     check_shape(source, *frame.shape)  # a SAS transport file does not state its length
+    if not all(about.column_names):
+        raise _damaged(source, program, "a variable has no name")
     columns = [_column(frame[name], about.readstat_variable_types[name]) for name in frame]
     labels = {name: _of_values(frame[name], of) for name, of in about.variable_value_labels.items()}
-    return RawTable(source, [name or "" for name in frame], columns, [], labels=labels)
+    return RawTable(source, list(frame.columns), columns, [], labels=labels)
+
+
+def _crashes_the_library(data: bytes) -> bool:
+    """A damaged list of variables can end the process with no word, so another tries it first."""
+    tried = subprocess.run([sys.executable, "-P", "-c", _TRY_SPSS], input=data, capture_output=True)
+    return tried.returncode not in (0, 1)  # 1 is an exception, which the real reading explains
+
+
+def _damaged(source: str, program: str, cause: str) -> FlameError:
+    return FlameError(
+        f"{source} is a damaged or incomplete {program} file ({cause}). "
+        "Copy it again, or save the table as CSV."
+    )
 
 
 def _column(column: pd.Series, stored_as: str) -> pa.Array:
