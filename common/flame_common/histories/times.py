@@ -16,6 +16,7 @@ from flame_common.errors import FlameError
 from flame_common.study.histories import VisitSettings
 from flame_common.tables import to_numbers
 from flame_common.tables.arrays import cell_text
+from flame_common.tables.dates import respell
 
 Floats = NDArray[np.float64]
 
@@ -66,7 +67,7 @@ def with_date_order(settings: VisitSettings, columns: Iterable[pd.Series]) -> Vi
     texts = [column.dropna().drop_duplicates() for column in columns if column.dtype != np.float64]
     if settings.date_order or not texts:
         return settings
-    parts = pd.concat(texts).str.extract(_YEAR_LAST)
+    parts = _respelt(pd.concat(texts)).str.extract(_YEAR_LAST)
     day_first, month_first = ((pd.to_numeric(parts[at]) > 12).any() for at in (0, 2))
     if day_first == month_first:
         return settings
@@ -87,6 +88,10 @@ def read_times(column: pd.Series, settings: VisitSettings) -> Times:
     return Times(column, np.append(np.fmax(years, dates), np.nan)[codes], is_date[codes])
 
 
+def _respelt(texts: pd.Series) -> pd.Series:
+    return texts.map(respell).astype("str")
+
+
 def _codes(texts: pd.Series) -> Floats:
     parts = texts.str.extract(_CODE)
     per_year = parts[0].str[0].map({unit[0]: count for unit, count in _PER_YEAR.items()})
@@ -94,7 +99,7 @@ def _codes(texts: pd.Series) -> Floats:
 
 
 def _dates(texts: pd.Series, order: str | None) -> Floats:
-    texts = _year_first(texts, order)
+    texts = _year_first(_respelt(texts), order)
     is_iso = texts.str.fullmatch(_YEAR_FIRST)
     dates = pd.to_datetime(
         texts.where(is_iso).str.upper(), format="ISO8601", errors="coerce", utc=True
