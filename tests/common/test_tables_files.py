@@ -112,6 +112,7 @@ def test_notes_say_what_was_judged(read):
     ("content", "expected"),
     [
         ("a,b\n1,2", [[1, 2]]),
+        ("a,b\n1,2\n\nNA,NA\n,\n3,4\n", [[1, 2], [None, None], [3, 4]]),
         ("a,b\nNA,?\n1,2\nNA,NA\n", [[None, None], [1, 2], [None, None]]),
         ("id,a,b\nP1,1,2\n\nP2,,\n", [["P1", 1, 2], ["P2", None, None]]),
         ("id,a,b\nP1,,\nP2,1,2\n", [["P1", None, None], ["P2", 1, 2]]),
@@ -136,6 +137,13 @@ def test_notes_say_what_was_judged(read):
 )
 def test_every_patient_keeps_a_row(read, content, expected):
     assert rows_of(read(content)) == expected
+
+
+@pytest.mark.parametrize("cell", ["(1.5)", "1.5-"])
+def test_a_number_that_may_be_negative_is_noted(read, cell):
+    table = read(f"id,a\n1,2\n2,{cell}\n")
+    assert rows_of(table) == [[1, "2"], [2, cell]]
+    assert table.notes == (f"'a': kept as text for '{cell}'; write a negative number as -1.5",)
 
 
 def test_late_surprises_in_numeric_columns(read):

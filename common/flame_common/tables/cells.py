@@ -13,7 +13,7 @@ from flame_common.tables.arrays import TEXT, cell_text, encode, float_or_text, f
 from flame_common.tables.keys import column_key, find_columns
 from flame_common.tables.labels import Labels, with_labels
 from flame_common.tables.missing import Missing, MissingCodes, codes_by_column
-from flame_common.tables.numerals import Readings, read_numbers, read_plain_numbers
+from flame_common.tables.numerals import Readings, matches, read_numbers, read_plain_numbers
 
 _FIRST_CELLS = 100
 
@@ -74,6 +74,8 @@ def clean(
             array = _plain_or_text(array, codes[name], raw.mark)
         array = float_or_text(array, as_text=keep_text)
         columns[name] = _sort_text(array, codes[name], keep_text) if array.type == TEXT else array
+        if not keep_text and (example := _odd_negative(columns[name])):
+            notes.append(f"'{name}': kept as text for '{example}'; write a negative number as -1.5")
 
     written = {name: column for name, column in columns.items() if isinstance(column, _Written)}
     marks = _decimal_marks(list(columns.values()), raw.mark) if written else set()
@@ -123,6 +125,15 @@ def _sort_text(array: pa.Array, missing: MissingCodes, keep_text: bool) -> "pa.A
         if not keep_text and not only_limits and (readings.is_number | absent).all():
             return _Written(distinct, codes, readings)
     return pc.if_else(absent, None, distinct).take(codes)
+
+
+def _odd_negative(column: "pa.Array | _Written") -> str | None:
+    """Find "(1.5)" or "1.5-", which may be negative or may be a flagged result."""
+    if isinstance(column, _Written) or column.type != TEXT:
+        return None
+    first = column[:_FIRST_CELLS]
+    odd = first.filter(matches(first, r"^(\(\d+[.,]\d+\)|\d+[.,]\d+-)$"))
+    return str(odd[0].as_py()) if len(odd) else None
 
 
 def _decimal_marks(columns: Sequence["pa.Array | _Written"], parsed_with: str) -> set[str]:

@@ -84,21 +84,24 @@ def split(
         rest = numeric - {int(misfit[1])} if retries else set()
         return split(body, separator, width, rest, mark, retries - 1)
     arrays = [pc.utf8_trim_whitespace(a) if a.type == TEXT else a for a in table.columns]
-    if numeric and _has_void_row(arrays):
+    void = _count_void_rows(arrays) if numeric else 0
+    blank = rb"\n[ %s]*\r?(?=\n)" % re.escape(separator.encode())
+    if void and void != len(re.findall(blank, memoryview(body))):
         # Only the text can tell a blank row from a patient whose every value is "NA".
+        del table, arrays
         return split(body, separator, width, set(), mark)
     return arrays
 
 
-def _has_void_row(arrays: list[pa.Array]) -> bool:
+def _count_void_rows(arrays: list[pa.Array]) -> int:
     void = pa.scalar(True)
     for array in arrays:
         void = pc.and_(
             void, pc.equal(array, "") if array.type == TEXT else array.is_null(nan_is_null=True)
         )
         if not pc.any(void).as_py():
-            return False
-    return True
+            return 0
+    return int(pc.sum(void).as_py())
 
 
 def has_line_break(array: pa.Array) -> bool:
