@@ -1,46 +1,33 @@
-"""Text files whose cells are separated by commas, semicolons, tabs or bars."""
+"""Text files whose cells are separated by commas, semicolons, tabs, bars or spaces."""
 
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
-import charset_normalizer
 import pyarrow as pa
 
 from flame_common.errors import FlameError
 from flame_common.tables.body import is_remark, keep_patients
-from flame_common.tables.cells import MISSING_WORDS, RawTable
-from flame_common.tables.header import HEAD_ROWS, Row, find_header, is_comment
-from flame_common.tables.keys import fold
-from flame_common.tables.numerals import is_number
-from flame_common.tables.splitting import has_line_break, plain_columns, split, square
+from flame_common.tables.cells import RawTable
+from flame_common.tables.header import HEAD_ROWS, Row, find_header, hits
+from flame_common.tables.limits import check_shape
+from flame_common.tables.separators import ONE_COLUMN, SEPARATORS, find_separator, spaces_to_tabs
+from flame_common.tables.splitting import has_line_break, plain_columns, plain_mark, split, square
+from flame_common.text import decode
 
-# The comma is last, so that it loses a tie: "1,5;2,5" holds decimal commas.
-_SEPARATORS = "\t;|,"
-# A separator that no file holds, for a single column of decimal commas.
-_ONE_COLUMN = "\x1f"
-_SMALL_FILE = 1 << 22
+_SAMPLE_ROWS = 20
+_MARKUP = re.compile(rb'\s*(<(\?xml|!doctype|html|head|meta|style|table)\b|\[?\s*\{\s*")', re.I)
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
-def decode(source: str, data: bytes) -> str:
-    """Return the text of a file."""
-    # Tables do not look like prose, and on a fair sample the library takes "Aβ42" for mojibake.
-    # A sample of one character leaves it to judge only by what decodes.
-    match = charset_normalizer.from_bytes(
-        data,
-        steps=1,
-        chunk_size=1,
-        threshold=10,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        preemptive_behaviour=False,
-    ).best()
-    if match is None:
+def as_utf_8(source: str, data: bytes) -> bytes:
+    """Return text without its byte-order mark, and without the NULs that pad some exports."""
+    text = decode(data)
+    if text is None:
         raise _not_text(source)
-    return str(match)
+    return text.strip("\ufeff\x1a").replace("\0", "").encode()
 
 
 def read_delimited(
@@ -54,10 +41,22 @@ def read_delimited(
     """Split UTF-8 text into columns."""
     if _CONTROL.search(data, 0, 1 << 16):
         raise _not_text(source)
+    if _MARKUP.match(data):
+        raise FlameError(
+            f"{source} is a web page, XML or JSON, whatever its name says. "
+            "Open it in a spreadsheet, and save it as .xlsx or CSV."
+        )
     lines = list(islice(_lines(data), HEAD_ROWS))
+    # Before any cell is judged. A separator in quotes counts, which the limit leaves room for.
+    widest = max((line.count(mark) + 1 for line in lines for mark in SEPARATORS), default=0)
+    n_lines = data.count(b"\n") or data.count(b"\r")
+    check_shape(source, 1, widest)
     declared = re.match(r'"?sep=([,;\t|])', lines[0], re.IGNORECASE) if lines else None
-    separator = declared[1] if declared else _find_separator(lines, [*names, *expect])
-    head = list(islice(_records(source, data, separator), HEAD_ROWS))
+    separator = declared[1] if declared else find_separator(lines, [*names, *expect])
+    notes = [] if separator in (",", ONE_COLUMN) else [f"separator {separator!r}"]
+    if separator == " ":
+        data, separator = spaces_to_tabs(data), "\t"
+    head = list(islice(_records(source, _lines(data), separator), HEAD_ROWS))
     rows = [[cell.strip() for cell in row] for _, row in head]
     if declared:
         head, rows = head[1:], rows[1:]
@@ -66,39 +65,45 @@ def read_delimited(
         len(head) < HEAD_ROWS and not any(map(any, rows[header.start :]))
     ):
         raise FlameError(f"{source} has a header but no rows. Export the table again.")
+    if len(header.names) == 1 and not hits(header.names, expect):
+        parts = re.split(f"[{SEPARATORS}]", header.names[0])
+        if hits([part.strip('" ') for part in parts], expect):
+            raise FlameError(
+                f"{source} has each row in one pair of quotes, as a spreadsheet saves a file that "
+                "it opened as one column. Use the original file."
+            )
 
-    notes = [] if separator in (",", _ONE_COLUMN) else [f"separator {separator!r}"]
     first_line = head[header.start][0]
     notes += header.notes("line", [number for number, _ in head])
     sample = [row for row in rows[header.start :] if any(row) and not is_remark(row)]
     columns = header.names
+    check_shape(source, n_lines - first_line + 1, len(columns))
     opening = next(islice(_lines(data), first_line - 1, None))
     if header.at is not None and _has_row_names(columns, sample, separator, opening):
         columns = ["", *columns]
         notes.append("first column read as row names")
 
     offset = sum(len(line.encode()) for line in islice(_lines(data), first_line - 1))
-    # Where commas may be decimal marks, Arrow must not take "1.234" at face value.
-    continental = separator != "," and data.find(b",", offset) >= 0
-    continental |= separator == ";" and len(data) < _SMALL_FILE
-    numeric = set() if continental else plain_columns(columns, sample[:20], as_text)
+    mark = plain_mark(data, sample[:_SAMPLE_ROWS], separator)
+    numeric = plain_columns(columns, sample[:_SAMPLE_ROWS], mark, as_text)
     blank_tail = len(data[-4096:]) - len(data[-4096:].rstrip(b" \r\n"))
     body = pa.py_buffer(data)[offset : len(data) - blank_tail]
     # Arrow does not see quotes that follow a space.
     padded = any(f'{separator} "' in line or line.startswith(' "') for line in lines)
-    arrays = None if padded else split(body, separator, len(columns), numeric)
-    if arrays is None or (b'"' in data and any(map(has_line_break, arrays))):
-        records = (r for r in _records(source, data, separator) if r[0] >= first_line)
+    arrays = None if padded else split(body, separator, len(columns), numeric, mark)
+    if arrays is None or (data.find(b'"', offset) >= 0 and any(map(has_line_break, arrays))):
+        records = _body_records(source, data, separator, first_line, len(columns))
         body = square(source, records, len(columns), separator, notes)
-        arrays = split(body, ",", len(columns), numeric)
+        arrays = split(body, separator, len(columns), numeric, mark)
     if arrays is None:
         raise FlameError(f"{source} cannot be split into columns. Save it again as CSV.")
-    return keep_patients(RawTable(source, columns, arrays, notes, separator))
+    return keep_patients(RawTable(source, columns, arrays, notes, separator, mark))
 
 
 def _not_text(source: str) -> FlameError:
     return FlameError(
-        f"{source} is not a table in text, Excel or Parquet form. Save it as CSV in UTF-8."
+        f"{source} is not a table in text, Excel, Parquet, SPSS, Stata or SAS form, or its text "
+        "is not in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
     )
 
 
@@ -106,16 +111,30 @@ def _lines(data: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
 
 
-def _records(source: str, data: bytes, separator: str) -> Iterator[tuple[int, Row]]:
+def _body_records(
+    source: str, data: bytes, separator: str, first_line: int, width: int
+) -> Iterator[tuple[int, Row | str]]:
+    """Yield the rows from a line on. Splitting is slow, so a plain line that fits stays whole."""
+    lines = enumerate(islice(_lines(data), first_line - 1, None), first_line)
+    for number, line in lines:
+        if '"' not in line and line.count(separator) == width - 1:
+            yield number, line.rstrip("\r\n")
+        else:
+            onward = chain([line], (following for _, following in lines))
+            yield next(_records(source, onward, separator, number))
+
+
+def _records(
+    source: str, lines: Iterator[str], separator: str, number: int = 1
+) -> Iterator[tuple[int, Row]]:
     """Yield each row with the number of the line on which it starts."""
     spanned: list[str] = []
 
     def remembered() -> Iterator[str]:
-        for line in _lines(data):
+        for line in lines:
             spanned.append(line)
             yield line
 
-    number = 1
     try:
         for row in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
             if len(spanned) > 1:
@@ -129,32 +148,6 @@ def _records(source: str, data: bytes, separator: str) -> Iterator[tuple[int, Ro
             f'{source}, line {number}: a cell opens with a quote (") that is not closed, or is '
             "far too long. Close the quote or remove it."
         ) from None
-
-
-def _find_separator(lines: list[str], known: Collection[str]) -> str:
-    """Return the separator that gives the most rows one width."""
-    keys = {fold(name) for name in known}
-    lines = [line for line in lines if line.strip() and not is_comment([line])][:50]
-    scores: dict[str, tuple[bool, int, bool, int]] = {}
-    for separator in _SEPARATORS:
-        if not any(separator in line for line in lines):
-            continue
-        try:
-            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            continue
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        if 2 * widths.total() < len(rows) and max(map(len, rows[-2:])) == 1:
-            continue
-        if widths:
-            width, count = max(widths.items(), key=lambda item: (item[1], item[0]))
-            named = any(fold(c) in keys for r in rows if len(r) > 1 for c in r[:20])
-            scores[separator] = (named, count, separator != ",", width)
-    if len(lines) > 1 and set(scores) == {","} and "," not in lines[0]:
-        single = fold(lines[0].strip().strip('"')) in keys or len(lines[0].split()) == 1
-        if single and all(is_number(x.strip()) or x.strip() in MISSING_WORDS for x in lines[1:]):
-            return _ONE_COLUMN
-    return max(scores, key=lambda separator: scores[separator], default=",")
 
 
 def _has_row_names(names: list[str], sample: list[Row], separator: str, opening: str) -> bool:
