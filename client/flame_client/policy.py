@@ -1,6 +1,7 @@
 """A hospital's own rules. The coordinator can neither read nor change the file."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,11 @@ from flame_common.refusals import Reason, RefusalError
 from flame_common.settings_file import read_settings, validate
 from flame_common.study import CohortSettings, Settings, Texts
 from flame_common.tables.keys import column_key, fold
+
+
+@lru_cache(maxsize=4)
+def _folded(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(fold, names))
 
 
 class Policy(Settings):
@@ -64,7 +70,7 @@ class Policy(Settings):
         return "; ".join(rules)
 
     def forbids(self, column: str) -> bool:
-        return fold(column) in map(fold, self.forbidden_columns)
+        return fold(column) in _folded(self.forbidden_columns)
 
     def check_study(self, study: CohortSettings) -> None:
         allowed = self.allowed_studies
@@ -115,8 +121,8 @@ class Policy(Settings):
             )
         # A misspelt entry would protect nothing, and nobody would notice.
         columns = {fold(name): name for name in cohort.table.columns}
+        others = [column for column in columns.values() if not self.forbids(column)]
         for name in self.forbidden_columns:
-            others = [column for column in columns.values() if not self.forbids(column)]
             if fold(name) not in columns and (hint := suggest(name, others, closeness=0.85)):
                 detail = f"The policy forbids '{name}', which {cohort.source} lacks.{hint}"
                 raise RefusalError(Reason.TABLE, detail)

@@ -1,7 +1,5 @@
 """One table as a study sees it: labelled rows, their patients, their parts and their features."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,57 +13,36 @@ from flame_common.columns import (
     NEVER_FEATURES,
     Kind,
     MissingColumnError,
+    factorize,
     first_stray_text,
+    is_named_like_patients,
     judge_column,
     judge_name,
-    names_patients,
+    numbers_patients,
     positions,
     require_column,
+    retyped,
 )
 from flame_common.errors import FlameError
 from flame_common.histories.inputs import with_histories
 from flame_common.histories.patients import Histories
+from flame_common.histories.visits import patient_keys
+from flame_common.limits import check_features
 from flame_common.schema import Schema
-from flame_common.splits import Part, split_independently, split_patients
+from flame_common.splits import Part, predefined_parts, split_independently, split_patients
 from flame_common.study import MAX_CLASSES, CohortSettings
 from flame_common.tables import column_key, read_table, value_key
 
-__all__ = ["PART_COLUMN", "Cohort", "MissingColumnError", "factorize", "natural_order", "positions"]
+__all__ = ["PART_COLUMN", "Cohort", "MissingColumnError", "factorize", "positions"]
 
 # A simulation splits a table before dealing it, so that the test rows do not depend on the
 # number of sites. It hands each site its share of that split in this column.
 PART_COLUMN = "flame:part"
 
-_PART_BY_KEY = {
-    **dict.fromkeys(("0", "false", "no", "train", "training"), Part.TRAIN),
-    **dict.fromkeys(("val", "valid", "validation"), Part.VALIDATION),
-    **dict.fromkeys(("1", "true", "yes", "test", "testing"), Part.TEST),
-}
 
-
-def factorize(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
-    """Number a column's values, ignoring case and spacing. Missing is -1.
-
-    Returns each row's number and each number's commonest spelling, in the order of their keys.
-    """
-    codes, distinct = pd.factorize(column)
-    spelt = [value if isinstance(value, str) else value_key(value) for value in distinct]
-    keys = [value_key(value) for value in spelt]
-    counts = np.bincount(codes[codes >= 0], minlength=len(spelt))
-    spelling = {key: text for _, text, key in sorted(zip(counts, spelt, keys, strict=True))}
-    number = {key: index for index, key in enumerate(sorted(spelling))}
-    renumbered = np.array([*(number[key] for key in keys), -1], dtype=np.intp)
-    return renumbered[codes], [spelling[key] for key in number]
-
-
-def natural_order(labels: Iterable[str]) -> list[str]:
-    """Distinct labels, numbers first and by value. Of several spellings the lowest is kept."""
-
-    def rank(key: str) -> tuple[float, str]:
-        return (float(key) if re.fullmatch(r"-?\d+(\.\d+)?", key) else np.inf, key)
-
-    spelling = {value_key(label): label for label in sorted(labels, reverse=True)}
-    return [spelling[key] for key in sorted(spelling, key=rank)]
+def _text_columns(settings: CohortSettings) -> list[str]:
+    roles = (settings.target, settings.id, settings.split.column, settings.site_column)
+    return [*filter(None, roles), *settings.categorical]
 
 
 @dataclass
@@ -81,14 +58,12 @@ class Cohort:
 
     @classmethod
     def read(cls, path: Path, settings: CohortSettings) -> "Cohort":
-        roles = (settings.target, settings.id, settings.split.column, settings.site_column)
-        named = [name for name in roles if name]
         table = read_table(
             path,
             sheet=settings.sheet,
             names=settings.columns,
             missing=settings.missing,
-            as_text=[*named, *settings.categorical],
+            as_text=_text_columns(settings),
             expect=[settings.target, *settings.features],
         )
         return cls.of(path.name, settings, table.frame, table.notes)
@@ -101,7 +76,11 @@ class Cohort:
         if not (has_label.any() or settings.conversion.years):
             raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
         if not settings.visits.time:
-            return cls(source, settings, rows[has_label], notes, int((~has_label).sum()))
+            if not has_label.all():
+                rows = rows[has_label]
+                # Under differential privacy no row may decide how another is read.
+                rows = rows if settings.privacy.epsilon else retyped(rows, _text_columns(settings))
+            return cls(source, settings, rows, notes, int((~has_label).sum()))
         fixed = [settings.split.column, settings.site_column, PART_COLUMN]
         histories = Histories.of(source, settings, rows, [name for name in fixed if name])
         notes += histories.notes
@@ -160,7 +139,7 @@ class Cohort:
                     f"'{typed.name}' in {self.source} holds '{typed[codes < 0].iloc[0]}', which "
                     "is not among the study's `classes`. Add it there, or to `missing`."
                 )
-        return pd.Series(np.array([*names, ""], dtype=object)[codes], index=typed.index)
+        return pd.Series(pd.array([*names, ""], "str").take(codes), index=typed.index)
 
     @cached_property
     def id_column(self) -> str | None:
@@ -173,7 +152,8 @@ class Cohort:
         likely = [
             name
             for name in self.table.columns
-            if names_patients(name, self.table[name])
+            if is_named_like_patients(name)
+            and numbers_patients(self.table[name].dropna())
             and column_key(name) != column_key(self.settings.target)
         ]
         if self.settings.id:
@@ -188,12 +168,12 @@ class Cohort:
         if self._patient_column is None:
             return np.arange(len(self.table))
         ids = self.table[self._patient_column]
-        codes = pd.factorize(ids if ids.dtype == np.float64 else ids.str.casefold())[0]
+        codes = pd.factorize(patient_keys(ids))[0]
         return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
     @cached_property
     def _first_rows(self) -> NDArray[np.intp]:
-        return np.unique(self.patients, return_index=True)[1]
+        return np.flatnonzero(np.diff(np.maximum.accumulate(self.patients), prepend=-1))
 
     @cached_property
     def patient_strata(self) -> NDArray[np.intp]:
@@ -207,7 +187,10 @@ class Cohort:
         if PART_COLUMN in self.table:
             return self.table[PART_COLUMN].to_numpy(np.int8)
         split, seed = self.settings.split, self.settings.seed
-        given = self._predefined_parts(split.column) if split.column else None
+        given = None
+        if split.column:
+            column = self.column(split.column, "split.column")
+            given = predefined_parts(column, self.source, self.patients, self._patient_column)
         if self.settings.privacy.epsilon:
             return split_independently(self._patient_keys(), given, split, seed)[self.patients]
         return split_patients(self.patient_strata, given, split, seed)[self.patients]
@@ -221,25 +204,6 @@ class Cohort:
             column.map({v: value_key(v) for v in column.unique()}) for _, column in first.items()
         ]
         return ["\t".join(map(str, cells)) for cells in zip(*keyed, strict=True)]
-
-    def _predefined_parts(self, name: str) -> NDArray[np.int8]:
-        column = self.column(name, "split.column")
-        found = positions(column, _PART_BY_KEY)
-        if (found < 0).any():
-            raise FlameError(
-                f"'{name}' in {self.source} does not give the split of data row "
-                f"{column.index[found < 0][0] + 1}. Use 0 and 1, or train, validation and test."
-            )
-        by_row = np.array(list(_PART_BY_KEY.values()), np.int8)[found]
-        by_patient = np.empty(len(self.patient_strata), np.int8)
-        by_patient[self.patients] = by_row
-        if (straddles := by_patient[self.patients] != by_row).any():
-            raise FlameError(
-                f"'{name}' in {self.source} puts the patient of data row "
-                f"{column.index[straddles][0] + 1} on both sides of the split. "
-                f"Give all rows with the same '{self._patient_column}' the same value."
-            )
-        return by_patient
 
     @cached_property
     def _unassigned(self) -> list[str]:
@@ -259,12 +223,11 @@ class Cohort:
             {column_key(name) for name in names}
             for names in (self.settings.ignore, self.settings.features, self.settings.categorical)
         )
-        kinds = {}
-        for name in self._unassigned:
-            key = column_key(name)
-            if key in ignored or (chosen and key not in chosen):
-                continue
-            private = self.settings.privacy.epsilon
+        keys = {name: column_key(name) for name in self._unassigned}
+        keys = {n: k for n, k in keys.items() if k not in ignored and (k in chosen or not chosen)}
+        check_features(len(keys), f"{self.source} has")
+        kinds, private = {}, self.settings.privacy.epsilon
+        for name, key in keys.items():
             judged = judge_name(name) if private else judge_column(name, self.measured[name])
             is_forced = key in categorical and judged not in (*NEVER_FEATURES, Kind.UNJUDGED)
             kinds[name] = Kind.TEXT if is_forced else judged
@@ -275,8 +238,10 @@ class Cohort:
 
         A site leaves `stray_text` to the coordinator: other sites may show it to be a code.
         """
+        present = set(map(column_key, self.table.columns))
         for name in self.settings.features:
-            self.column(name, "listed under features")
+            if column_key(name) not in present:
+                self.column(name, "listed under features")
         for name, kind in self.kinds.items():
             if stray_text and kind is Kind.STRAY_TEXT:
                 raise FlameError(

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.errors import FlameError, suggest
-from flame_common.tables import find_column, to_numbers, value_key
+from flame_common.tables import clean_frame, find_column, to_numbers, value_key
 
 
 class Kind(StrEnum):
@@ -69,21 +70,58 @@ def positions(column: pd.Series, values: Iterable[str]) -> NDArray[np.intp]:
     return np.array([*found, -1], dtype=np.intp)[codes]
 
 
+def factorize(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
+    """Number a column's values, ignoring case and spacing. Missing is -1.
+
+    Returns each row's number and each number's commonest spelling, in the order of their keys.
+    """
+    codes, distinct = pd.factorize(column)
+    spelt = [value if isinstance(value, str) else value_key(value) for value in distinct]
+    keys = [value_key(value) for value in spelt]
+    counts = np.bincount(codes[codes >= 0], minlength=len(spelt))
+    spelling = {key: text for _, text, key in sorted(zip(counts, spelt, keys, strict=True))}
+    number = {key: index for index, key in enumerate(sorted(spelling))}
+    renumbered = np.array([*(number[key] for key in keys), -1], dtype=np.intp)
+    return renumbered[codes], [spelling[key] for key in number]
+
+
+def natural_order(labels: Iterable[str]) -> list[str]:
+    """Distinct labels, numbers first and by value. Of several spellings the lowest is kept."""
+
+    def rank(key: str) -> tuple[float, str]:
+        return (float(key) if re.fullmatch(r"-?\d+(\.\d+)?", key) else np.inf, key)
+
+    spelling = {value_key(label): label for label in sorted(labels, reverse=True)}
+    return [spelling[key] for key in sorted(spelling, key=rank)]
+
+
+def retyped(rows: pd.DataFrame, as_text: Iterable[str]) -> pd.DataFrame:
+    """A word in a row that was left out must not keep a column of numbers as text."""
+    texts = rows.select_dtypes(exclude="number")
+    cleaned = clean_frame(texts, as_text=list(as_text)).frame.set_index(texts.index)
+    return rows.assign(**{str(n): c for n, c in cleaned.select_dtypes("number").items()})
+
+
+@lru_cache(maxsize=1)  # each rule asks for the same column's in turn
 def _words(name: str) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.replace("#", " no" if name != "#" else ""))
     return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
 
 
-def names_patients(name: str, column: pd.Series) -> bool:
-    """Whether a column is named like a patient id, and is not a flag such as `case` (0 or 1)."""
-    if not _PATIENT_NAME.fullmatch(_words(name)):
-        return False
-    values = column.dropna()
+def is_named_like_patients(name: str) -> bool:
+    return bool(_PATIENT_NAME.fullmatch(_words(name)))
+
+
+def numbers_patients(values: pd.Series) -> bool:
+    """Whether values could be patients' ids, and are not a flag such as `case` (0 or 1)."""
     return _is_countable(values) and values.nunique() > min(10, max(2, len(values) // 2))
 
 
 def _is_countable(values: pd.Series) -> bool:
-    return values.dtype != np.float64 or bool((values % 1 == 0).all())
+    if values.dtype != np.float64:
+        return True
+    numbers = values.to_numpy()
+    return bool((numbers == np.floor(numbers)).all())
 
 
 def _is_measured(values: pd.Series) -> bool:
@@ -95,9 +133,9 @@ def _is_measured(values: pd.Series) -> bool:
 def _is_identifier(name: str, values: pd.Series) -> bool:
     if not _is_countable(values):
         return False
-    if names_patients(name, values):
+    if is_named_like_patients(name) and numbers_patients(values):
         return True
-    rows, distinct = len(values), values.nunique()
+    rows, distinct = len(values), len(values.unique())
     if _INDEX_NAME.fullmatch(_words(name)) and distinct == rows > 2:
         return True
     if rows < _ENOUGH_ROWS:
@@ -123,7 +161,7 @@ def judge_name(name: str) -> Kind:
 
 
 def judge_column(name: str, column: pd.Series) -> Kind:
-    values = column.dropna()
+    values = column.dropna() if column.hasnans else column
     if values.empty:
         return Kind.EMPTY
     if _is_identifier(name, values):
@@ -134,7 +172,7 @@ def judge_column(name: str, column: pd.Series) -> Kind:
     if values.dtype == np.float64:
         return Kind.NUMBER
     distinct = pd.Series(values.unique())
-    if distinct.head(200).map(lambda text: bool(DATE.fullmatch(text))).mean() > 0.8:
+    if np.mean([bool(DATE.fullmatch(text)) for text in distinct.array[:200]]) > 0.8:
         return Kind.DATE
     is_number = ~np.isnan(to_numbers(distinct))
     if is_number.sum() > 10 and (~is_number).sum() <= 3:

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from flame_common.columns import positions
+from flame_common.errors import FlameError
 from flame_common.study import Split
 
 
@@ -14,6 +17,35 @@ class Part(IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
+
+
+_PART_BY_KEY = {
+    **dict.fromkeys(("0", "false", "no", "train", "training"), Part.TRAIN),
+    **dict.fromkeys(("val", "valid", "validation"), Part.VALIDATION),
+    **dict.fromkeys(("1", "true", "yes", "test", "testing"), Part.TEST),
+}
+
+
+def predefined_parts(
+    column: pd.Series, source: str, patients: NDArray[np.intp], id_column: str | None
+) -> NDArray[np.int8]:
+    """Each patient's part, as a column of the table gives it."""
+    found = positions(column, _PART_BY_KEY)
+    if (found < 0).any():
+        raise FlameError(
+            f"'{column.name}' in {source} does not give the split of data row "
+            f"{column.index[found < 0][0] + 1}. Use 0 and 1, or train, validation and test."
+        )
+    by_row = np.array(list(_PART_BY_KEY.values()), np.int8)[found]
+    by_patient = np.empty(patients.max() + 1, np.int8)
+    by_patient[patients] = by_row
+    if (straddles := by_patient[patients] != by_row).any():
+        raise FlameError(
+            f"'{column.name}' in {source} puts the patient of data row "
+            f"{column.index[straddles][0] + 1} on both sides of the split. "
+            f"Give all rows with the same '{id_column}' the same value."
+        )
+    return by_patient
 
 
 def split_patients(

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flame_common.cohort import Cohort, natural_order
-from flame_common.columns import Kind, judge_column
+from flame_common.cohort import Cohort
+from flame_common.columns import Kind, judge_column, natural_order
 from flame_common.errors import FlameError
 from flame_common.splits import Part
 from flame_common.study import CohortSettings

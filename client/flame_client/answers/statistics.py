@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_client.site import Session
-from flame_common.cohort import positions
+from flame_common.columns import positions
 from flame_common.requests import Answer, CountBelow, Spread
 from flame_common.schema import Category, Feature, Number
 from flame_common.splits import Part
@@ -21,11 +21,12 @@ def _columns(session: Session, min_patients: int) -> list[tuple[Feature, pd.Seri
     it either, its total would be their values."""
     if (key := ("columns", min_patients)) not in session.kept:
         rows, columns = session.rows(Part.TRAIN), []
-        needed = min(min_patients, len(np.unique(rows.patients)) / 2)
+        needed = min(min_patients, len(pd.unique(rows.patients)) / 2)
         for feature, column in session.setup.inputs.columns(rows.table, rows.source):
             if isinstance(feature, Number):
                 measured = rows.patients[~np.isnan(to_numbers(column))]
-                if len(pd.unique(measured[:100_000])) < needed:
+                # The first few rows nearly always show enough patients.
+                if all(len(pd.unique(some)) < needed for some in (measured[:100], measured)):
                     column = pd.Series(np.nan, column.index)
             columns.append((feature, column))
         session.kept[key] = columns
@@ -69,10 +70,14 @@ def census(session: Session, min_patients: int) -> Answer:
 def _bins(values: NDArray[np.float64]) -> NDArray[np.intp]:
     """A bin for each value if there are few, else for each quantile; gaps get the last."""
     observed = np.sort(values[~np.isnan(values)])
-    edges = np.unique(observed)
+    edges = observed[np.diff(observed, prepend=-np.inf) > 0]
     if len(edges) > _RULE_BINS:
         edges = observed[np.linspace(0, len(observed) - 1, _RULE_BINS + 1).astype(int)[1:]]
-    return np.searchsorted(edges, values)
+    # Among so few edges, comparing with each is quicker than searching.
+    bins = np.full(len(values), len(edges), np.uint8)
+    for edge in edges:
+        bins -= (values <= edge).view(np.uint8)
+    return bins.astype(np.intp)
 
 
 def _rule_errors(groups: NDArray[np.intp], labels: NDArray[np.intp]) -> int:

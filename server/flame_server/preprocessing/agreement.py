@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from flame_common.cohort import natural_order
-from flame_common.columns import NEVER_FEATURES, Kind
+from flame_common.columns import NEVER_FEATURES, Kind, natural_order
 from flame_common.errors import FlameError, suggest
 from flame_common.requests import ColumnDescription, Description
 from flame_common.schema import Category, Feature, Number, Schema

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.cohort import natural_order
+from flame_common.columns import natural_order
 from flame_common.errors import FlameError
 from flame_common.private_requests import (
     MAGNITUDES,
