@@ -1,12 +1,12 @@
 """A table of visits as a study sees it: each patient's label, and what was known beforehand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from flame_common.columns import positions, require_column
+from flame_common.columns import positions, require_column, retyped
 from flame_common.errors import FlameError
 from flame_common.histories.outcomes import (
     Outcome,
@@ -64,7 +64,8 @@ class Histories:
 
         known = everyone.take(in_time & included[everyone.patients])
         if strict:
-            known = known.retyped([settings.id or "", settings.target, *settings.categorical])
+            as_text = [settings.id or "", settings.target, *settings.categorical]
+            known = replace(known, frame=retyped(known.frame, as_text))
         table = known.last_values()
         for name in find_columns(rows.columns, fixed):
             table[name] = everyone.only_value(everyone.frame[name])[included]

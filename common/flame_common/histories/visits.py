@@ -13,7 +13,7 @@ from flame_common.columns import require_column
 from flame_common.errors import FlameError
 from flame_common.histories.times import Floats, read_times
 from flame_common.study.histories import VisitSettings
-from flame_common.tables import clean_frame, find_columns, value_key
+from flame_common.tables import find_columns, value_key
 from flame_common.tables.cells import counted
 
 Indices = NDArray[np.intp]
@@ -124,13 +124,6 @@ class Visits:
 
     def known_by(self, years: float) -> Mask:
         return self.years <= years + ROUNDING
-
-    def retyped(self, as_text: Iterable[str]) -> "Visits":
-        """A word in a visit that was left out must not keep a column of numbers as text."""
-        texts = self.frame.select_dtypes(exclude="number")
-        cleaned = clean_frame(texts, as_text=list(as_text)).frame.set_index(texts.index)
-        numbers = cleaned.select_dtypes("number")
-        return replace(self, frame=self.frame.assign(**{str(n): c for n, c in numbers.items()}))
 
     # Each of the following gives a value for each patient.
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.cohort import PART_COLUMN, Cohort, natural_order
-from flame_common.columns import Kind
+from flame_common.cohort import PART_COLUMN, Cohort
+from flame_common.columns import Kind, natural_order
 from flame_common.errors import FlameError
 from flame_common.histories.outcomes import count_outcomes
 from flame_common.settings_file import update
