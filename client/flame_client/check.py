@@ -8,17 +8,19 @@ from typing import TypeVar
 
 import grpc
 
+from flame_client import advice
 from flame_client.diagnosis import diagnose
 from flame_client.link import open_channel
 from flame_client.policy import Policy
 from flame_common.cohort import Cohort
 from flame_common.columns import NEVER_FEATURES, Kind
 from flame_common.errors import FlameError
-from flame_common.kit import KEY, Kit
+from flame_common.kit import KEY, MAPPING, Kit
 from flame_common.link import CHECK, SERVICE, VERSION
+from flame_common.mapping import SiteMapping
 from flame_common.study import CohortSettings
-from flame_common.tables import find_column, read_table
-from flame_common.terminal import log
+from flame_common.tables import find_columns
+from flame_common.terminal import log, some
 
 T = TypeVar("T")
 
@@ -46,9 +48,10 @@ def check(
     if kit := attempt("Kit", lambda: _kit(kit_folder)):
         attempt("State folder", lambda: _state(state))
         study = attempt("Connection", lambda: _connection(kit)) or study
-    policy = attempt("Policy", lambda: _policy(kit_folder, policy_file, study))
+    mapping = attempt("Mapping", lambda: _mapping(kit_folder)) or SiteMapping()
+    policy = attempt("Policy", lambda: _policy(kit_folder, policy_file, study, mapping))
     if data:
-        attempt("Table", lambda: _table(data, study, policy))
+        advice.warn(attempt("Table", lambda: _table(data, study, policy, mapping)) or ())
     else:
         log.info("No table was checked; give it with --data.")
     return not problems
@@ -88,31 +91,42 @@ def _connection(kit: Kit) -> tuple[CohortSettings, str]:
     return study, f"{kit.settings.address} runs '{study.name}', which predicts '{study.target}'."
 
 
-def _policy(kit: Path, file: Path | None, study: CohortSettings | None) -> tuple[Policy, str]:
-    policy = Policy.read(kit, file)
+def _mapping(kit: Path) -> tuple[SiteMapping, str]:
+    mapping = SiteMapping.read(kit)
+    return mapping, f"{mapping.summary()}." if mapping else f"{kit / MAPPING} maps nothing."
+
+
+def _policy(
+    kit: Path, file: Path | None, study: CohortSettings | None, mapping: SiteMapping
+) -> tuple[Policy, str]:
+    policy = Policy.read(kit, file).under(mapping)
     if study:
         policy.check_study(study)
     return policy, f"{policy.summary()}."
 
 
-def _table(data: Path, study: CohortSettings | None, policy: Policy | None) -> tuple[None, str]:
+def _table(
+    data: Path, study: CohortSettings | None, policy: Policy | None, mapping: SiteMapping
+) -> tuple[list[str], str]:
+    """Returns warnings, beside the finding."""
     if not data.is_file():
         raise FlameError(f"There is no file {data}. Check --data.")
     if not study:
-        advice = "try again when the server is up, or give the study's file with --study."
+        later = "try again when the server is up, or give the study's file with --study."
         try:
-            rows, columns = read_table(data).frame.shape
+            rows, columns = mapping.read_table(data, CohortSettings(), ()).frame.shape
         except FlameError as error:  # a study can name the sheet, or the columns of a bare file
-            raise FlameError(f"{error} The study may settle this: {advice}") from None
-        return None, f"{rows:,} rows and {columns} columns can be read. For a full check, {advice}"
-    cohort = Cohort.read(data, study)
+            raise FlameError(f"{error} The study may settle this: {later}") from None
+        return [], f"{rows:,} rows and {columns} columns can be read. For a full check, {later}"
+    cohort = Cohort.read(data, study, mapping)
     cohort.check()
     if policy:
         policy.check_cohort(cohort)
     classes = ", ".join(f"{name} ({n:,})" for name, n in cohort.labels.value_counts().items())
     unused = (*NEVER_FEATURES, Kind.EMPTY)
-    left_out = ", ".join(
-        [f"{name} ({kind})" for name, kind in cohort.kinds.items() if kind in unused]
-        + [f"{name} (ignored)" for name in study.ignore if find_column(cohort.table.columns, name)]
+    left_out = [f"{name} ({kind})" for name, kind in cohort.kinds.items() if kind in unused]
+    left_out += [f"{n} (ignored)" for n in sorted(find_columns(cohort.table.columns, study.ignore))]
+    finding = (
+        f"{cohort.summary()}. Classes: {classes}. Left out: {some(left_out, 30) or 'nothing'}."
     )
-    return None, f"{cohort.summary()}. Classes: {classes}. Left out: {left_out or 'nothing'}."
+    return advice.on_rare_labels(cohort, policy.min_patients) if policy else [], finding

@@ -20,8 +20,11 @@ def _run(arguments: argparse.Namespace) -> None:
         raise FlameError(f"There is no file {arguments.data}. Check --data.")
     from flame_client.daemon import take_part
     from flame_client.policy import Policy
+    from flame_common.mapping import SiteMapping
 
     log.info("Policy: %s.", Policy.read(arguments.kit, arguments.policy).summary())
+    if mapping := SiteMapping.read(arguments.kit):
+        log.info("Mapping: %s.", mapping.summary())
 
     paths = {
         "kit": arguments.kit,

@@ -12,8 +12,9 @@ from flame_common.columns import NEVER_FEATURES, Kind
 from flame_common.errors import suggest
 from flame_common.histories.trends import source_column
 from flame_common.kit import POLICY
+from flame_common.mapping import SiteMapping
 from flame_common.refusals import Reason, RefusalError
-from flame_common.settings_file import read_settings, validate
+from flame_common.settings_file import read_settings, update, validate
 from flame_common.study import CohortSettings, Settings, Texts
 from flame_common.tables.keys import column_key, fold
 
@@ -52,6 +53,11 @@ class Policy(Settings):
         """The policy in `file`, or else the kit's, or else the defaults."""
         path = file or kit / POLICY
         return validate(cls, read_settings(path), str(path)) if file or path.exists() else cls()
+
+    def under(self, mapping: SiteMapping) -> "Policy":
+        """A forbidden column stays forbidden when the mapping gives it the study's name."""
+        renamed = (name for local, name in mapping.renamed.items() if self.forbids(local))
+        return update(self, forbidden_columns=(*self.forbidden_columns, *renamed))
 
     def summary(self) -> str:
         rules = [
@@ -121,6 +127,7 @@ class Policy(Settings):
             )
         # A misspelt entry would protect nothing, and nobody would notice.
         columns = {fold(name): name for name in cohort.table.columns}
+        columns |= {fold(name): name for name in cohort.local_names}
         others = [column for column in columns.values() if not self.forbids(column)]
         for name in self.forbidden_columns:
             if fold(name) not in columns and (hint := suggest(name, others, closeness=0.85)):

@@ -14,10 +14,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flame_client import advice
 from flame_common.alone_requests import Comparison
 from flame_common.cohort import Cohort, MissingColumnError, positions
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
+from flame_common.mapping import SiteMapping
 from flame_common.masking.keys import digest
 from flame_common.model import Model
 from flame_common.refusals import Reason, RefusalError
@@ -100,6 +102,14 @@ class Session:
                     "which no training site has. The study must list it under `classes`."
                 )
 
+    def compare_units(self) -> None:
+        """Once in a run, although a SuperNode starts a process for each request."""
+        said = self.state_folder / "warnings.txt"
+        if advice.fitted_numbers(self.setup.inputs) and not said.exists():
+            warnings = advice.on_units(self.cohort, self.setup.inputs)
+            advice.warn(warnings)
+            write_atomically(said, "\n".join(warnings).encode())
+
     def training_rows(self, refit: bool) -> Rows:
         """With `refit`, the validation rows follow the training rows."""
         training = self.rows(Part.TRAIN)
@@ -121,7 +131,12 @@ class Site:
     models: Path | None = None  # where delivered models go; a simulated site keeps none
     has_model: bool = False
     stopped_by: RefusalError | None = None
+    _mapping: SiteMapping = field(default_factory=SiteMapping)
     _session: Session | None = None
+
+    def use(self, mapping: SiteMapping) -> None:
+        if mapping != self._mapping:
+            self._mapping, self._session = mapping, None
 
     def session(self, setup: Setup) -> Session:
         last = self._session
@@ -131,6 +146,7 @@ class Site:
         session = Session(self, setup, last.cohort if last and same_rows else self._read(setup))
         if setup.cohort.split.only_scores and setup.inputs.classes:
             session.check_scorable()
+        session.compare_units()
         self._session = session
         return session
 
@@ -159,7 +175,7 @@ class Site:
 
     def _read(self, setup: Setup) -> Cohort:
         with _refusing():
-            cohort = Cohort.read(self.data, setup.cohort)
+            cohort = Cohort.read(self.data, setup.cohort, self._mapping)
             cohort.check(stray_text=False)
         log.info("Study '%s' predicts '%s'.", setup.cohort.name, setup.cohort.target)
         log.info("%s.", cohort.summary())

@@ -1,6 +1,6 @@
 """One table as a study sees it: labelled rows, their patients, their parts and their features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,11 +27,12 @@ from flame_common.errors import FlameError
 from flame_common.histories.inputs import with_histories
 from flame_common.histories.patients import Histories
 from flame_common.histories.visits import patient_keys
-from flame_common.limits import check_features
+from flame_common.limits import check_classes, check_features
+from flame_common.mapping import SiteMapping
 from flame_common.schema import Schema
 from flame_common.splits import Part, predefined_parts, split_independently, split_patients
-from flame_common.study import MAX_CLASSES, CohortSettings
-from flame_common.tables import column_key, read_table, value_key
+from flame_common.study import CohortSettings
+from flame_common.tables import column_key, value_key
 
 __all__ = ["PART_COLUMN", "Cohort", "MissingColumnError", "factorize", "positions"]
 
@@ -55,18 +56,16 @@ class Cohort:
     notes: tuple[str, ...] = ()
     unlabelled: int = 0
     histories: Histories | None = None
+    local_names: tuple[str, ...] = ()  # of the columns that the site's mapping renamed
 
     @classmethod
-    def read(cls, path: Path, settings: CohortSettings) -> "Cohort":
-        table = read_table(
-            path,
-            sheet=settings.sheet,
-            names=settings.columns,
-            missing=settings.missing,
-            as_text=_text_columns(settings),
-            expect=[settings.target, *settings.features],
-        )
-        return cls.of(path.name, settings, table.frame, table.notes)
+    def read(
+        cls, path: Path, settings: CohortSettings, mapping: SiteMapping | None = None
+    ) -> "Cohort":
+        mapping = mapping or SiteMapping()
+        table = mapping.read_table(path, settings, _text_columns(settings))
+        cohort = cls.of(path.name, settings, table.frame, table.notes)
+        return replace(cohort, local_names=tuple(mapping.renamed))
 
     @classmethod
     def of(
@@ -125,11 +124,8 @@ class Cohort:
         is_strict = not self.settings.privacy.epsilon
         if not classes:
             codes, names = factorize(typed)
-            if is_strict and len(names) > MAX_CLASSES:
-                raise FlameError(
-                    f"'{typed.name}' in {self.source} has {len(names)} different values, and a "
-                    f"study can have {MAX_CLASSES} classes. Choose a target that holds classes."
-                )
+            if is_strict:
+                check_classes(len(names), str(typed.name), f"in {self.source}")
         else:
             groups = classes if isinstance(classes, dict) else {name: (name,) for name in classes}
             names = [name for name, labels in groups.items() for _ in labels]
@@ -225,7 +221,7 @@ class Cohort:
         )
         keys = {name: column_key(name) for name in self._unassigned}
         keys = {n: k for n, k in keys.items() if k not in ignored and (k in chosen or not chosen)}
-        check_features(len(keys), f"{self.source} has")
+        check_features(len(keys), self.source)
         kinds, private = {}, self.settings.privacy.epsilon
         for name, key in keys.items():
             judged = judge_name(name) if private else judge_column(name, self.measured[name])

@@ -20,10 +20,11 @@ CATEGORICAL, GAP_GOES_LEFT, GAP_IS_NAN = 1, 2, 8
 # Rows and leaves that are worked on together: few enough for the cache, and enough that threads
 # spend their time in NumPy.
 _ROWS_AT_ONCE, _LEAVES_AT_ONCE = 8192, 2048
+_END = "end of trees"
 
 
 def tree_fields(text: str) -> Iterator[dict[str, str]]:
-    for block in text.partition("end of trees")[0].split("\nTree=")[1:]:
+    for block in text.partition(_END)[0].split("\nTree=")[1:]:
         yield dict(line.partition("=")[::2] for line in block.splitlines())
 
 
@@ -39,7 +40,8 @@ class Forest:
     @classmethod
     def parse(cls, text: str, n_inputs: int, n_classes: int) -> "Forest":
         n_outputs, fields = 1 if n_classes == 2 else n_classes, list(tree_fields(text))
-        if not fields or len(fields) % n_outputs:
+        # A file that was cut short between two trees would still predict, but not as trained.
+        if not fields or len(fields) % n_outputs or _END not in text:
             raise ValueError("the trees are not of the kind that FLAME writes")
         # Where a round's trees differ only in their leaves' values, one walk serves all classes.
         shapes = [[tree[key] for key in _SHAPE] for tree in fields]
@@ -81,13 +83,17 @@ class Forest:
 
 def _numbers(lines: list[str]) -> NDArray[np.float64]:
     """A column for each line."""
-    return np.array([line.split() for line in lines], np.float64).T
+    numbers = np.array([line.split() for line in lines], np.float64).T
+    if np.isnan(numbers).any():
+        raise ValueError("a tree holds something that is no number")
+    return numbers
 
 
 def _questions(splits: NDArray[np.float64], n_inputs: int) -> tuple[Questions, NDArray[np.intp]]:
-    feature, threshold, decision = splits[:, 0], splits[:, 1], splits[:, 2].astype(np.intp)
-    if (decision & CATEGORICAL).any():
+    feature, threshold = splits[:, 0], splits[:, 1]
+    if not np.isin(splits[:, 2], [kind for kind in range(16) if not kind & CATEGORICAL]).all():
         raise ValueError("the trees are not of the kind that FLAME writes")
+    decision = splits[:, 2].astype(np.intp)
     if not ((feature >= 0) & (feature < n_inputs)).all():
         raise ValueError("a tree splits on an unknown feature")
     # A split that never met a gap treats one as zero.

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
+from pydantic import Field
 
 from flame_common.errors import FlameError
 from flame_common.settings_file import read_settings, validate
@@ -18,6 +19,7 @@ from flame_common.study import Settings
 
 SETTINGS, AUTHORITY, CERTIFICATE, KEY = "kit.yaml", "ca.pem", "certificate.pem", "key.pem"
 POLICY = "policy.yaml"  # the hospital's own addition to its kit
+MAPPING = "mapping.yaml"  # another: its own names, codes and units
 SECRET = "secret.key"  # in its state folder: the source of its masks and noise
 
 
@@ -25,7 +27,7 @@ class KitSettings(Settings):
     format_version: Literal[1] = 1
     role: Literal["server", "site"]
     host: str
-    port: int
+    port: int = Field(ge=0, le=65535)
 
     @property
     def is_loopback(self) -> bool:
@@ -69,15 +71,17 @@ def name_of(document: x509.Certificate | x509.CertificateSigningRequest) -> str:
 
 def read_certificate(path: Path) -> x509.Certificate:
     try:
-        return x509.load_pem_x509_certificate(_read(path))
-    except ValueError:
+        certificate = x509.load_pem_x509_certificate(_read(path))
+        _ = certificate.public_key(), certificate.subject  # which are parsed only when asked for
+    except (ValueError, TypeError, KeyError, UnsupportedAlgorithm, x509.InvalidVersion):
         raise FlameError(f"{path} is not a certificate. Ask the admin for a new kit.") from None
+    return certificate
 
 
 def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
     try:
         key = serialization.load_pem_private_key(_read(path), password=None)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise FlameError(f"{path} is not a FLAME private key. Ask the admin for a new kit.")
@@ -98,7 +102,7 @@ def certificate_fault(certificate: x509.Certificate, authority: x509.Certificate
     """Why a certificate is no good, as the end of the sentence "The certificate …"."""
     try:
         certificate.verify_directly_issued_by(authority)
-    except (ValueError, TypeError, InvalidSignature):
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
         return "belongs to another federation"
     now = datetime.now(UTC)
     if now > certificate.not_valid_after_utc:

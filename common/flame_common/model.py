@@ -1,6 +1,6 @@
 """The saved model: preprocessing, members and fusion weights, in files that hold no code."""
 
-import json
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,17 +10,18 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.forest import Forest
 from flame_common.histories.inputs import by_patient
+from flame_common.limits import MAX_INPUTS
 from flame_common.linear import Linear
 from flame_common.row_warnings import row_warnings
 from flame_common.schema import Category, Schema
 from flame_common.scores import log_of, softmax
-from flame_common.study import Architecture, Settings, TableFormat
+from flame_common.study import MAX_CLASSES, Architecture, Settings, TableFormat
 from flame_common.tables import clean_frame
 
 if TYPE_CHECKING:
@@ -60,6 +61,28 @@ class Manifest(Settings):
     # The prediction is the class with the largest probability times weight. Empty: all 1.
     decision_weights: tuple[float, ...] = ()
 
+    def check(self) -> None:
+        """Raise ValueError if the parts do not fit together."""
+        classes, features = self.inputs.classes, self.inputs.features
+        by_class = [
+            self.decision_weights or classes,
+            *(c.offsets for c in self.calibrations.values()),
+        ]
+        categories = [feature for feature in features if isinstance(feature, Category)]
+        if not (
+            2 <= len(classes) == len(set(classes)) <= MAX_CLASSES
+            and all(len(values) == len(classes) for values in by_class)
+            and all(c.levels and len(c.shares) in (0, len(c.levels)) for c in categories)
+            and 0 < len(self.inputs.input_names) <= MAX_INPUTS
+            and min(self.weights.values(), default=0) >= 0
+            and math.isclose(sum(self.weights.values()), 1, abs_tol=1e-3)
+        ):
+            raise ValueError("the manifest's parts do not fit together")
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
 
 class Model:
     """A trained classifier, with scikit-learn's `predict`, `predict_proba` and `classes_`."""
@@ -70,10 +93,18 @@ class Model:
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> "Model":
-        if (version := json.loads(files[MANIFEST])["format_version"]) > FORMAT_VERSION:
-            raise FlameError(f"The model has format {version}, which needs a newer FLAME.")
-        manifest = Manifest.model_validate_json(files[MANIFEST])
-        return cls(manifest, {member: files[MEMBER_FILES[member]] for member in manifest.weights})
+        try:
+            version = _Versioned.model_validate_json(files[MANIFEST]).format_version
+            if version > FORMAT_VERSION:
+                raise FlameError(f"The model has format {version}, which needs a newer FLAME.")
+            manifest = Manifest.model_validate_json(files[MANIFEST])
+            manifest.check()
+        except (KeyError, ValueError):
+            raise _damaged(MANIFEST) from None
+        names = {member: MEMBER_FILES[member] for member in manifest.weights}
+        if lacking := [name for name in names.values() if name not in files]:
+            raise FlameError(f"The model has no {lacking[0]}. Copy the model folder again.")
+        return cls(manifest, {member: files[name] for member, name in names.items()})
 
     def with_manifest(self, **changes: Any) -> "Model":
         return Model(self.manifest.model_copy(update=changes), self.members)
@@ -159,11 +190,14 @@ class Model:
 
     def uncalibrated(self, member: Member, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         predictor: Forest | FlatNetwork | Linear = getattr(self, member)
-        return predictor.probabilities(inputs)
+        with np.errstate(all="ignore"):
+            return _sound(predictor.probabilities(inputs), MEMBER_FILES[member])
 
     def calibrated(self, member: Member, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
-        calibration = self.manifest.calibrations.get(member)
-        return calibration.apply(probabilities) if calibration else probabilities
+        if not (calibration := self.manifest.calibrations.get(member)):
+            return probabilities
+        with np.errstate(all="ignore"):
+            return _sound(calibration.apply(probabilities), MANIFEST)
 
     @cached_property
     def trees(self) -> Forest:
@@ -191,11 +225,18 @@ class Model:
         try:
             arrays = safetensors.numpy.load(self.members["network"])
             return load_network(self.manifest.architecture, self.manifest.inputs, arrays)
-        except (safetensors.SafetensorError, RuntimeError, KeyError):
+        except (safetensors.SafetensorError, RuntimeError, KeyError, TypeError, ValueError):
             raise _damaged(MEMBER_FILES["network"]) from None
 
 
-def _damaged(what: object) -> FlameError:
+def _sound(probabilities: NDArray[np.float64], file: str) -> NDArray[np.float64]:
+    """Inputs are held within bounds, so only a file's own numbers can overflow."""
+    if np.isnan(probabilities).any():
+        raise _damaged(file)
+    return probabilities
+
+
+def _damaged(what: str) -> FlameError:
     return FlameError(f"The model's {what} is damaged. Copy the model folder again.")
 
 
@@ -207,5 +248,5 @@ def load_model(run: str | Path) -> Model:
     paths = [folder / name for name in (MANIFEST, *MEMBER_FILES.values())]
     try:
         return Model.from_files({path.name: path.read_bytes() for path in paths if path.exists()})
-    except (ValueError, KeyError, TypeError):
-        raise _damaged(f"folder {folder}") from None
+    except FlameError as error:
+        raise FlameError(f"{folder}: {error}") from None

@@ -49,7 +49,7 @@ def _parse(code: str | None) -> tuple[Reason, str] | None:
     try:
         name, subject = json.loads(code or "")
         return Reason[name], str(subject)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None
 
 

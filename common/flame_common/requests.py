@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
 from flame_common.columns import Kind
+from flame_common.limits import MAX_FEATURES, MAX_LEVELS
 from flame_common.model import Model
 from flame_common.schema import Category, Number, Schema
 from flame_common.splits import Part
-from flame_common.study import CohortSettings, Settings
+from flame_common.study import MAX_CLASSES, CohortSettings, Settings
 from flame_common.study.network import TrainingSettings
 from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Layout, Summand, Totals
 
@@ -70,15 +71,22 @@ class Describe(Request):
 
 class ColumnDescription(Settings):
     kind: Kind
-    levels: tuple[str, ...] = ()  # only those that enough patients share
+    levels: tuple[str, ...] = Field((), max_length=MAX_LEVELS)  # that enough patients share
 
 
 class Description(Settings):
     id: str | None
-    labels: tuple[str, ...]
-    columns: dict[str, ColumnDescription]
+    labels: tuple[str, ...] = Field(max_length=MAX_CLASSES)
+    columns: dict[str, ColumnDescription] = Field(max_length=MAX_FEATURES)
     ignored: tuple[str, ...]  # which of the study's `ignore` names the table has
-    min_sites: int
+    min_sites: int = Field(ge=1)
+
+
+class Notify(Request):
+    """For your operator: how the sites' tables disagree. Answered with a `Receipt`."""
+
+    unshared: tuple[str, ...]  # columns that are left out although half of the sites have them
+    coded_apart: dict[str, tuple[str, ...]]  # columns, each with all sites' levels or labels
 
 
 class ModelRequest(Request):

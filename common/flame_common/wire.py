@@ -22,7 +22,10 @@ from flame_common import (
 from flame_common.masking.circle import Circle, Masking
 from flame_common.masking.keys import digest
 from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import Request, Setup
+from flame_common.request_shapes import fits_study
+from flame_common.requests import Request, Setup, SumRequest
+from flame_common.schema import Schema
+from flame_common.study import MAX_SITES
 from flame_common.trees import requests as tree_requests
 
 MAX_MESSAGE_BYTES = 512 << 20
@@ -31,6 +34,7 @@ REQUESTS: dict[str, type[Request]] = {
     for kind in (
         requests.Hello,
         requests.Describe,
+        requests.Notify,
         requests.MakeOffer,
         requests.Unmask,
         requests.Census,
@@ -125,16 +129,34 @@ def unpack_order(content: RecordDict) -> Order:
         payload, setup = payload_of(content), _parse_setup(fields["setup"])
         request = REQUESTS[fields["kind"]].model_validate_json(fields["request"])
         circle = _parse_circle(fields["circle"]) if fields["circle"] else None
+        request = request.model_copy(update={"arrays": safetensors.numpy.load(payload)})
+        sites = len(circle.members) if circle else int(fields["sites"])
+        if not 0 < sites <= MAX_SITES:
+            raise ValueError(f"it is for {sites} sites")
+        if isinstance(request, SumRequest):
+            _check_answer(request, setup.inputs)
         return Order(
-            request.model_copy(update={"arrays": safetensors.numpy.load(payload)}),
+            request,
             setup,
-            len(circle.members) if circle else max(1, int(fields["sites"])),
+            sites,
             digest(fields["kind"], fields["request"], payload),
             circle,
             Masking.model_validate_json(str(content["own"]["masking"])) if circle else None,
         )
-    except (KeyError, ValueError, safetensors.SafetensorError) as error:
-        raise RefusalError(Reason.REQUEST, f"A request is malformed: {error!r}") from None
+    except (LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        cause = " ".join(repr(error).split())[:200]
+        raise RefusalError(Reason.REQUEST, f"A request is malformed: {cause}") from None
+
+
+def _check_answer(request: SumRequest, schema: Schema) -> None:
+    """Before any of it is worked out. The layout also reads the arrays that give its shape."""
+    if not fits_study(request, schema):
+        raise ValueError("its arrays do not fit the study")
+    layout = request.layout(schema)
+    if any(size < 0 for summand in layout.summands.values() for size in summand.shape):
+        raise ValueError("its answer has no shape")
+    if layout.n_bytes > MAX_MESSAGE_BYTES:
+        raise ValueError("its answer would not fit in a message")
 
 
 @lru_cache(maxsize=2)

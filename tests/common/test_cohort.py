@@ -53,6 +53,22 @@ def test_a_patients_visits_stay_on_one_side(seed, visits):
     assert (parts == Part.TEST).mean() == pytest.approx(0.2, abs=0.06)
 
 
+@pytest.mark.parametrize("settings", [{}, {"id": "patient_id"}, {"privacy": {"epsilon": 1}}])
+def test_scattered_visits_under_untidy_ids_stay_on_one_side(settings):
+    patient = RNG.integers(0, 100, 400)
+    ids = [f"P{n}" if row % 2 else f" p{n}" for row, n in enumerate(patient)]
+    parts = pd.Series(cohort_of(patients().assign(patient_id=ids), **settings).parts)
+    assert parts.groupby(patient).nunique().eq(1).all() and parts.nunique() == 3
+
+
+def test_a_word_in_a_row_with_no_label_spoils_no_column(tmp_path):
+    table = patients(100).astype({"score": object})
+    table.loc[0, ["score", "stage"]] = ["withdrew", None]
+    cohort = Cohort.read(*save(tmp_path, table), CohortSettings(target="stage"))
+    cohort.check()
+    assert cohort.kinds["score"] is Kind.NUMBER and cohort.unlabelled == 1
+
+
 def test_the_split_is_stratified_and_follows_the_seed():
     table = patients(1000)
     is_test = cohort_of(table).parts == Part.TEST

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flame_client import advice
 from flame_client.policy import Policy
 from flame_common.cohort import Cohort
 from flame_common.columns import Kind, factorize
@@ -23,6 +24,7 @@ def describe(cohort: Cohort, policy: Policy) -> Description:
             levels = _shared(cohort.table[name][training], patients, fewest)
         if not policy.forbids(name):
             columns[name] = ColumnDescription(kind=kind, levels=levels)
+    advice.warn(advice.on_rare_labels(cohort, fewest))
     needs_labels = not (cohort.settings.classes or cohort.settings.privacy.epsilon)
     present = set(map(column_key, cohort.table.columns))
     ignored = (

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from flame_client.site import Session
 from flame_common.columns import positions
+from flame_common.refusals import Reason, RefusalError
+from flame_common.request_shapes import fits
 from flame_common.requests import Answer, CountBelow, Spread
 from flame_common.schema import Category, Feature, Number
 from flame_common.splits import Part
@@ -90,10 +92,19 @@ def _rule_errors(groups: NDArray[np.intp], labels: NDArray[np.intp]) -> int:
     return int(len(labels) - winner[winner - 1 > runner_up].sum())
 
 
+def _by_number(session: Session, array: NDArray[np.float64], *shape: None) -> NDArray[np.float64]:
+    numbers = sum(isinstance(feature, Number) for feature in session.setup.inputs.features)
+    if not fits(array, "f", numbers, *shape):
+        raise RefusalError(Reason.REQUEST, "A request does not fit the study's numeric features.")
+    return array
+
+
 def spread(session: Session, request: Spread, min_patients: int) -> Answer:
     present, deviations, squares = [], [], []
     for values, centre in zip(
-        _observed_numbers(session, min_patients), request.arrays["centre"], strict=True
+        _observed_numbers(session, min_patients),
+        _by_number(session, request.arrays["centre"]),
+        strict=True,
     ):
         present.append(len(values))
         deviations.append((values - centre).sum())
@@ -108,7 +119,9 @@ def spread(session: Session, request: Spread, min_patients: int) -> Answer:
 def count_below(session: Session, request: CountBelow, min_patients: int) -> Answer:
     present, below = [], []
     for values, cuts in zip(
-        _observed_numbers(session, min_patients), request.arrays["cuts"], strict=True
+        _observed_numbers(session, min_patients),
+        _by_number(session, request.arrays["cuts"], None, None),
+        strict=True,
     ):
         present.append(len(values))
         below.append(np.searchsorted(np.sort(values), cuts, side="right"))

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 from flame_common.columns import NEVER_FEATURES, Kind, natural_order
 from flame_common.errors import FlameError, suggest
-from flame_common.requests import ColumnDescription, Description
+from flame_common.limits import check_classes
+from flame_common.requests import ColumnDescription, Description, Notify
 from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.study import Study
 from flame_common.tables import column_key
+from flame_common.tables.numerals import is_number
+from flame_common.terminal import some
+from flame_server.preprocessing.disagreements import find_disagreements
 from flame_server.preprocessing.histories import with_trends
 
 
@@ -18,12 +22,14 @@ class Draft:
     id: str | None
     left_out: dict[str, str]
     warnings: list[str]
+    notice: Notify | None  # what the sites' operators should hear of
 
 
 def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
     classes = tuple(
         study.classes or natural_order(n for d in descriptions.values() for n in d.labels)
     )
+    check_classes(len(classes), study.target)
     if len(classes) < 2 and not study.privacy.epsilon:
         found = f"only the class '{classes[0]}'" if classes else "no class"
         raise FlameError(
@@ -31,31 +37,25 @@ def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
             "least two; check the target, or list the classes under `classes`."
         )
     by_name = _match_columns(descriptions)
+    ignored = {name for description in descriptions.values() for name in description.ignored}
     for name in study.ignore:
-        if not any(name in description.ignored for description in descriptions.values()):
+        if name not in ignored:
             raise FlameError(f"No table has the column '{name}' to ignore.{suggest(name, by_name)}")
 
-    features, warnings = [], []
+    features = []
     left_out = dict.fromkeys(study.ignore, "ignored")
     if study.id:
         left_out[study.id] = "id"
     if (time := study.visits.time) and column_key(time) not in map(column_key, by_name):
         left_out.setdefault(time, "the visits' time, unless listed under features")
     for name, by_site in by_name.items():
-        if lacking := [site for site in descriptions if site not in by_site]:
+        if len(by_site) < len(descriptions):
             left_out[name] = "not at every site"
-            warnings.append(
-                f"'{name}' is left out: it is missing or withheld at {', '.join(lacking)}."
-            )
         elif isinstance(judged := _judge(name, by_site), str):
             left_out[name] = judged
         else:
             features.append(judged)
-    if len(warnings) > len(by_name) / 2:
-        raise FlameError(
-            f"The sites share only {len(by_name) - len(warnings)} of {len(by_name)} columns. "
-            f"{warnings[0]} Align their names, or list the shared ones under `features`."
-        )
+    warnings, notice = find_disagreements(descriptions, by_name, features, study)
     ids = sorted(description.id for description in descriptions.values() if description.id)
     first_identifier = next((name for name, why in left_out.items() if why == "id"), None)
     schema = Schema(
@@ -65,7 +65,7 @@ def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
         labels=study.classes if isinstance(study.classes, dict) else {},
     )
     return Draft(
-        with_trends(schema, study), ids[0] if ids else first_identifier, left_out, warnings
+        with_trends(schema, study), ids[0] if ids else first_identifier, left_out, warnings, notice
     )
 
 
@@ -95,9 +95,14 @@ def _judge(name: str, by_site: Mapping[str, ColumnDescription]) -> Feature | str
         textual = [
             s for s, column in by_site.items() if column.kind in (Kind.TEXT, Kind.STRAY_TEXT)
         ]
+        words = [
+            level for site in textual for level in by_site[site].levels if not is_number(level)
+        ]
         raise FlameError(
-            f"'{name}' holds numbers, but also text at {', '.join(textual)}. Correct it there, "
-            "list that text under `missing`, or list the column under `categorical` or `ignore`."
+            f"'{name}' holds numbers, but also text at {some(textual)}"
+            + f" ({some(natural_order(words), 4)})" * bool(words)
+            + ". Correct or recode it there (see the kit's mapping.yaml), list that text under "
+            "`missing`, or list the column under `categorical` or `ignore`."
         )
     levels = natural_order(level for column in by_site.values() for level in column.levels)
     if not levels:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from flame_common.columns import natural_order
 from flame_common.errors import FlameError
+from flame_common.limits import check_classes
 from flame_common.private_requests import (
     MAGNITUDES,
     VALUE_BINS,
@@ -56,6 +57,7 @@ def fit_privately(
         federation, textual + [study.target] * (not study.classes), noise["levels"]
     )
     classes = tuple(study.classes) or levels[study.target]
+    check_classes(len(classes), study.target)
     if len(classes) < 2:
         raise FlameError(
             f"Under this ε the sites cannot name the classes of '{study.target}'. "
