@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.cohort import positions
+from flame_common.columns import positions
 from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.tables import to_numbers
 from flame_common.tables.cells import counted

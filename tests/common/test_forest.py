@@ -75,7 +75,8 @@ def test_a_damaged_tree_is_refused(change):
     }
 
     def parse(tree):
-        return Forest.parse("\nTree=0\n" + "".join(f"{k}={v}\n" for k, v in tree.items()), 2, 2)
+        fields = "".join(f"{k}={v}\n" for k, v in tree.items())
+        return Forest.parse("\nTree=0\n" + fields + "end of trees", 2, 2)
 
     parse(sound)
     with pytest.raises(ValueError):

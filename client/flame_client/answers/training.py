@@ -15,6 +15,7 @@ from flame_common.networks import NotInstalledError, build_network, kelm
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
 from flame_common.refusals import Reason, RefusalError
+from flame_common.request_shapes import fits
 from flame_common.requests import Answer, SumRequest, Train, Validate
 from flame_common.scores import confusion, log_losses
 from flame_common.splits import Part
@@ -63,6 +64,8 @@ def _network(session: Session, architecture: Architecture, request: SumRequest) 
         except NotInstalledError as error:
             raise RefusalError(Reason.NETWORK, str(error), subject=architecture.model) from None
     network: FlatNetwork = session.kept[architecture]
+    if not fits(request.arrays.get("weights"), "f", len(network.vector)):
+        raise RefusalError(Reason.REQUEST, "A request's weights do not fit its network.")
     network.write(request.arrays["weights"])
     return network
 

@@ -10,7 +10,7 @@ import numpy as np
 from filelock import FileLock
 from flwr.app import Message
 
-from flame_client import answers
+from flame_client import advice, answers
 from flame_client.answers import alone, private
 from flame_client.answers.description import describe
 from flame_client.gate import held_out, ledger
@@ -27,6 +27,7 @@ from flame_common.evaluation_requests import Score
 from flame_common.files import write_atomically
 from flame_common.history_requests import CanScore
 from flame_common.kit import SECRET, Kit
+from flame_common.mapping import SiteMapping
 from flame_common.masking.circle import Unmasking
 from flame_common.masking.keys import KEY_BYTES, derive, digest
 from flame_common.private_requests import NameLevels, Survey
@@ -124,7 +125,9 @@ class Gate:
         if setup.run != self._run or isinstance(request, requests.Hello):
             # A new policy or a renewed certificate applies from the next study or greeting on.
             self._kit = Kit.open(self._kit_folder, "site")
-            self._policy = Policy.read(self._kit_folder, self._policy_file)
+            mapping = SiteMapping.read(self._kit_folder)
+            self._policy = Policy.read(self._kit_folder, self._policy_file).under(mapping)
+            self.site.use(mapping)
             self._run, self._admitted = setup.run, None
         if isinstance(request, requests.Hello):
             return _keys(identify(self._kit, self._secret, setup.run))
@@ -137,6 +140,9 @@ class Gate:
             case requests.Describe():
                 self._check_sites(order, order.sites)
                 return _clear(describe(session.cohort, self._policy))
+            case requests.Notify():
+                advice.warn(advice.on_disagreements(session.cohort, request))
+                return _clear(requests.Receipt())
             case CanScore():
                 self._check_sites(order, order.sites)
                 return _clear(requests.Receipt())

@@ -12,6 +12,7 @@ from flame_common.cohort import PART_COLUMN, Cohort
 from flame_common.columns import Kind, natural_order
 from flame_common.errors import FlameError
 from flame_common.histories.outcomes import count_outcomes
+from flame_common.limits import check_classes
 from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.study import Privacy, Study
@@ -22,6 +23,7 @@ from flame_server.defaults import resolve_defaults
 from flame_server.held_out import name_held_out
 from flame_server.reference import read_reference
 from flame_server.simulation.dealing import deal
+from flame_server.simulation.disagreements import compare_hospitals
 
 _LONGEST_NAME = 56  # bytes; a certificate's name holds 64
 
@@ -50,6 +52,7 @@ def stage(study: Study, scratch: Path) -> Stage:
             _check_strictly(cohort, path)
     place = _place_files if len(cohorts) > 1 else _deal_file
     study, tables, training, placed = place(study, cohorts, scratch)
+    compare_hospitals(study, cohorts)
     study = _settle_classes(study, training)
 
     pooled = None
@@ -131,6 +134,7 @@ def _settle_classes(study: Study, cohorts: Sequence[Cohort]) -> Study:
             f"'{study.target}' has only one class, '{found[0]}'. A classifier needs at least two; "
             "check --target."
         )
+    check_classes(len(found), study.target)
     return study if study.classes else update(study, classes=tuple(found))
 
 
