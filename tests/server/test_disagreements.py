@@ -7,16 +7,19 @@ import pytest
 
 from flame_common.cohort import Cohort
 from flame_common.errors import FlameError
+from flame_common.limits import MAX_FEATURES, MAX_INPUTS
 from flame_common.requests import Census
 from flame_common.settings_file import load_study
-from flame_common.study import Study
+from flame_common.study import MAX_CLASSES, MAX_SITES, Study
+from flame_common.wire import MAX_MESSAGE_BYTES
 from flame_server import demo
 from flame_server.preprocessing import prepare
+from flame_server.run_folder import RunFolder
 from flame_server.simulation.dealing import deal
 from flame_server.simulation.disagreements import compare_hospitals
 from flame_server.simulation.staging import stage
-from support.local import kind_of, study_on
-from support.sites import federate, make_sites
+from support.local import kind_of, round_of, rounds_of, study_on
+from support.sites import deploy, federate, make_sites
 from support.tables import patients, save
 
 
@@ -184,3 +187,25 @@ def test_no_usable_row_at_any_site_is_a_clear_failure(tmp_path):
     tables = [table.assign(held="test") for table in three()]
     with pytest.raises(FlameError, match="Class 'AD' has no training rows"):
         prepared(tmp_path, tables, split={"column": "held"})
+
+
+def test_a_round_with_no_training_row_fails_clearly_and_the_last_one_is_kept(tmp_path):
+    first, *others = three()
+    tables = [first.assign(held=np.arange(120) % 5 == 0), *(t.assign(held=True) for t in others)]
+    sites, settings = make_sites(tmp_path, tables, min_sites=1), {"split__column": "held"}
+
+    def lose_the_first(site, message, answer):
+        is_lost = site == 1 and kind_of(message) == "Train" and round_of(message) > 1
+        return None if is_lost else answer()
+
+    with pytest.raises(FlameError, match="No site that answered round 2 has training rows"):
+        deploy(tmp_path / "run", sites, lose_the_first, trees__mode="none", **settings)
+    arrays = RunFolder(tmp_path / "run").restore().arrays
+    assert [line["round"] for line in rounds_of(tmp_path / "run")] == [1]
+    assert arrays and all(np.isfinite(array).all() for array in arrays.values())
+
+
+def test_the_limits_page_states_the_codes_limits():
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
+    stated = [MAX_SITES, MAX_CLASSES, MAX_FEATURES, MAX_INPUTS, MAX_MESSAGE_BYTES >> 20]
+    assert [limit for limit in stated if f"| {limit:,} " not in page] == []
