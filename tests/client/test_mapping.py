@@ -53,7 +53,9 @@ def read(folder, table, mapping, **study):
 )
 def test_a_mapped_table_reads_as_the_tidy_one(tmp_path, study):
     mapped = read(tmp_path, in_local_terms(patients()), MAPPING, **study)
-    pd.testing.assert_frame_equal(mapped.table, read(tmp_path, patients(), "", **study).table)
+    pd.testing.assert_frame_equal(
+        mapped.table, read(tmp_path, patients(), "columns: {}", **study).table
+    )
 
 
 def test_a_mapped_site_gives_the_same_model_and_its_own_terms_stay_there(tmp_path):
@@ -88,8 +90,8 @@ def test_a_column_is_forbidden_by_either_of_its_names(tmp_path, forbidden):
         ("columns: {smokr: x}", "maps 'smokr', which hospital-1.csv lacks. Did you mean 'smoker'"),
         ("columns: {age: Score}", "'age' and 'score' in hospital-1.csv would both be"),
         ("columns: {sex: {factor: 2}}", "converts 'sex', but .* in data row 1"),
-        ("columns: {age: {factr: 2}}", "under 'age'.*Did you mean 'factor'"),
-        ("columns: {age: {factor: 0}}", "under 'age'.*'factor'"),
+        ("columns: {age: {factr: 2}}", "mapping.yaml.*Did you mean 'factor'"),
+        ("columns: {age: {factor: 0}}", "mapping.yaml.*'factor' cannot be"),
         ("columns: {sex: {values: {m: a, M: b}}}", "'m' and 'M' mean the same"),
         ("age: Alter", "unknown key 'age'"),
     ],
