@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flame_common.cohort import Cohort, natural_order
-from flame_common.columns import Kind, judge_column
+from flame_common.cohort import Cohort
+from flame_common.columns import Kind, judge_column, natural_order
 from flame_common.errors import FlameError
 from flame_common.splits import Part
 from flame_common.study import CohortSettings
@@ -51,6 +51,22 @@ def test_a_patients_visits_stay_on_one_side(seed, visits):
     parts = pd.Series(cohort_of(table, seed=seed).parts)
     assert parts.groupby(table["patient_id"]).nunique().eq(1).all()
     assert (parts == Part.TEST).mean() == pytest.approx(0.2, abs=0.06)
+
+
+@pytest.mark.parametrize("settings", [{}, {"id": "patient_id"}, {"privacy": {"epsilon": 1}}])
+def test_scattered_visits_under_untidy_ids_stay_on_one_side(settings):
+    patient = RNG.integers(0, 100, 400)
+    ids = [f"P{n}" if row % 2 else f" p{n}" for row, n in enumerate(patient)]
+    parts = pd.Series(cohort_of(patients().assign(patient_id=ids), **settings).parts)
+    assert parts.groupby(patient).nunique().eq(1).all() and parts.nunique() == 3
+
+
+def test_a_word_in_a_row_with_no_label_spoils_no_column(tmp_path):
+    table = patients(100).astype({"score": object})
+    table.loc[0, ["score", "stage"]] = ["withdrew", None]
+    cohort = Cohort.read(*save(tmp_path, table), CohortSettings(target="stage"))
+    cohort.check()
+    assert cohort.kinds["score"] is Kind.NUMBER and cohort.unlabelled == 1
 
 
 def test_the_split_is_stratified_and_follows_the_seed():
