@@ -18,7 +18,7 @@ from flame_common.errors import FlameError
 from flame_common.kit import KEY, MAPPING, Kit
 from flame_common.link import CHECK, SERVICE, VERSION
 from flame_common.mapping import SiteMapping
-from flame_common.study import CohortSettings
+from flame_common.study import CohortSettings, TableFormat
 from flame_common.tables import find_columns
 from flame_common.terminal import log, some
 
@@ -114,7 +114,9 @@ def _table(
     if not study:
         later = "try again when the server is up, or give the study's file with --study."
         try:
-            rows, columns = mapping.read_table(data, CohortSettings(), ()).frame.shape
+            rows, columns = mapping.read_table(
+                data, TableFormat(), as_text=(), expect=()
+            ).frame.shape
         except FlameError as error:  # a study can name the sheet, or the columns of a bare file
             raise FlameError(f"{error} The study may settle this: {later}") from None
         return [], f"{rows:,} rows and {columns} columns can be read. For a full check, {later}"

@@ -19,6 +19,7 @@ from flame_common.alone_requests import Comparison
 from flame_common.cohort import Cohort, MissingColumnError, positions
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
+from flame_common.kit import MAPPING
 from flame_common.mapping import SiteMapping
 from flame_common.masking.keys import digest
 from flame_common.model import Model
@@ -168,6 +169,8 @@ class Site:
 
     def receive(self, session: Session, model: Model) -> None:
         if folder := self._model_folder(session.setup):
+            if self._mapping:  # or the hospital's own tables would be scored in the wrong units
+                write_atomically(folder / MAPPING, self._mapping.file)
             model.save(folder)
             log.info("Received the final model: %s", folder)
         self.has_model = True

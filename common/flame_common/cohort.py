@@ -1,5 +1,6 @@
 """One table as a study sees it: labelled rows, their patients, their parts and their features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -60,10 +61,21 @@ class Cohort:
 
     @classmethod
     def read(
-        cls, path: Path, settings: CohortSettings, mapping: SiteMapping | None = None
+        cls,
+        path: Path,
+        settings: CohortSettings,
+        mapping: SiteMapping | None = None,
+        as_codes: Sequence[str] = (),
     ) -> "Cohort":
         mapping = mapping or SiteMapping()
-        table = mapping.read_table(path, settings, _text_columns(settings))
+        table = mapping.read_table(
+            path,
+            settings,
+            as_text=_text_columns(settings),
+            expect=[settings.target, *settings.features],
+            as_codes=as_codes,
+            text_is_gap=bool(settings.privacy.epsilon),  # then no cell may raise an error
+        )
         cohort = cls.of(path.name, settings, table.frame, table.notes)
         return replace(cohort, local_names=tuple(mapping.renamed))
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from flame_common.errors import FlameError, suggest
 from flame_common.tables import clean_frame, find_column, to_numbers, value_key
+from flame_common.tables.dates import respell
 
 
 class Kind(StrEnum):
@@ -172,7 +173,7 @@ def judge_column(name: str, column: pd.Series) -> Kind:
     if values.dtype == np.float64:
         return Kind.NUMBER
     distinct = pd.Series(values.unique())
-    if np.mean([bool(DATE.fullmatch(text)) for text in distinct.array[:200]]) > 0.8:
+    if np.mean([bool(DATE.fullmatch(respell(text))) for text in distinct.array[:200]]) > 0.8:
         return Kind.DATE
     is_number = ~np.isnan(to_numbers(distinct))
     if is_number.sum() > 10 and (~is_number).sum() <= 3:

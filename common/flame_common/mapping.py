@@ -3,7 +3,7 @@
 The file and the local names stay at the site: no request or reply holds them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from flame_common.columns import first_stray_text, positions
 from flame_common.errors import FlameError, suggest
 from flame_common.kit import MAPPING
 from flame_common.settings_file import read_settings, validate
-from flame_common.study import CohortSettings, Settings, Texts
+from flame_common.study import Settings, TableFormat, Texts
 from flame_common.tables import Table, clean_frame, column_key, read_table, to_numbers, value_key
 from flame_common.tables.cells import counted
 
@@ -49,11 +49,14 @@ class SiteMapping:
     source: str = MAPPING
     missing: tuple[str, ...] = ()  # in every column
     columns: dict[str, ColumnMapping] = field(default_factory=dict)  # by local name
+    file: bytes = b""
+    # A table for a finished model may lack the target, and any column that was left out.
+    is_for_model: bool = False
 
     @classmethod
-    def read(cls, kit: Path) -> "SiteMapping":
-        """The kit's mapping; without the file, one that changes nothing."""
-        if not (path := kit / MAPPING).exists():
+    def read(cls, folder: Path, *, is_for_model: bool = False) -> "SiteMapping":
+        """A kit's or a model's mapping; without the file, one that changes nothing."""
+        if not (path := folder / MAPPING).exists():
             return cls()
         file, columns = validate(_File, read_settings(path), str(path)), {}
         for local, entry in file.columns.items():
@@ -63,7 +66,7 @@ class SiteMapping:
             )
             _refuse_repeats(where, {code: value_key(code) for code in columns[local].values})
         _refuse_repeats(str(path), {local: column_key(local) for local in columns})
-        return cls(str(path), file.missing, columns)
+        return cls(str(path), file.missing, columns, path.read_bytes(), is_for_model)
 
     def __bool__(self) -> bool:
         return bool(self.missing or self.columns)
@@ -85,46 +88,70 @@ class SiteMapping:
         """The study's name for each local one that differs."""
         return {local: column.name for local, column in self.columns.items() if column.name}
 
-    def read_table(self, path: Path, study: CohortSettings, as_text: Sequence[str]) -> Table:
+    def read_table(
+        self,
+        path: Path,
+        study: TableFormat,
+        *,
+        as_text: Sequence[str],
+        expect: Sequence[str],
+        as_codes: Sequence[str] = (),
+        text_is_gap: bool = False,
+    ) -> Table:
         """Read a table as if it had been saved with the study's names, codes and units."""
-        local_names = {column_key(name): local for local, name in self.renamed.items()}
-
-        def local(names: Sequence[str]) -> list[str]:
-            return [local_names.get(column_key(name), name) for name in names]
-
-        shared = study.missing if isinstance(study.missing, dict) else {"*": study.missing}
-        own = dict(zip(map(column_key, local(list(shared))), shared.values(), strict=True))
-        rest = own.pop("*", ())
-        for name, column in self.columns.items():
-            own[column_key(name)] = (*own.get(column_key(name), rest), *column.missing)
         table = read_table(
             path,
             sheet=study.sheet,
-            names=local(study.columns),
-            missing={name: (*codes, *self.missing) for name, codes in {**own, "*": rest}.items()},
-            as_text=local(as_text),
-            expect=[*filter(None, local([study.target, *study.features])), *self.columns],
+            names=self._local(study.columns),
+            missing=self._missing(study),
+            as_text=self._local(as_text),
+            expect=[*filter(None, self._local(expect)), *self.columns],
+            as_codes=self._local(as_codes),
         )
         if not self:
             return table
-        frame = self._apply(table.frame, path.name, study, as_text)
+        frame = self._apply(table.frame, path.name, study, as_text, text_is_gap)
         return Table(frame, (*table.notes, f"by {MAPPING}, {self.summary()}"))
 
+    def clean_frame(
+        self, frame: pd.DataFrame, study: TableFormat, as_text: Sequence[str]
+    ) -> pd.DataFrame:
+        frame = clean_frame(frame, missing=self._missing(study), as_text=self._local(as_text)).frame
+        return self._apply(frame, "the data frame", study, as_text, False) if self else frame
+
+    def _local(self, names: Iterable[str]) -> list[str]:
+        local_names = {column_key(name): local for local, name in self.renamed.items()}
+        return [local_names.get(column_key(name), name) for name in names]
+
+    def _missing(self, study: TableFormat) -> dict[str, tuple[str, ...]]:
+        shared = study.missing if isinstance(study.missing, dict) else {"*": study.missing}
+        own = dict(zip(map(column_key, self._local(shared)), shared.values(), strict=True))
+        rest = own.pop("*", ())
+        for name, column in self.columns.items():
+            own[column_key(name)] = (*own.get(column_key(name), rest), *column.missing)
+        return {name: (*codes, *self.missing) for name, codes in {**own, "*": rest}.items()}
+
     def _apply(
-        self, frame: pd.DataFrame, table: str, study: CohortSettings, as_text: Sequence[str]
+        self,
+        frame: pd.DataFrame,
+        table: str,
+        study: TableFormat,
+        as_text: Sequence[str],
+        text_is_gap: bool,
     ) -> pd.DataFrame:
         typed = {column_key(name): name for name in frame.columns}
         names, changed = {}, {}
         for local, mapping in self.columns.items():
-            # Not a MissingColumnError, whose column is named to the coordinator.
             if not (found := typed.get(column_key(local))):
+                if self.is_for_model:
+                    continue
+                # Not a MissingColumnError, whose column is named to the coordinator.
                 hint = suggest(local, frame.columns) or " Give your table's own name first."
                 raise FlameError(f"{self.source} maps '{local}', which {table} lacks.{hint}")
             names[found] = mapping.name or found
             if mapping.values or mapping.converts:
                 column = _recoded(frame[found], mapping.values)
-                # Under differential privacy no cell may raise an error, so text reads as a gap.
-                is_strict = mapping.converts and not study.privacy.epsilon
+                is_strict = mapping.converts and not text_is_gap
                 if is_strict and (stray := first_stray_text(column)):
                     raise FlameError(
                         f"{self.source} converts '{local}', but {table} has {stray} there. "

@@ -18,11 +18,11 @@ from flame_common.forest import Forest
 from flame_common.histories.inputs import by_patient
 from flame_common.limits import MAX_INPUTS
 from flame_common.linear import Linear
+from flame_common.mapping import SiteMapping
 from flame_common.row_warnings import row_warnings
 from flame_common.schema import Category, Schema
 from flame_common.scores import log_of, softmax
 from flame_common.study import MAX_CLASSES, Architecture, Settings, TableFormat
-from flame_common.tables import clean_frame
 
 if TYPE_CHECKING:
     from flame_common.explanation import Explanation
@@ -90,6 +90,7 @@ class Model:
     def __init__(self, manifest: Manifest, members: Mapping[Member, bytes]) -> None:
         self.manifest = manifest
         self.members = dict(members)
+        self.mapping = SiteMapping()  # a hospital keeps its own beside the model that it received
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> "Model":
@@ -137,6 +138,11 @@ class Model:
         ids = [history.id] if history else []
         return ids + [feature.name for feature in features if isinstance(feature, Category)]
 
+    @property
+    def number_columns(self) -> list[str]:
+        inputs = self.manifest.inputs
+        return [inputs.source_column(f) for f in inputs.features if not isinstance(f, Category)]
+
     def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """A row for each row of `frame` (or patient, of histories); a column for each class."""
         return self.fused_probabilities(self._table(frame), "The data frame")
@@ -157,8 +163,8 @@ class Model:
     def _table(self, frame: pd.DataFrame) -> pd.DataFrame:
         if not isinstance(frame, pd.DataFrame):
             raise FlameError("Pass a pandas DataFrame: features are matched by column name.")
-        table = clean_frame(frame, missing=self.manifest.table.missing, as_text=self.text_columns)
-        return by_patient(self.manifest.inputs, table.frame, "The data frame")
+        table = self.mapping.clean_frame(frame, self.manifest.table, self.text_columns)
+        return by_patient(self.manifest.inputs, table, "The data frame")
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         return np.asarray(self.classes_[self.decide(self.predict_proba(frame))])
@@ -247,6 +253,8 @@ def load_model(run: str | Path) -> Model:
         raise FlameError(f"{run} holds no model. Give the folder of a finished run.")
     paths = [folder / name for name in (MANIFEST, *MEMBER_FILES.values())]
     try:
-        return Model.from_files({path.name: path.read_bytes() for path in paths if path.exists()})
+        model = Model.from_files({path.name: path.read_bytes() for path in paths if path.exists()})
     except FlameError as error:
         raise FlameError(f"{folder}: {error}") from None
+    model.mapping = SiteMapping.read(folder, is_for_model=True)
+    return model

@@ -34,7 +34,7 @@ def evaluate_file(run: Path, file: Path, out: Path | None = None) -> dict[str, A
     out = out or Path(f"{file.name.partition('.')[0]}-evaluation.json")
     if out.exists() and not _holds_an_evaluation(out):
         raise FlameError(f"{out} exists and holds no earlier evaluation. Give another --out.")
-    cohort = Cohort.read(file, _cohort_settings(model))
+    cohort = Cohort.read(file, _cohort_settings(model), model.mapping, model.number_columns)
     log.info("%s.", cohort.summary())
     labels, table, conversion = _labels(cohort, schema), cohort.table_for(schema), None
     if histories := cohort.histories:

@@ -12,7 +12,7 @@ from flame_common.explanation import Explainer, Explanation
 from flame_common.histories.inputs import by_patient
 from flame_common.model import Model, load_model
 from flame_common.row_warnings import row_warnings
-from flame_common.tables import find_column, read_table
+from flame_common.tables import find_column
 from flame_common.tables.cells import counted
 from flame_common.terminal import log
 from flame_server.spreadsheets import write_csv
@@ -70,14 +70,12 @@ def predict_file(
 def _read(model: Model, file: Path) -> pd.DataFrame:
     manifest = model.manifest
     inputs = manifest.inputs
-    table = read_table(
+    table = model.mapping.read_table(
         file,
-        sheet=manifest.table.sheet,
-        names=manifest.table.columns,
-        missing=manifest.table.missing,
+        manifest.table,
         as_text=[*model.text_columns, *([manifest.id] if manifest.id else [])],
         expect=[inputs.source_column(feature) for feature in inputs.features],
-        as_codes=[inputs.source_column(f) for f in inputs.features if f.kind == "number"],
+        as_codes=model.number_columns,
     )
     read = f"Read {file.name}: {counted(len(table.frame), 'row')}"
     log.info("%s.", "; ".join([read, *table.notes]))

@@ -14,6 +14,9 @@ from flame_common.mapping import SiteMapping
 from flame_common.requests import Describe, Description
 from flame_common.study import CohortSettings
 from flame_common.terminal import showing
+from flame_server import load_model
+from flame_server.external_validation import evaluate_file
+from flame_server.predict import predict_file
 from support.local import model_files
 from support.sites import deploy, federate, make_sites
 from support.tables import patients, save
@@ -73,6 +76,21 @@ def test_a_mapped_site_gives_the_same_model_and_its_own_terms_stay_there(tmp_pat
     deploy(tmp_path / "mapped", sites, record, **quick)
     assert model_files(tmp_path / "mapped") == model_files(tmp_path / "tidy")
     assert not [word for word in (b"Geschlecht", b"Befund", b"leicht") if word in b"".join(wire)]
+
+    (received,) = Path(sites[0]["state"]).glob("models/*/mapping.yaml")
+    tidy, local = tables[0], in_local_terms(tables[0]).drop(columns="Befund")
+    expected = load_model(tmp_path / "tidy").predict_proba(tidy)
+    assert load_model(received.parent).predict_proba(local) == pytest.approx(expected)
+    predict_file(received.parent, *save(tmp_path / "new", local), tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv").filter(like="p_").to_numpy() == pytest.approx(expected)
+    evaluations = [
+        evaluate_file(model, Path(table), tmp_path / "evaluation.json")["models"]
+        for model, table in [
+            (received.parent, sites[0]["data"]),
+            (tmp_path / "tidy", *save(tmp_path / "own", tidy)),
+        ]
+    ]
+    assert evaluations[0] == evaluations[1]
 
 
 @pytest.mark.parametrize("forbidden", ["Geschlecht", "sex"])

@@ -19,6 +19,9 @@ from flame_server.privacy_plan import noise_in_total
 Floats = NDArray[np.float64]
 _MOST_CANDIDATES = 250
 _LEAST_WEIGHT = 0.02  # below this a member only slows predictions
+# A network is the best of many rounds on the very rows that weigh it, and so looks better than it
+# is. This is added to the summed Brier score, times its weight.
+_LUCK_OF_THE_BEST_ROUND = 2.0
 
 
 def candidate_weights(n_members: int) -> Floats:
@@ -38,12 +41,20 @@ def choose_weights(
     candidates = np.zeros((0, len(members))) if noise else candidate_weights(len(members))
     request = Sweep.carrying(model, members=members, candidates=candidates.tolist(), noise=noise)
     deviation = noise_in_total(request, model.manifest.inputs, sites)
-    weights, record = search(ask(request), candidates, study.fusion, study.seed, deviation)
+    was_picked = not noise and study.network.keep != "last"
+    handicaps = _LUCK_OF_THE_BEST_ROUND * was_picked * (np.array(members) == "network")
+    totals = ask(request)
+    weights, record = _search(totals, candidates, handicaps, study.fusion, study.seed, deviation)
     return dict(zip(members, weights.tolist(), strict=True)), record
 
 
-def search(
-    totals: Totals, candidates: Floats, settings: FusionSettings, seed: int, noise: float = 0
+def _search(
+    totals: Totals,
+    candidates: Floats,
+    handicaps: Floats,
+    settings: FusionSettings,
+    seed: int,
+    noise: float,
 ) -> tuple[Floats, dict[str, Any]]:
     products, confusions = totals["error_products"], totals["confusion"]
     n_members = len(products)
@@ -58,7 +69,8 @@ def search(
 
     def brier(weights: Floats) -> Floats:
         uneven = ((weights - 1 / n_members) ** 2).sum(axis=1)
-        return np.asarray(((weights @ products * weights).sum(axis=1) + pull * uneven) / rows)
+        errors = (weights @ products * weights).sum(axis=1)
+        return np.asarray((errors + pull * uneven + weights @ handicaps) / rows)
 
     rng = np.random.default_rng(seed)
     population = rng.dirichlet(np.ones(n_members), settings.population)
