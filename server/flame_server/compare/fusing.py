@@ -39,7 +39,7 @@ class Fusion:
             id=None,
             synthetic=study.synthetic,
             table=TableFormat(),
-            inputs=update(prepared.inputs, features=()),
+            inputs=update(prepared.inputs, features=prepared.inputs.features[:1]),  # quick to copy
             architecture=study.network.architecture,
             weights=even_weights,
         )
