@@ -23,6 +23,9 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.public_tables import TABLES, heart_hospitals
 from flame_server import simulate
 
+# None of these changes the model.
+BRIEF = {"sites_alone": False, "importance_rows": 0, "report.enabled": False}
+
 
 def lightgbm(features, labels, training, test):
     """The FLAME paper's settings. A class that the rows lack gets no probability."""
@@ -120,7 +123,7 @@ if __name__ == "__main__":
     parser.add_argument("--flamby", action="store_true")
     parser.add_argument("--set", action="append", default=[])
     given = parser.parse_args()
-    overrides = dict(item.split("=", 1) for item in given.set)
+    overrides = BRIEF | dict(item.split("=", 1) for item in given.set)
     if given.flamby:
         flamby(given.folder, given.seeds, overrides)
     else:

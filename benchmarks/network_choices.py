@@ -24,6 +24,8 @@ ARMS = [
     "network.norm=batch",
     "network.patience=10",
     "network.patience=40",
+    "network.model=tabm",
+    "network.model=lstm",
 ]
 NETWORK_ALONE = {
     "trees.mode": "none",
@@ -31,6 +33,7 @@ NETWORK_ALONE = {
     "fusion.refit": False,
     "sites_alone": False,
     "importance_rows": 0,
+    "report.enabled": False,
 }
 
 
@@ -39,7 +42,8 @@ def best_validation_f1(table, seed, settings):
     with tempfile.TemporaryDirectory() as out:
         run = simulate(data=table.frame, **roles, seed=seed, settings=settings, out=out)
         rounds = pd.read_json(run.folder / "rounds.jsonl", lines=True).query("phase == 'network'")
-    return max(line["macro_f1"] for line in rounds["validation"][1:]), len(rounds)
+    best = max(line["macro_f1"] for line in rounds["validation"][1:])
+    return best, len(rounds), rounds["seconds"].sum()
 
 
 if __name__ == "__main__":
@@ -48,13 +52,13 @@ if __name__ == "__main__":
     parser.add_argument("arms", nargs="*", default=ARMS)
     given = parser.parse_args()
     tables = {name: read(given.folder) for name, read in TABLES.items() if name != "diabetes130"}
-    print(f"{'':28}", *(f"{name:>10}" for name in [*tables, "mean", "rounds"]))
+    print(f"{'':28}", *(f"{name:>10}" for name in [*tables, "mean", "rounds", "seconds"]))
     for arm in given.arms:
         settings = NETWORK_ALONE | dict(item.split("=", 1) for item in arm.split(","))
         results = [[best_validation_f1(t, s, settings) for s in SEEDS] for t in tables.values()]
-        scores, rounds = np.mean(results, axis=1).T
+        scores, rounds, seconds = np.mean(results, axis=1).T
         print(
             f"{arm:28}",
-            *(f"{v:10.3f}" for v in [*scores, scores.mean(), rounds.mean()]),
+            *(f"{v:10.3f}" for v in [*scores, scores.mean(), rounds.mean(), seconds.mean()]),
             flush=True,
         )

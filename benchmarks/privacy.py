@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import f1_score, roc_auc_score
 
+from benchmarks.defaults import BRIEF
 from flame_server import simulate
 
 TABLES = {
@@ -25,6 +26,7 @@ ARMS = {
     "ε = 1": {"privacy.epsilon": 1},
     "ε = 3": {"privacy.epsilon": 3},
     "ε = 8": {"privacy.epsilon": 8},
+    "trees, ε = 3": {"privacy.epsilon": 3, "network.model": "none"},
     "none": {},
 }
 
@@ -32,16 +34,16 @@ ARMS = {
 def score(path, target, seed, settings):
     """Return each member's macro AUC and macro-F1."""
     with tempfile.TemporaryDirectory() as out:
-        run = simulate(data=path, target=target, seed=seed, settings=settings, out=out)
+        run = simulate(data=path, target=target, seed=seed, settings=BRIEF | settings, out=out)
         if not settings.get("privacy.epsilon"):
             models = run.metrics["test"]["models"]
             return {name: (model["roc_auc"], model["macro_f1"]) for name, model in models.items()}
         is_test = pd.read_csv(run.folder / "split.csv")["part"].eq("test").to_numpy()
         test = pd.read_csv(path, keep_default_na=False, low_memory=False)[is_test]
         classes, probabilities = run.model.classes_, run.model.predict_proba(test)
+        predicted = run.model.predict(test)
     auc = roc_auc_score(test[target].to_numpy()[:, None] == classes, probabilities)
-    predicted = classes[probabilities.argmax(axis=1)]
-    return {"network": (auc, f1_score(test[target], predicted, average="macro"))}
+    return {"fused": (auc, f1_score(test[target], predicted, average="macro"))}
 
 
 if __name__ == "__main__":
@@ -60,4 +62,4 @@ if __name__ == "__main__":
             for member in runs[0]:
                 auc, f1 = np.mean([run[member] for run in runs], axis=0)
                 figures = f"AUC {auc:.3f}  macro-F1 {f1:.3f}  {seconds:.0f} s a run"
-                print(f"{table:11} {arm:6} {member:8} {figures}", flush=True)
+                print(f"{table:11} {arm:12} {member:8} {figures}", flush=True)

@@ -88,7 +88,7 @@ def compare(study_file: Path | None, overrides: Mapping[str, Any], out: Path | N
 @contextmanager
 def _quietly() -> Iterator[None]:
     level = log.level
-    log.setLevel(logging.WARNING)
+    log.setLevel(logging.ERROR)
     try:
         yield
     finally:
