@@ -19,10 +19,7 @@ TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 PYINSTALLER = "pyinstaller>=6.22,<7"
 LAUNCHER = "import sys\nfrom flame_client.cli import main\nsys.exit(main())\n"
 # Optional imports of the client's libraries would bring these in.
-EXCLUDED = (
-    *("flame_server", "lightgbm", "sklearn", "ray", "readline", "tkinter", "uvloop"),
-    *("matplotlib", "PIL"),
-)
+EXCLUDED = ("flame_server", "lightgbm", "ray", "readline", "tkinter", "uvloop", "matplotlib", "PIL")
 # Headers and test programs that PyInstaller takes for data.
 UNUSED = ("pyarrow/include", "pyarrow/src", "pyarrow/tests", "torch/include", "torch/test")
 UNUSED_PROGRAMS = ("torch/bin/test_*", "torch/bin/*Test", "torch/bin/protoc*")
@@ -55,6 +52,7 @@ def build(scratch: Path, torch_index: str) -> Path:
         "--python-option=X utf8",  # a service often has no locale, and names are not all ASCII
         "--collect-submodules=flame_client",
         "--collect-submodules=flame_common",
+        "--collect-submodules=pyreadstat",
         # Flower reads its version from its metadata, which also holds each library's licence.
         "--recursive-copy-metadata=flame-fl",
         *(f"--exclude-module={name}" for name in EXCLUDED),

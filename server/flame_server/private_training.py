@@ -9,9 +9,12 @@ import math
 import numpy as np
 import safetensors.numpy
 import torch
+from numpy.typing import NDArray
 
+from flame_common.explanation.background import background
 from flame_common.networks import build_network
 from flame_common.private_requests import Gradient
+from flame_common.scores import log_of, softmax
 from flame_common.study import Study
 from flame_common.terminal import PASSING, log
 from flame_server.federation import Federation, RepeatError
@@ -23,6 +26,7 @@ from flame_server.reference import Reference
 from flame_server.run_folder import Checkpoint, RunFolder
 
 _MOMENTUM = 0.9
+_SYNTHETIC_ROWS, _RECENTRING_STEPS = 2048, 200
 _LARGEST_STEP = 0.5
 _NOISE_IN_A_WEIGHT = 0.05  # about the size of an initial weight
 _QUIET_STEP = 0.1  # where the noise allows this step, clipping's bias costs more than noise does
@@ -103,5 +107,19 @@ class PrivateTraining:
     def member(self) -> bytes:
         self._network.write(self._state["average"])
         bias = self._network.module.head.bias.data
-        bias += torch.tensor(np.log(self._weights_after), dtype=bias.dtype, device=bias.device)
+        shift = np.log(self._weights_after) if self._is_quiet else self._recentring()
+        bias += torch.tensor(shift, dtype=bias.dtype, device=bias.device)
         return safetensors.numpy.save(self._network.named_arrays())
+
+    def _recentring(self) -> NDArray[np.float64]:
+        """Heavy noise can tilt every prediction to one class. Synthetic patients, which cost no
+        budget, show the shift that gives each class its share again."""
+        schema, counts = self._prepared.inputs, np.array(self._prepared.rows["train"])
+        inputs = schema.network_inputs(background(schema, _SYNTHETIC_ROWS), "The synthetic rows")
+        unweighted = log_of(self._network.probabilities(inputs)) - np.log(self._weights_during)
+        shift = np.zeros(len(counts))
+        for _ in range(_RECENTRING_STEPS):
+            shift += log_of(counts / counts.sum()) - log_of(
+                softmax(unweighted + shift).mean(axis=0)
+            )
+        return shift

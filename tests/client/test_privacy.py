@@ -15,6 +15,7 @@ from flame_common.accounting import Release, epsilon_of
 from flame_common.cohort import Cohort
 from flame_common.errors import FlameError
 from flame_common.evaluation_requests import Score
+from flame_common.explanation.background import background
 from flame_common.fusion_requests import Sweep
 from flame_common.networks import build_network
 from flame_common.networks.private_gradient import PrivateGradient
@@ -266,3 +267,16 @@ def test_a_request_that_one_cell_could_fail_is_refused(federation):
     federation.use_schema(Schema(classes=STAGES, features=(strict,)))
     with pytest.raises(FlameError, match="could not read the request"):
         federation.sum(Survey(columns=("age",), noise=9))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_heavy_noise_does_not_tilt_every_prediction_to_one_class(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(1500, 4))).add_prefix("x")
+    table["stage"] = np.where(table["x0"] + rng.normal(size=1500) > 0.5, "ill", "well")
+    run = study_on(tmp_path, table, sites=3, seed=seed, privacy__epsilon=1, network__rounds=10)
+    counts = np.array(run.metrics["rows"]["train"])
+    synthetic = background(run.model.manifest.inputs, 2048)
+    shares = run.model.predict_proba(synthetic).mean(axis=0)
+    assert shares == pytest.approx(counts / counts.sum(), abs=0.01)
+    assert 0.15 < np.mean(run.model.predict(table) == "ill") < 0.7

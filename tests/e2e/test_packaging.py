@@ -14,6 +14,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pyreadstat
 import pytest
 
 from flame_common.model import load_model
@@ -137,10 +138,14 @@ def test_the_built_client_takes_part_with_no_python(built_client, tmp_path):
             return f"--kit=kits/{name}", f"--data={tables[name]}", f"--state=state/{name}"
 
         study = ["--target=stage", f"--set=trees.reference={reference}", *QUICK]
+        study += ["--set=network.model=tabm"]  # its packages need the most imports
         serve = [BIN / "flame", "serve", "--kit=kits/server", "--out=run", *study]
         processes = {"server": start("server", *serve)}
         wait_for(lambda: "listening" in said("server"))
         assert start("check", built_client, "check", *site("excel"), env=bare).wait(90) == 0
+        pyreadstat.write_sav(patients(), spss := tmp_path / "p.sav")
+        checking = start("spss", built_client, "check", site("text")[0], f"--data={spss}", env=bare)
+        assert checking.wait(90) == 0, said("spss")
         for name in ("text", "excel"):
             processes[name] = start(name, built_client, "run", *site(name), env=bare)
         staying = start("parquet", built_client, "run", "--stay", *site("parquet"), env=bare)
@@ -154,7 +159,7 @@ def test_the_built_client_takes_part_with_no_python(built_client, tmp_path):
     assert {"network", "trees"} <= set(members) and logged_rounds(tmp_path / "run") == 2
     for name in tables:
         assert "Traceback" not in said(name)
-        (received,) = (tmp_path / "state" / name / "models").iterdir()
+        (received,) = filter(Path.is_dir, (tmp_path / "state" / name / "models").iterdir())
         assert load_model(received).members == members
 
 

@@ -14,40 +14,43 @@ from numpy.typing import NDArray
 from flame_common.explanation.visits import with_steady_visits
 from flame_common.schema import Category, Number, Schema
 
+Floats = NDArray[np.float64]
 BACKGROUND_ROWS = 32
-_QUANTILES = (np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS
-_NORMAL = np.array([NormalDist().inv_cdf(quantile) for quantile in _QUANTILES])
-_NORMAL /= _NORMAL.std()
 
 
-def background(schema: Schema) -> pd.DataFrame:
+def background(schema: Schema, rows: int = BACKGROUND_ROWS) -> pd.DataFrame:
     """Each odd row is as far above the middle of each column as the row before is below it."""
     rng, columns, orders = np.random.default_rng(0), {}, {}
+    quantiles = (np.arange(rows) + 0.5) / rows
+    normal = np.array([NormalDist().inv_cdf(quantile) for quantile in quantiles])
     for feature in schema.features:
         # A column's change and its slope rise and fall together.
         if (kin := (schema.source_column(feature), schema.is_trend(feature))) not in orders:
-            ranks = rng.permutation(BACKGROUND_ROWS // 2)
-            pairs = np.stack([ranks, BACKGROUND_ROWS - 1 - ranks], axis=1)
+            ranks = rng.permutation(rows // 2)
+            pairs = np.stack([ranks, rows - 1 - ranks], axis=1)
             orders[kin] = rng.permuted(pairs, axis=1).ravel()
-        ordered = _numbers(feature) if isinstance(feature, Number) else _levels(feature)
+        if isinstance(feature, Number):
+            ordered = _numbers(feature, quantiles, normal / normal.std())
+        else:
+            ordered = _levels(feature, quantiles)
         if isinstance(feature, Number) or feature.mode is not None:  # else `shares` has the gaps
-            n_gaps = round((feature.gaps or 0) * BACKGROUND_ROWS)
-            ordered[((np.arange(n_gaps) + 0.5) * BACKGROUND_ROWS / n_gaps).astype(int)] = np.nan
+            n_gaps = round((feature.gaps or 0) * rows)
+            ordered[((np.arange(n_gaps) + 0.5) * rows / n_gaps).astype(int)] = np.nan
         columns[feature.name] = ordered[orders[kin]]
     table = pd.DataFrame(columns)
     return with_steady_visits(schema, table) if schema.visit_shape[0] else table
 
 
-def _numbers(feature: Number) -> NDArray[np.float64]:
+def _numbers(feature: Number, quantiles: Floats, normal: Floats) -> Floats:
     if codes := feature.two_codes:
-        return np.where(codes[1] - feature.mean < _QUANTILES, float(codes[1]), float(codes[0]))
+        return np.where(codes[1] - feature.mean < quantiles, float(codes[1]), float(codes[0]))
     # Two halves of a normal distribution meet at the median. Their widths give the mean and scale.
-    skew = (feature.mean - feature.median) / np.abs(_NORMAL).mean()
+    skew = (feature.mean - feature.median) / np.abs(normal).mean()
     square = feature.scale**2 + (feature.mean - feature.median) ** 2 - skew**2
-    return np.asarray(feature.median + np.sqrt(max(square, 0)) * _NORMAL + skew * np.abs(_NORMAL))
+    return np.asarray(feature.median + np.sqrt(max(square, 0)) * normal + skew * np.abs(normal))
 
 
-def _levels(feature: Category) -> NDArray[Any]:
+def _levels(feature: Category, quantiles: Floats) -> NDArray[Any]:
     """What the levels' shares leave over is a gap."""
     shares = feature.shares or [level == feature.mode for level in feature.levels]
-    return np.array([*feature.levels, None], object)[np.searchsorted(np.cumsum(shares), _QUANTILES)]
+    return np.array([*feature.levels, None], object)[np.searchsorted(np.cumsum(shares), quantiles)]

@@ -79,7 +79,9 @@ def read_statistical(source: str, data: bytes) -> RawTable:
 def _crashes_the_library(data: bytes) -> bool:
     """A damaged list of variables can end the process with no word, so another tries it first."""
     tried = subprocess.run([sys.executable, "-P", "-c", _TRY_SPSS], input=data, capture_output=True)
-    return tried.returncode not in (0, 1)  # 1 is an exception, which the real reading explains
+    # 1 is an exception, which the real reading explains. The built flame-client has no Python to
+    # start, and gives 2.
+    return tried.returncode not in (0, 1, 2)
 
 
 def _damaged(source: str, program: str, cause: str) -> FlameError:
