@@ -1,4 +1,4 @@
-"""The image's install steps, the single-folder client and its systemd unit.
+"""Clean installs, the image's install steps, the single-folder client and its systemd unit.
 
 The slow tests install from the network. TORCH_INDEX names the index of CPU torch, if pip's own
 does not serve it, and FLAME_CLIENT a client that is built already.
@@ -78,6 +78,32 @@ def test_the_dockerfile_installs_a_working_flame_with_cpu_torch(tmp_path):
     run(programs / "flame", "simulate", *QUICK, "--out=run", cwd=tmp_path)
     assert {"network", "trees"} <= set(load_model(tmp_path / "run").members)
     shutil.rmtree(prefix)  # over a gigabyte, and pytest keeps its last folders
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_outside_the_checkout_runs_the_demo_and_a_table(
+    tmp_path, monkeypatch, public_data, source
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    programs = tmp_path / "env" / "bin"
+    subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
+
+    def pip(*arguments):
+        subprocess.run([programs / "pip", "--quiet", *arguments], cwd=tmp_path, check=True)
+
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        pip("wheel", "--no-deps", ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    install = ("install", "--constraint", ROOT / "constraints.txt")
+    pip(*install, *([f"--index-url={TORCH_INDEX}"] * bool(TORCH_INDEX)), "--no-deps", "torch")
+    pip(*install, package)
+    table = [f"--data={public_data / 'indo_rct.csv'}", "--target=outcome", "--ignore=bleed"]
+    for out, flags in {"demo": [], "table": table}.items():
+        run(programs / "flame", "simulate", *flags, f"--out={out}", cwd=tmp_path)
+        assert (tmp_path / out / "report.html").exists()
+    shutil.rmtree(programs.parent)
 
 
 def test_the_build_script_never_overwrites(tmp_path):
