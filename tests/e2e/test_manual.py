@@ -104,6 +104,14 @@ def test_other_studies(desk, page, word):
     assert (desk / page / "report.html").exists()
 
 
+def test_comparing(desk):
+    (words,) = documented("README.md", "compare")
+    assert (
+        flame_server.cli.main([*words, *BRIEF, "--seeds=1", "--models=lightgbm,flame-linear"]) == 0
+    )
+    assert len(pd.read_csv(desk / "comparisons/patients/results.csv")) == 2
+
+
 @pytest.mark.parametrize("page", ["studies", "predicting", "tables"])
 def test_python(desk, page, capsys):
     (source,) = blocks(ROOT / "docs" / f"{page}.md", "python")
