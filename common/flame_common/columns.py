@@ -43,6 +43,7 @@ DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     r"|\d\d?[-/. ]*[^\W\d]{3,9}[-/., ]*\d{2,4}|[^\W\d]{3,9}\.? \d\d?,? \d{4})([ T]\d\d?:\d\d.*)?"
 )
+_DATE_NAME = re.compile(r"(.* )?((?<!to )date|(exam|visit|birth|scan|enrol+)date|dob|dt)( .*)?")
 # Below this many rows, distinct values say little about a column.
 _ENOUGH_ROWS = 30
 
@@ -150,6 +151,14 @@ def _is_identifier(name: str, values: pd.Series) -> bool:
     return bool(rows**2 / (2 * (values.max() - values.min())) > 10)
 
 
+def _is_date_number(name: str, values: pd.Series) -> bool:
+    """Days since 1900 or 1960, as spreadsheets and SAS count them, or a date such as 20200131."""
+    if not _DATE_NAME.fullmatch(_words(name)):
+        return False
+    middle = values.median()
+    return bool(5000 < middle < 60_000 or 19_000_101 <= middle <= 21_001_231)
+
+
 def judge_name(name: str) -> Kind:
     """What can be said of a column without looking at a single patient."""
     words = _words(name)
@@ -171,7 +180,7 @@ def judge_column(name: str, column: pd.Series) -> Kind:
     if _PERSONAL_NAME.fullmatch(_words(name)) and not _is_measured(values):
         return Kind.FREE_TEXT
     if values.dtype == np.float64:
-        return Kind.NUMBER
+        return Kind.DATE if _is_date_number(name, values) else Kind.NUMBER
     distinct = pd.Series(values.unique())
     if np.mean([bool(DATE.fullmatch(respell(text))) for text in distinct.array[:200]]) > 0.8:
         return Kind.DATE
