@@ -39,7 +39,11 @@ def compared(tmp_path_factory):
     flags += [*(f"--data={f}" for f in files), *(f"--set={k}={v}" for k, v in SETTINGS.items())]
 
     temporary.mkdir()
-    first = subprocess.Popen([BIN / "flame", *flags], env={**os.environ, "TMPDIR": str(temporary)})
+    first = subprocess.Popen(
+        [BIN / "flame", *flags],
+        env={**os.environ, "TMPDIR": str(temporary)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     wait_for(lambda: len(list(out.glob("predictions/*.safetensors"))) >= 3, 200)
     started = psutil.Process(first.pid).children(recursive=True)
     first.send_signal(signal.SIGINT)

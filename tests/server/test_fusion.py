@@ -46,7 +46,7 @@ def on_rows(monkeypatch):
         schema = SimpleNamespace(classes=STAGES)
         model = SimpleNamespace(
             members=members,
-            manifest=SimpleNamespace(inputs=schema),
+            manifest=SimpleNamespace(inputs=schema, calibrations={}),
             to_files=dict,
         )
         fused = SimpleNamespace(fuse=lambda _: probabilities[0], manifest=model.manifest)

@@ -71,7 +71,7 @@ def test_a_reference_table_takes_the_place_of_pooled_rows(tmp_path):
     run = study_on(tmp_path, patients(), trees__reference=reference, network__rounds=10)
     assert not run.metrics["pooled_rows"]
     assert run.metrics["test"]["models"]["trees"]["accuracy"] < 0.4
-    assert run.metrics["fusion"]["weights"]["network"] > 0.5
+    assert run.metrics["fusion"]["weights"]["network"] == 1
 
 
 def test_a_warm_start_gives_round_one_a_trained_network(tmp_path):

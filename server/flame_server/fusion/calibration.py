@@ -15,7 +15,7 @@ _STEP_SIZES = (0.0, 0.25, 0.5, 1.0, 1.5)
 # Deviations of a Gaussian prior about the start, for the slope and for an offset. A member that was
 # fitted and stopped by plain log loss is nearly calibrated, and a few rows would only add noise.
 _LOOSE, _TIGHT = (0.3, 0.2), (0.15, 0.03)
-_LEAST_SLOPE = 0.05  # a member that ranks at chance is flattened, never reversed
+LEAST_SLOPE = 0.05  # a member that ranks at chance is flattened, never reversed
 
 
 def _is_balanced(member: Member, study: Study) -> bool:
@@ -61,7 +61,7 @@ def calibrate(
         found, gradient = candidates[best], totals["gradient"][best] + precision * moved[best]
         step = np.linalg.solve(totals["hessian"][best] + curvature, -gradient[..., None])
         candidates = found[:, None] + np.array(_STEP_SIZES)[:, None] * step.mT
-        candidates[..., 0] = np.maximum(candidates[..., 0], _LEAST_SLOPE)
+        candidates[..., 0] = np.maximum(candidates[..., 0], LEAST_SLOPE)
     return {
         member: Calibration(slope=slope, offsets=tuple(offsets))
         for member, (slope, *offsets) in zip(starts, found, strict=True)

@@ -13,15 +13,16 @@ from flame_common.model import Member, Model
 from flame_common.requests import Ask
 from flame_common.study import FusionSettings, Study
 from flame_common.sums import Totals
+from flame_server.fusion.calibration import LEAST_SLOPE
 from flame_server.fusion.genetic import evolve
 from flame_server.privacy_plan import noise_in_total
 
 Floats = NDArray[np.float64]
 _MOST_CANDIDATES = 250
 _LEAST_WEIGHT = 0.02  # below this a member only slows predictions
-# A network is the best of many rounds on the very rows that weigh it, and so looks better than it
-# is. This is added to the summed Brier score, times its weight.
+# A network is the best of many rounds on the very rows that weigh it, which flatters it.
 _LUCK_OF_THE_BEST_ROUND = 2.0
+_RULED_OUT = 1e9
 
 
 def candidate_weights(n_members: int) -> Floats:
@@ -41,11 +42,22 @@ def choose_weights(
     candidates = np.zeros((0, len(members))) if noise else candidate_weights(len(members))
     request = Sweep.carrying(model, members=members, candidates=candidates.tolist(), noise=noise)
     deviation = noise_in_total(request, model.manifest.inputs, sites)
-    was_picked = not noise and study.network.keep != "last"
-    handicaps = _LUCK_OF_THE_BEST_ROUND * was_picked * (np.array(members) == "network")
-    totals = ask(request)
+    totals, handicaps = ask(request), _handicaps(model, study, noise)
     weights, record = _search(totals, candidates, handicaps, study.fusion, study.seed, deviation)
     return dict(zip(members, weights.tolist(), strict=True)), record
+
+
+def _handicaps(model: Model, study: Study, noise: float) -> Floats:
+    """What each member adds to the summed Brier score, times its weight."""
+    was_picked = not noise and study.network.keep != "last"
+    luck = _LUCK_OF_THE_BEST_ROUND * was_picked * (np.array(list(model.members)) == "network")
+    # Flattened to the limit, a member that ranks the wrong way round looks harmless, but can still
+    # outvote a timid one.
+    calibrations = model.manifest.calibrations
+    misleads = np.array(
+        [name in calibrations and calibrations[name].slope <= LEAST_SLOPE for name in model.members]
+    )
+    return np.asarray(luck + _RULED_OUT * (misleads & ~misleads.all()))
 
 
 def _search(
