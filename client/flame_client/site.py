@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from flame_client import advice
 from flame_common.alone_requests import Comparison
-from flame_common.cohort import Cohort, MissingColumnError, positions
+from flame_common.cohort import Cohort
+from flame_common.columns import MissingColumnError, positions
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
 from flame_common.kit import MAPPING

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike, NDArray
 from flame_common.columns import (
     NEVER_FEATURES,
     Kind,
-    MissingColumnError,
     factorize,
     first_stray_text,
     is_named_like_patients,
@@ -34,8 +33,6 @@ from flame_common.schema import Schema
 from flame_common.splits import Part, predefined_parts, split_independently, split_patients
 from flame_common.study import CohortSettings
 from flame_common.tables import column_key, value_key
-
-__all__ = ["PART_COLUMN", "Cohort", "MissingColumnError", "factorize", "positions"]
 
 # A simulation splits a table before dealing it, so that the test rows do not depend on the
 # number of sites. It hands each site its share of that split in this column.

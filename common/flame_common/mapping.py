@@ -18,7 +18,7 @@ from flame_common.kit import MAPPING
 from flame_common.settings_file import read_settings, validate
 from flame_common.study import Settings, TableFormat, Texts
 from flame_common.tables import Table, clean_frame, column_key, read_table, to_numbers, value_key
-from flame_common.tables.cells import counted
+from flame_common.terminal import counted
 
 
 class ColumnMapping(Settings):

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from flame_common.columns import positions
 from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.tables import to_numbers
-from flame_common.tables.cells import counted
-from flame_common.terminal import some
+from flame_common.terminal import counted, some
 
 # No site is asked for its minimum or maximum, which is one patient's value.
 _DEVIATIONS = 5

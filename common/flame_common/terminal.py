@@ -23,6 +23,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
+def counted(number: float, noun: str) -> str:
+    """Return "1 row" or "3 rows"."""
+    return f"{round(number):,} {noun}{'s' * (round(number) != 1)}"
+
+
 def some(names: Sequence[str], most: int = 8) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -94,9 +94,7 @@ def _report(folder: RunFolder) -> None:
 
 
 def _deliver(federation: Federation, folder: RunFolder) -> None:
-    received = federation.deliver(Deliver.carrying(load_model(folder.model)))
-    federation.courier.contacts.hand_over(received)
-    if missed := sorted(set(federation.sites) - set(received)):
+    if missed := federation.deliver(Deliver.carrying(load_model(folder.model))):
         log.warning(
             "The final model may not have reached %s. Send them %s.",
             ", ".join(missed),

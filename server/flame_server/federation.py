@@ -106,8 +106,10 @@ class Federation:
         return self.courier.ask(self.courier.address(request, names), kind)
 
     def deliver(self, request: Deliver) -> list[str]:
-        """Send the final model, and return the names of those who got it."""
-        return list(self.offer(request, Receipt))
+        """Send the final model, and return the names of those who may not have got it."""
+        received = list(self.offer(request, Receipt))
+        self.courier.contacts.hand_over(received)
+        return sorted(set(self.sites) - set(received))
 
     @property
     def answered(self) -> int:

@@ -83,7 +83,5 @@ class HeldOut:
     def deliver(self, model: Model) -> None:
         if self.names:
             federation = self._federation(model.manifest.inputs, 1)
-            received = federation.deliver(Deliver.carrying(model))
-            federation.courier.contacts.hand_over(received)
-            if missed := sorted(set(federation.sites) - set(received)):
+            if missed := federation.deliver(Deliver.carrying(model)):
                 log.warning("The final model may not have reached %s.", ", ".join(missed))

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -93,10 +92,8 @@ class Members:
                 self.facts["refitted"] = [*done, member]
                 self._folder.save(self._checkpoint())
 
-    def end_phase(self, phase: str, number: int = 1, **figures: Any) -> None:
-        self._folder.end_round(
-            phase, number, self._federation.take_traffic(), **figures, checkpoint=self._checkpoint()
-        )
+    def end_phase(self, phase: str, number: int = 1) -> None:
+        self._folder.end_round(phase, number, self._federation.take_traffic(), self._checkpoint())
 
     def _checkpoint(self, grower: Checkpoint | None = None) -> Checkpoint:
         if grower:

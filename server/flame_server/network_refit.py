@@ -30,8 +30,6 @@ def refit_network(
     # A second Gram matrix, less the first, would be that of the few validation rows alone.
     if has_kelm_head(study.network.model):
         return member
-    if study.privacy.epsilon or not sum(prepared.rows["validation"]):
-        return member
     settings = resolve_network(study.network, sum(prepared.rows["train"]))
     network = load_network(settings, prepared.inputs, safetensors.numpy.load(member))
     settings = update(

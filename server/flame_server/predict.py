@@ -13,8 +13,7 @@ from flame_common.histories.inputs import by_patient
 from flame_common.model import Model, load_model
 from flame_common.row_warnings import row_warnings
 from flame_common.tables import find_column
-from flame_common.tables.cells import counted
-from flame_common.terminal import log
+from flame_common.terminal import counted, log
 from flame_server.spreadsheets import write_csv
 
 _DECIMALS = 8

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.cohort import Cohort, positions
+from flame_common.cohort import Cohort
+from flame_common.columns import positions
 from flame_common.errors import FlameError
 from flame_common.schema import Schema
 from flame_common.settings_file import update

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from flame_client.answers import evaluation, fusion, trees
 from flame_client.secret_random import SecretRandom
 from flame_client.site import Rows, Session
-from flame_common.cohort import positions
+from flame_common.columns import positions
 from flame_common.evaluation_requests import Score
 from flame_common.fusion_requests import Sweep
 from flame_common.private_requests import (

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_client.site import Rows
-from flame_common.cohort import positions
+from flame_common.columns import positions
 from flame_common.evaluation_requests import Grouping
 from flame_common.scores import confusion
 from flame_common.tables import find_column, to_numbers

@@ -16,7 +16,7 @@ from flame_common.columns import require_column
 from flame_common.histories.trends import trend_names
 from flame_common.schema import VISITS_COLUMN, Schema
 from flame_common.tables import find_column
-from flame_common.tables.cells import counted
+from flame_common.terminal import counted
 
 Inputs = NDArray[np.float32]
 _SCHEDULE = 2  # a visit starts with a 1 and its time

@@ -14,7 +14,7 @@ from flame_common.errors import FlameError
 from flame_common.histories.times import Floats, read_times
 from flame_common.study.histories import VisitSettings
 from flame_common.tables import find_columns, value_key
-from flame_common.tables.cells import counted
+from flame_common.terminal import counted
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]

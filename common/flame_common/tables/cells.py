@@ -14,6 +14,7 @@ from flame_common.tables.keys import column_key, find_columns
 from flame_common.tables.labels import Labels, with_labels
 from flame_common.tables.missing import Missing, MissingCodes, codes_by_column
 from flame_common.tables.numerals import Readings, matches, read_numbers, read_plain_numbers
+from flame_common.terminal import counted
 
 _FIRST_CELLS = 100
 
@@ -37,11 +38,6 @@ class RawTable:
     separator: str = ""  # blank unless read from text
     mark: str = ""  # the decimal mark, where plain numbers may be taken at face value
     labels: Mapping[str, Labels] = field(default_factory=dict)
-
-
-def counted(count: int, noun: str) -> str:
-    """Return "1 row" or "3 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def clean_frame(

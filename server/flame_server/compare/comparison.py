@@ -19,7 +19,7 @@ from flame_common.parallel import cores
 from flame_common.settings_file import dump_settings, load_study, update
 from flame_common.splits import Part
 from flame_common.study import Study
-from flame_common.terminal import PASSING, log
+from flame_common.terminal import PASSING, counted, log
 from flame_server import demo
 from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.folder import ComparisonFolder, Trained
@@ -32,7 +32,7 @@ from flame_server.compare.scoring import Score, Scorer
 from flame_server.compare.terminal import show_results
 from flame_server.compare.workers import Workers
 from flame_server.fusion.decisions import check_decisions
-from flame_server.pages import counted, duration, listed
+from flame_server.pages import duration, listed
 from flame_server.preprocessing import Prepared
 from flame_server.simulation.staging import stage
 from flame_server.spreadsheets import write_csv

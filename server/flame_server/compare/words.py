@@ -1,9 +1,10 @@
 """What the terminal and the page both say about a comparison."""
 
+from flame_common.terminal import counted
 from flame_server.compare.fusing import GA_SEEDS
 from flame_server.compare.results import Record, Results, Table
 from flame_server.compare.significance import LEVEL
-from flame_server.pages import counted, figure, listed, named
+from flame_server.pages import figure, listed, named
 
 TITLES = {
     "models": "Models",

@@ -6,6 +6,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from flame_common.terminal import counted
+
 _NAMES = {
     "linear": "Linear model",
     "fused": "Fused model",
@@ -51,10 +53,6 @@ def ratio(value: float | None) -> str:
 
 def count(number: float) -> str:
     return f"{round(number):,}"
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{count(number)} {noun}{'s' * (round(number) != 1)}"
 
 
 def listed(words: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from flame_common.schema import Schema
 from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.study import Settings, Study
-from flame_common.tables.cells import counted
+from flame_common.terminal import counted
 from flame_server.conversions import count_conversions, require_both_outcomes
 from flame_server.federation import Federation
 from flame_server.held_out import HeldOut

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from flame_common.terminal import counted
 from flame_server.metrics import wilson_interval
-from flame_server.pages import count, counted, listed, named, percent
+from flame_server.pages import count, listed, named, percent
 from flame_server.run_record import Json
 
 _FEW_ROWS = 30
