@@ -20,3 +20,13 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
         if draft.is_file():
             draft.unlink()
         raise FlameError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether a folder can be written there without touching anything."""
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def require_vacant(path: Path, flag: str) -> None:
+    if not is_vacant(path):
+        raise FlameError(f"{path} exists already, and is never overwritten. Give another {flag}.")

@@ -13,7 +13,7 @@ from flame_common.study import Study
 from flame_common.terminal import log
 from flame_server import summaries
 from flame_server.federation import Federation
-from flame_server.network_defaults import resolve_network
+from flame_server.ongoing import OngoingRun
 from flame_server.phases import Phases
 from flame_server.preprocessing import Prepared, prepare
 from flame_server.run_folder import Checkpoint, RunFolder
@@ -25,8 +25,8 @@ from flame_server.tree_training import plan_trees
 def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path | None) -> None:
     """Run the folder's study, or go on from its checkpoint."""
     study, checkpoint = load_study(folder.study), folder.restore()
-    run = checkpoint.facts["run"] if checkpoint else uuid.uuid4().hex
-    federation = Federation(grid, study.federation, Setup(run=run, cohort=study.cohort))
+    run_id = checkpoint.facts["run"] if checkpoint else uuid.uuid4().hex
+    federation = Federation(grid, study.federation, Setup(run=run_id, cohort=study.cohort))
     contacts = federation.courier.contacts
     folder.on_round = lambda done: contacts.end_round(done.seconds_by_site, done.bytes_by_site)
     status = Status(folder, contacts, federation.courier.spending)
@@ -35,8 +35,9 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
             checkpoint, prepared = _prepare(federation, study, folder, checkpoint, expected_sites)
             if not folder.metrics.exists():
                 summaries.show_cohort(prepared)
-                status.planned_rounds = _plan(study, prepared, folder)
-                Phases(federation, study, prepared, folder, checkpoint).run(pooled)
+                run = OngoingRun(federation, study, prepared, folder, checkpoint)
+                status.planned_rounds = _plan(run)
+                Phases(run).run(pooled)
         finally:
             folder.flush()
         if study.report.enabled:
@@ -66,15 +67,14 @@ def _prepare(
     return checkpoint, prepared
 
 
-def _plan(study: Study, prepared: Prepared, folder: RunFolder) -> dict[str, int]:
+def _plan(run: OngoingRun) -> dict[str, int]:
     """Settle what follows from the cohort, and return each member's most rounds."""
-    planned = {}
+    study, planned = run.study, {}
     if study.network.model != "none":
-        rows = 0 if study.privacy.epsilon else sum(prepared.rows["train"])
-        folder.record_network(network := resolve_network(study.network, rows))
-        planned["network"] = network.rounds
+        run.folder.record_network(run.network)
+        planned["network"] = run.network.rounds
     if study.trees.mode == "federated":
-        planned["trees"] = plan_trees(study, prepared).settings.rounds
+        planned["trees"] = plan_trees(study, run.prepared).settings.rounds
     return planned
 
 

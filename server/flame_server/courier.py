@@ -50,6 +50,7 @@ class Courier:
         # Set if the last request had been summed before, over these other sites.
         self.earlier_sites: list[str] = []
         self._asked: dict[int, str] = {}
+        self._allowed = timeout  # seconds, for the last request
 
     def address(
         self,
@@ -85,8 +86,9 @@ class Courier:
             Message(o, node, request.message_type) for o, node in zip(orders, nodes, strict=True)
         ]
 
-    def exchange(self, messages: Iterable[Message]) -> Iterable[Message]:
-        return self.grid.send_and_receive(messages, timeout=self._timeout)
+    def exchange(self, messages: Iterable[Message], extra_seconds: float = 0) -> Iterable[Message]:
+        self._allowed = self._timeout + round(extra_seconds)
+        return self.grid.send_and_receive(messages, timeout=self._allowed)
 
     def payloads(self, replies: Iterable[Message]) -> dict[str, bytes]:
         """The answers to what was last addressed. Everyone else is named."""
@@ -95,7 +97,7 @@ class Courier:
         for node, name in self._asked.items():
             reply = by_node.get(node)
             if reply is None:
-                self.miss(name, f"did not answer within {self._timeout:g} s")
+                self.miss(name, f"did not answer within {self._allowed:g} s")
                 self.attendance.lose(name)
             elif reply.has_error() and (earlier := earlier_sites(reply.error.reason)):
                 self.earlier_sites = earlier
@@ -117,9 +119,11 @@ class Courier:
         self.traffic.bytes_by_site[name] += n_bytes
         self.traffic.seconds_by_site[name] += self.contacts.take_answer(name, n_bytes)
 
-    def ask(self, messages: Iterable[Message], kind: type[S]) -> dict[str, S]:
+    def ask(
+        self, messages: Iterable[Message], kind: type[S], extra_seconds: float = 0
+    ) -> dict[str, S]:
         answers = {}
-        for name, payload in self.payloads(self.exchange(messages)).items():
+        for name, payload in self.payloads(self.exchange(messages, extra_seconds)).items():
             try:
                 answers[name] = kind.model_validate_json(payload)
             except ValueError:

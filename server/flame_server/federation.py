@@ -99,11 +99,11 @@ class Federation:
         self._require(len(answers))
         return answers
 
-    def offer(self, request: Request, kind: type[S]) -> dict[str, S]:
+    def offer(self, request: Request, kind: type[S], extra_seconds: float = 0) -> dict[str, S]:
         """Ask whoever is there. The study does not depend on their answers."""
         self._attendance.refresh()
         names = sorted(self._attendance.present)
-        return self.courier.ask(self.courier.address(request, names), kind)
+        return self.courier.ask(self.courier.address(request, names), kind, extra_seconds)
 
     def deliver(self, request: Deliver) -> list[str]:
         """Send the final model, and return the names of those who may not have got it."""

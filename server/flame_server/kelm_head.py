@@ -10,9 +10,8 @@ from flame_common.networks.shape import Shape
 from flame_common.scores import balanced_weights, log_of
 from flame_common.study import NetworkSettings
 from flame_common.terminal import log
-from flame_server.federation import Federation
+from flame_server.ongoing import OngoingRun
 from flame_server.preprocessing import Prepared
-from flame_server.run_folder import RunFolder
 
 _GAMMA = 0.01
 _FEATURES_FOR_GAMMA = 32  # the paper's table
@@ -22,20 +21,14 @@ _SLOPES = np.geomspace(0.25, 32, 57)
 _PLAIN_LAMBDA, _PLAIN_SLOPE = 1.0, 3.0
 
 
-def fit_kelm_head(
-    federation: Federation,
-    network: FlatNetwork,
-    settings: NetworkSettings,
-    prepared: Prepared,
-    seed: int,
-    folder: RunFolder,
-) -> FlatNetwork:
+def fit_kelm_head(run: OngoingRun, network: FlatNetwork) -> FlatNetwork:
     """`network` with a KELM head, calibrated under the class weights like any network."""
+    federation, settings, prepared = run.federation, run.network, run.prepared
     counts, held_out = (np.array(prepared.rows[part], float) for part in ("train", "validation"))
     weights = np.ones_like(counts) if settings.class_weights == "none" else balanced_weights(counts)
     gamma = settings.kelm_gamma or _default_gamma(settings, prepared)
     d_in = network.module.head.in_features
-    frequencies = kelm.draw_frequencies(d_in, settings.kelm_features, gamma, seed)
+    frequencies = kelm.draw_frequencies(d_in, settings.kelm_features, gamma, run.study.seed)
     architecture = settings.architecture
     arrays = {"weights": network.read(), "frequencies": frequencies}
 
@@ -62,7 +55,7 @@ def fit_kelm_head(
     head.weight.data.copy_(torch.from_numpy(slope * solutions[chosen].T))
     head.bias.data.copy_(torch.from_numpy(log_of(np.sign(counts))))  # rules out an empty class
     found = {"gamma": gamma, "lambda": float(lambdas[chosen]), "slope": slope}
-    folder.end_round("kelm", 1, federation.take_traffic(), None, **found)
+    run.end_round("kelm", 1, None, **found)
     log.info("Fitted the KELM head with γ = %.3g and λ = %g.", gamma, found["lambda"])
     return network
 

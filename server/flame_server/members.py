@@ -7,27 +7,20 @@ import numpy as np
 
 from flame_common import linear_fitting
 from flame_common.model import MEMBER_FILES, Manifest, Member, Model
-from flame_common.study import Study, TableFormat
+from flame_common.study import TableFormat
 from flame_common.terminal import log
 from flame_server.central_trees import train_trees
-from flame_server.federation import DivergedError, Federation
-from flame_server.preprocessing import Prepared
+from flame_server.federation import DivergedError
+from flame_server.ongoing import OngoingRun
 from flame_server.reference import Reference, load_reference
-from flame_server.run_folder import Checkpoint, RunFolder
+from flame_server.run_folder import Checkpoint
 from flame_server.tree_training import GROWER_ARRAYS, TreeTraining
 
 
 class Members:
-    def __init__(
-        self,
-        federation: Federation,
-        study: Study,
-        prepared: Prepared,
-        folder: RunFolder,
-        checkpoint: Checkpoint,
-    ) -> None:
-        self._federation, self._study, self._prepared = federation, study, prepared
-        self._folder, self._resumed = folder, checkpoint
+    def __init__(self, run: OngoingRun) -> None:
+        study, prepared, checkpoint = run.study, run.prepared, run.resumed
+        self._run, self._study, self._prepared = run, study, prepared
         self.facts = dict(checkpoint.facts)
         self._files: dict[Member, bytes] = {
             name: checkpoint.arrays[name].tobytes()
@@ -68,10 +61,10 @@ class Members:
                 "cell_noise": study.privacy.cell_noise,
                 **facts,
             }
-            self._folder.save(self._checkpoint())
+            self._run.folder.save(self._checkpoint())
         if study.linear.enabled and "linear" not in files:
             linear, penalty = linear_fitting.search_penalty(
-                self._federation.sum,
+                self._run.federation.sum,
                 self._prepared.inputs,
                 self._prepared.rows["train"],
                 study.linear.penalty,
@@ -90,10 +83,10 @@ class Members:
             if member not in (done := self.facts.get("refitted", [])):
                 steps[member]()
                 self.facts["refitted"] = [*done, member]
-                self._folder.save(self._checkpoint())
+                self._run.folder.save(self._checkpoint())
 
     def end_phase(self, phase: str, number: int = 1) -> None:
-        self._folder.end_round(phase, number, self._federation.take_traffic(), self._checkpoint())
+        self._run.end_round(phase, number, self._checkpoint())
 
     def _checkpoint(self, grower: Checkpoint | None = None) -> Checkpoint:
         if grower:
@@ -104,8 +97,7 @@ class Members:
 
     @cached_property
     def _trees(self) -> TreeTraining:
-        context = self._federation, self._study, self._prepared, self._folder
-        return TreeTraining(*context, self._resumed, self._checkpoint)
+        return TreeTraining(self._run, self._checkpoint)
 
     def _train_network(self) -> None:
         # These import torch, which a study without a network need not wait for.
@@ -113,25 +105,25 @@ class Members:
         from flame_server.private_training import PrivateTraining
 
         kind = PrivateTraining if self._study.privacy.epsilon else NetworkTraining
-        training = kind(self._federation, self._study, self._prepared, self._resumed)
+        training = kind(self._run)
         try:
-            training.run(self._reference, self._folder)
+            training.run(self._reference)
         except DivergedError:
             if training.kept_round:
                 self._files["network"] = training.member()
-                self.model().save(self._folder.model)
-                log.warning("The last sound network is kept in %s.", self._folder.model)
+                self.model().save(self._run.folder.model)
+                log.warning("The last sound network is kept in %s.", self._run.folder.model)
             raise
         self._files["network"] = training.member()
         self.facts["network"] = {"rounds": training.rounds, "kept_round": training.kept_round}
-        self._folder.save(self._checkpoint())
+        self._run.folder.save(self._checkpoint())
 
     def _train_central_trees(self, *, use_held_out: bool) -> None:
         reference, schema = self._reference, self._prepared.inputs
         assert reference
         rows = ~reference.held_out | use_held_out
         log.info("Training LightGBM on %s rows of %s.", f"{rows.sum():,}", reference.source)
-        self._federation.take_traffic()
+        self._run.federation.take_traffic()
         self._files["trees"] = train_trees(
             schema.tree_inputs(reference.table[rows], reference.source),
             reference.labels[rows],
@@ -147,8 +139,7 @@ class Members:
         if self._refits:
             from flame_server.network_refit import refit_network
 
-            context = self._federation, self._study, self._prepared
-            self._files["network"] = refit_network(*context, self._files["network"], self._folder)
+            self._files["network"] = refit_network(self._run, self._files["network"])
 
     def _refit_trees(self) -> None:
         if self._study.trees.mode == "federated" and self._refits:
@@ -162,10 +153,10 @@ class Members:
 
     def _refit_linear(self) -> None:
         self._files["linear"] = linear_fitting.converge(
-            self._federation.sum,
+            self._run.federation.sum,
             self.model().linear,
             self.facts["linear"]["penalty"],
             sum(self._prepared.rows["train"]),
             refit=self._refits,
         ).to_bytes()
-        self._folder.end_round("refit", 1, self._federation.take_traffic(), member="linear")
+        self._run.end_round("refit", member="linear")

@@ -6,13 +6,10 @@ from flwr.app import ConfigRecord
 from flame_common.network_catalogue import has_kelm_head
 from flame_common.networks import load_network
 from flame_common.settings_file import update
-from flame_common.study import Study
 from flame_common.terminal import log
-from flame_server.federation import Federation, RepeatError
-from flame_server.network_defaults import resolve_network
+from flame_server.federation import RepeatError
 from flame_server.network_training import warn_skipped
-from flame_server.preprocessing import Prepared
-from flame_server.run_folder import RunFolder
+from flame_server.ongoing import OngoingRun
 from flame_server.strategies.fedavg import FedAvg, to_record
 
 _ROUNDS = 3  # of one epoch
@@ -20,17 +17,15 @@ _ROUNDS = 3  # of one epoch
 _STEP_SHARE = 0.5
 
 
-def refit_network(
-    federation: Federation, study: Study, prepared: Prepared, member: bytes, folder: RunFolder
-) -> bytes:
+def refit_network(run: OngoingRun, member: bytes) -> bytes:
     """Go on training `member` on training and validation rows, by plain averaging.
 
     It saves no checkpoint: a resumed study asks the same questions and gets the same answers.
     """
+    federation, settings, prepared = run.federation, run.network, run.prepared
     # A second Gram matrix, less the first, would be that of the few validation rows alone.
-    if has_kelm_head(study.network.model):
+    if has_kelm_head(settings.model):
         return member
-    settings = resolve_network(study.network, sum(prepared.rows["train"]))
     network = load_network(settings, prepared.inputs, safetensors.numpy.load(member))
     settings = update(
         settings,
@@ -53,9 +48,6 @@ def refit_network(
         except RepeatError:
             warn_skipped(number)
             continue
-        traffic = federation.take_traffic()
-        folder.end_round(
-            "refit", number, traffic, member="network", train_loss=metrics["train_loss"]
-        )
+        run.end_round("refit", number, member="network", train_loss=metrics["train_loss"])
     network.write(record["weights"].numpy())
     return safetensors.numpy.save(network.named_arrays())

@@ -13,16 +13,12 @@ from flame_common.networks import build_network
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.tokens import Steps
 from flame_common.networks.trainer import train
-from flame_common.schema import Schema
-from flame_common.study import Study
-from flame_common.study.network import TrainingSettings
 from flame_common.terminal import PASSING, log
-from flame_server.federation import Federation, RepeatError
+from flame_server.federation import RepeatError
 from flame_server.kelm_head import fit_kelm_head
-from flame_server.network_defaults import resolve_network
-from flame_server.preprocessing import Prepared
+from flame_server.ongoing import OngoingRun
 from flame_server.reference import Reference
-from flame_server.run_folder import Checkpoint, RunFolder
+from flame_server.run_folder import Checkpoint
 from flame_server.strategies import STRATEGIES
 from flame_server.strategies.fedavg import to_record
 from flame_server.thresholds import find_thresholds
@@ -36,22 +32,15 @@ class Progress:
     best_loss: float = 0.0
 
 
-def warm_start(
-    network: FlatNetwork,
-    reference: Reference | None,
-    settings: TrainingSettings,
-    schema: Schema,
-    seed: int,
-) -> None:
+def warm_start(run: OngoingRun, network: FlatNetwork, reference: Reference | None) -> None:
+    settings, schema = run.network, run.prepared.inputs
     if not reference or not (epochs := settings.warm_start_epochs):
         return
     log.info("Warm start: %d epochs on %s.", epochs, reference.source)
     table, labels = reference.table[~reference.held_out], reference.labels[~reference.held_out]
     counts = np.bincount(labels, minlength=len(schema.classes)).tolist()
-    inputs, rng = (
-        schema.network_inputs(table, reference.source),
-        np.random.default_rng([seed, 0]),
-    )
+    inputs = schema.network_inputs(table, reference.source)
+    rng = np.random.default_rng([run.study.seed, 0])
     train(network, inputs, labels, counts, settings, epochs=epochs, rng=rng)
 
 
@@ -60,35 +49,29 @@ def warn_skipped(number: int) -> None:
 
 
 class NetworkTraining:
-    def __init__(
-        self, federation: Federation, study: Study, prepared: Prepared, checkpoint: Checkpoint
-    ) -> None:
-        self._prepared, schema = prepared, prepared.inputs
-        self._federation, self._seed = federation, study.seed
-        self.settings = resolve_network(study.network, sum(prepared.rows["train"]))
-        self._facts, self._cell_noise = checkpoint.facts, study.privacy.cell_noise
-        self._network = build_network(self.settings, schema, study.seed)
+    def __init__(self, run: OngoingRun) -> None:
+        study, prepared, checkpoint = run.study, run.prepared, run.resumed
+        self._run, self._federation, self.settings = run, run.federation, run.network
+        self._network = build_network(self.settings, prepared.inputs, study.seed)
         self._strategy = STRATEGIES[study.network.strategy](
-            federation, self.settings, prepared.rows["train"], self._network.n_parameters
+            run.federation, self.settings, prepared.rows["train"], self._network.n_parameters
         )
         self._progress = Progress(**checkpoint.facts.get("progress", {}))
         self._state = dict(checkpoint.arrays)
         self._best = self._state.pop("best", self._network.read())
         self._with_head: FlatNetwork | None = None
 
-    def run(self, reference: Reference | None, folder: RunFolder) -> None:
+    def run(self, reference: Reference | None) -> None:
         if self.settings.model != "kelm":  # which has no layer to train
-            self._run_rounds(reference, folder)
+            self._run_rounds(reference)
         if has_kelm_head(self.settings.model):
-            self._with_head = fit_kelm_head(
-                self._federation, self._kept(), self.settings, self._prepared, self._seed, folder
-            )
+            self._with_head = fit_kelm_head(self._run, self._kept())
 
-    def _run_rounds(self, reference: Reference | None, folder: RunFolder) -> None:
+    def _run_rounds(self, reference: Reference | None) -> None:
         strategy, federation, progress = self._strategy, self._federation, self._progress
         if not progress.rounds:
-            self._place_thresholds(folder)
-            warm_start(self._network, reference, self.settings, self._prepared.inputs, self._seed)
+            self._place_thresholds()
+            warm_start(self._run, self._network, reference)
             self._best = self._network.read()
             self._state = strategy.initial_state(self._best)
         strategy.summary()
@@ -107,7 +90,7 @@ class NetworkTraining:
             if not config:
                 self._judge(metrics)
             self._state, progress.rounds, config = strategy.state, number, ConfigRecord()
-            self._log_round(metrics, folder)
+            self._log_round(metrics)
 
         with suppress(RepeatError):
             if not config:
@@ -134,13 +117,14 @@ class NetworkTraining:
         self._network.write(self._state["weights"] if is_last else self._best)
         return self._network
 
-    def _place_thresholds(self, folder: RunFolder) -> None:
+    def _place_thresholds(self) -> None:
         for layer in self._network.module.modules():
             if isinstance(layer, Steps):
                 self._federation.take_traffic()
-                rows, noise = sum(self._prepared.rows["train"]), self._cell_noise
+                rows = sum(self._run.prepared.rows["train"])
+                noise = self._run.study.privacy.cell_noise
                 layer.place(find_thresholds(self._federation.sum, rows, noise))
-                folder.end_round("thresholds", 1, self._federation.take_traffic())
+                self._run.end_round("thresholds")
 
     def _judge(self, validation: MetricRecord) -> None:
         """Weigh the current weights against the best. Untrained weights are no candidate."""
@@ -162,15 +146,14 @@ class NetworkTraining:
         waited = self._progress.rounds - 1 - since
         return 0 < self.settings.patience <= waited
 
-    def _log_round(self, metrics: MetricRecord, folder: RunFolder) -> None:
-        number, traffic = self._progress.rounds, self._federation.take_traffic()
+    def _log_round(self, metrics: MetricRecord) -> None:
+        number = self._progress.rounds
         figures: dict[str, Any] = {"train_loss": metrics.pop("train_loss")}
         text = f"Round {number}/{self.settings.rounds}  loss {figures['train_loss']:.4f}"
         if metrics:
             figures["validation"] = {"of_round": number - 1, **metrics}
             text += f"  validation macro-F1 {metrics['macro_f1']:.3f} (round {number - 1})"
-        checkpoint = Checkpoint(
-            {**self._facts, "progress": asdict(self._progress)}, {**self._state, "best": self._best}
-        )
-        folder.end_round("network", number, traffic, checkpoint, **figures)
-        log.info("%s  %d sites", text, traffic.sites, extra=PASSING)
+        log.info("%s  %d sites", text, self._federation.answered, extra=PASSING)
+        facts = {**self._run.resumed.facts, "progress": asdict(self._progress)}
+        checkpoint = Checkpoint(facts, {**self._state, "best": self._best})
+        self._run.end_round("network", number, checkpoint, **figures)

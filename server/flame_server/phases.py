@@ -5,42 +5,32 @@ from pathlib import Path
 from typing import Any
 
 from flame_common import __version__
-from flame_common.model import MEMBER_FILES, Model
-from flame_common.study import Study
+from flame_common.model import MEMBER_FILES
 from flame_server import summaries
 from flame_server.evaluation import evaluate
-from flame_server.federation import Federation
 from flame_server.fusion import fuse
 from flame_server.fusion.decisions import check_decisions
 from flame_server.held_out import HeldOut
 from flame_server.importance import global_importance, share_to_explain
 from flame_server.members import Members
 from flame_server.odds_ratios import odds_ratios, write_odds_ratios
-from flame_server.preprocessing import Prepared
+from flame_server.ongoing import OngoingRun
 from flame_server.privacy_plan import PrivacyPlan
-from flame_server.run_folder import Checkpoint, RunFolder
 from flame_server.sites_alone import compare_with_sites_alone
 
 
 class Phases:
     """Each phase's result is saved as it ends, so a resumed study asks for nothing twice."""
 
-    def __init__(
-        self,
-        federation: Federation,
-        study: Study,
-        prepared: Prepared,
-        folder: RunFolder,
-        checkpoint: Checkpoint,
-    ) -> None:
-        self._federation, self._study, self._prepared = federation, study, prepared
-        self._folder = folder
-        self._members = Members(federation, study, prepared, folder, checkpoint)
+    def __init__(self, run: OngoingRun) -> None:
+        self._run, self._members = run, Members(run)
         self._facts = self._members.facts
-        self._noise = PrivacyPlan(study.privacy).whole if study.privacy.epsilon else 0.0
+        privacy = run.study.privacy
+        self._noise = PrivacyPlan(privacy).whole if privacy.epsilon else 0.0
 
     def run(self, pooled: Path | None) -> None:
-        study, prepared, facts = self._study, self._prepared, self._facts
+        study, prepared, folder = self._run.study, self._run.prepared, self._run.folder
+        federation, facts = self._run.federation, self._facts
         check_decisions(study, prepared)
         self._members.train(pooled)
         fusion = self._once("fusion", "fusion", self._fuse)
@@ -64,23 +54,30 @@ class Phases:
         if "linear" in model.members:
             ratios = odds_ratios(model.linear, prepared.inputs)
             metrics["linear"] = {**facts["linear"], "odds_ratios": ratios}
-            write_odds_ratios(self._folder.path, ratios)
+            write_odds_ratios(folder.path, ratios)
         if study.split.test or study.split.column:
-            metrics |= self._assess(model)
+            metrics["test"] = self._once(
+                "test", "evaluation", lambda: evaluate(federation, model, study, self._noise)
+            )
         if share := share_to_explain(model, study, prepared.rows["train"], len(prepared.sites)):
             metrics["importance"] = self._once(
                 "importance",
                 "importance",
-                lambda: global_importance(self._federation, model, share),
+                lambda: global_importance(federation, model, share),
             )
-        held_out = HeldOut(self._federation, study)
+        # After the last sum, so that a site which is slow at this cannot cost the study its quorum.
+        if study.sites_alone and metrics["test"]:
+            metrics["sites_alone"] = self._once(
+                "sites_alone", "sites alone", lambda: compare_with_sites_alone(self._run, model)
+            )
+        held_out = HeldOut(federation, study)
         if held_out.names:
             metrics["held_out"] = self._once(
                 "held_out", "held out", lambda: held_out.evaluate(model, self._noise)
             )
-        self._folder.flush()
-        model.save(self._folder.model)
-        self._folder.write_metrics(metrics)
+        folder.flush()
+        model.save(folder.model)
+        folder.write_metrics(metrics)
         summaries.show_results(metrics)
         held_out.deliver(model)
 
@@ -91,22 +88,7 @@ class Phases:
         return self._facts[fact]
 
     def _fuse(self) -> dict[str, Any]:
-        study, prepared, model = self._study, self._prepared, self._members.model()
-        model, record = fuse(self._federation.sum, model, study, prepared, self._noise)
+        run, model = self._run, self._members.model()
+        model, record = fuse(run.federation.sum, model, run.study, run.prepared, self._noise)
         chosen = model.manifest.model_dump(include={"weights", "calibrations", "decision_weights"})
         return {**chosen, "record": record}
-
-    def _assess(self, model: Model) -> dict[str, Any]:
-        federation, study = self._federation, self._study
-        findings = {
-            "test": self._once(
-                "test", "evaluation", lambda: evaluate(federation, model, study, self._noise)
-            )
-        }
-        if study.sites_alone and findings["test"]:
-            findings["sites_alone"] = self._once(
-                "sites_alone",
-                "sites alone",
-                lambda: compare_with_sites_alone(federation, model, study),
-            )
-        return findings

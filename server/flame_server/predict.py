@@ -9,6 +9,7 @@ import pandas as pd
 
 from flame_common.errors import FlameError
 from flame_common.explanation import Explainer, Explanation
+from flame_common.files import require_vacant
 from flame_common.histories.inputs import by_patient
 from flame_common.model import Model, load_model
 from flame_common.row_warnings import row_warnings
@@ -125,8 +126,8 @@ def _check_options(explaining: Explaining, out: Path) -> None:
     if len(set(paths)) < len(paths):
         raise FlameError("--out, --values and --plots need a path each. Change one.")
     # A plot left by another table could be taken for one of these patients'.
-    if (plots := explaining.plots) and plots.exists() and (plots.is_file() or any(plots.iterdir())):
-        raise FlameError(f"{plots} exists already, and is never overwritten. Give another --plots.")
+    if explaining.plots:
+        require_vacant(explaining.plots, "--plots")
 
 
 def _check_replaceable(path: Path, contents: str, header: bytes, flag: str) -> None:

@@ -15,15 +15,13 @@ from flame_common.explanation.background import background
 from flame_common.networks import build_network
 from flame_common.private_requests import Gradient
 from flame_common.scores import log_of, softmax
-from flame_common.study import Study
 from flame_common.terminal import PASSING, log
-from flame_server.federation import Federation, RepeatError
-from flame_server.network_defaults import resolve_network
+from flame_server.federation import RepeatError
 from flame_server.network_training import warm_start, warn_skipped
-from flame_server.preprocessing import Prepared
+from flame_server.ongoing import OngoingRun
 from flame_server.privacy_plan import PrivacyPlan
 from flame_server.reference import Reference
-from flame_server.run_folder import Checkpoint, RunFolder
+from flame_server.run_folder import Checkpoint
 
 _MOMENTUM = 0.9
 _SYNTHETIC_ROWS, _RECENTRING_STEPS = 2048, 200
@@ -38,15 +36,10 @@ _AVERAGING = (
 class PrivateTraining:
     """Nothing is selected on validation rows, so training spends none of their budget."""
 
-    def __init__(
-        self, federation: Federation, study: Study, prepared: Prepared, checkpoint: Checkpoint
-    ) -> None:
-        schema = prepared.inputs
-        self._federation, self._study, self._prepared = federation, study, prepared
-        self._facts, self._state = checkpoint.facts, checkpoint.arrays
-        # A step here is on a sample, so a large cohort needs no fewer of them than a small one.
-        self.settings = resolve_network(study.network, training_rows=0)
-        self._network = build_network(self.settings, schema, study.seed)
+    def __init__(self, run: OngoingRun) -> None:
+        study, prepared, checkpoint = run.study, run.prepared, run.resumed
+        self._run, self.settings, self._state = run, run.network, checkpoint.arrays
+        self._network = build_network(self.settings, prepared.inputs, study.seed)
         self.rounds = self.kept_round = checkpoint.facts.get("private_rounds", 0)
 
         steps, counts = self.settings.rounds, np.array(prepared.rows["train"], np.float64)
@@ -65,8 +58,8 @@ class PrivateTraining:
         self._weights_during = counts**0 if self._is_quiet else balance
         self._weights_after = balance / self._weights_during
 
-    def run(self, reference: Reference | None, folder: RunFolder) -> None:
-        study = self._study
+    def run(self, reference: Reference | None) -> None:
+        run = self._run
         log.info(
             "DP-SGD: %d steps, each on %.0f%% of patients, with noise %.2f at each site.",
             self.settings.rounds,
@@ -74,14 +67,14 @@ class PrivateTraining:
             self._noise,
         )
         if not self.rounds:
-            warm_start(self._network, reference, self.settings, self._prepared.inputs, study.seed)
+            warm_start(run, self._network, reference)
             start = self._network.read()
             self._state = {"weights": start, "average": start, "velocity": 0 * start}
-        self._federation.take_traffic()
+        run.federation.take_traffic()
         for number in range(self.rounds + 1, self.settings.rounds + 1):
             state = self._state
             request = Gradient(
-                architecture=study.network.architecture,
+                architecture=run.study.network.architecture,
                 round=number,
                 sample_rate=self._rate,
                 class_weights=tuple(self._weights_during),
@@ -90,7 +83,7 @@ class PrivateTraining:
                 arrays={"weights": state["weights"]},
             )
             try:
-                gradient = self._federation.sum(request)["gradient"] / self._sampled
+                gradient = run.federation.sum(request)["gradient"] / self._sampled
             except RepeatError:
                 warn_skipped(number)
                 continue
@@ -100,8 +93,8 @@ class PrivateTraining:
             average = kept * state["average"] + (1 - kept) * weights
             self._state = {"weights": weights, "average": average, "velocity": velocity}
             self.rounds = self.kept_round = number
-            checkpoint = Checkpoint({**self._facts, "private_rounds": number}, self._state)
-            folder.end_round("network", number, self._federation.take_traffic(), checkpoint)
+            checkpoint = Checkpoint({**run.resumed.facts, "private_rounds": number}, self._state)
+            run.end_round("network", number, checkpoint)
             log.info("Round %d/%d", number, self.settings.rounds, extra=PASSING)
 
     def member(self) -> bytes:
@@ -114,7 +107,7 @@ class PrivateTraining:
     def _recentring(self) -> NDArray[np.float64]:
         """Heavy noise can tilt every prediction to one class. Synthetic patients, which cost no
         budget, show the shift that gives each class its share again."""
-        schema, counts = self._prepared.inputs, np.array(self._prepared.rows["train"])
+        schema, counts = self._run.prepared.inputs, np.array(self._run.prepared.rows["train"])
         inputs = schema.network_inputs(background(schema, _SYNTHETIC_ROWS), "The synthetic rows")
         unweighted = log_of(self._network.probabilities(inputs)) - np.log(self._weights_during)
         shift = np.zeros(len(counts))

@@ -7,6 +7,7 @@ from cryptography import x509
 
 from flame_common import kit
 from flame_common.errors import FlameError
+from flame_common.files import is_vacant
 from flame_common.study import MAX_SITES
 from flame_common.terminal import log
 from flame_server.authority import AUTHORITY_KEY, SERVER, Authority
@@ -65,7 +66,7 @@ def _authority(
                 f"{out} holds a federation at {settings.address}. Give another --out for a new one."
             )
         return authority
-    if not may_create or (out.is_dir() and any(out.iterdir())):
+    if not may_create or not is_vacant(out):
         raise FlameError(
             f"{out} has no {AUTHORITY_KEY}. Give the folder that `flame provision` first wrote, "
             "or an empty one for a new federation."

@@ -16,7 +16,7 @@ import yaml
 from numpy.typing import NDArray
 
 from flame_common.errors import FlameError
-from flame_common.files import write_atomically
+from flame_common.files import require_vacant, write_atomically
 from flame_common.settings_file import dump_settings
 from flame_common.study import NetworkSettings, Study
 from flame_server.courier import Traffic
@@ -47,8 +47,7 @@ class RunFolder(RunFiles):
             stamp = time.strftime("runs/%Y%m%d-%H%M%S")
             names = (Path(stamp + f"-{n}" * (n > 1)) for n in count(1))
             out = next(name for name in names if not name.exists())
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise FlameError(f"{out} exists already, and is never overwritten. Give another --out.")
+        require_vacant(out, "--out")
         return cls(out)
 
     @property

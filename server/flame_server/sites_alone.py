@@ -5,15 +5,20 @@ from typing import Any
 from flame_common.alone_requests import Comparison, TrainAlone
 from flame_common.model import Model
 from flame_common.settings_file import update
-from flame_common.study import Study, TreeSettings
+from flame_common.study import TreeSettings
 from flame_server.defaults import resolve_trees
-from flame_server.federation import Federation
+from flame_server.ongoing import OngoingRun
+
+# The answer is a whole training, not one round. This is some ten times what a core needs.
+_SECONDS_A_VALUE_AND_CLASS = 2e-5
 
 
-def compare_with_sites_alone(federation: Federation, model: Model, study: Study) -> dict[str, Any]:
+def compare_with_sites_alone(run: OngoingRun, model: Model) -> dict[str, Any]:
+    study, schema = run.study, run.prepared.inputs
     trees = study.trees if study.trees.mode == "federated" else TreeSettings()
     request = TrainAlone.carrying(
         model, trees=resolve_trees(update(trees, reference=None), "federated")
     )
-    answers = federation.offer(request, Comparison)
+    work = sum(run.prepared.rows["train"]) * len(schema.features) * len(schema.classes)
+    answers = run.federation.offer(request, Comparison, _SECONDS_A_VALUE_AND_CLASS * work)
     return {name: answer.model_dump() for name, answer in answers.items() if answer.rows}

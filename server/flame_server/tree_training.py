@@ -11,10 +11,11 @@ from flame_common.terminal import PASSING, log
 from flame_common.trees.bins import assume_bins, find_bins
 from flame_common.trees.grower import Grower, Plan, refit_rounds
 from flame_common.trees.requests import longest_terms
-from flame_server.federation import Federation, RepeatError
+from flame_server.federation import RepeatError
+from flame_server.ongoing import OngoingRun
 from flame_server.preprocessing import Prepared
 from flame_server.privacy_plan import PrivacyPlan
-from flame_server.run_folder import Checkpoint, RunFolder
+from flame_server.run_folder import Checkpoint
 
 _ROUNDS_BETWEEN_CHECKPOINTS = 10  # a round is quicker than saving one
 _PRIVATE_ROUNDS, _PRIVATE_DEPTH, _PRIVATE_DRAWS = 30, 2, 3
@@ -36,17 +37,9 @@ def plan_trees(study: Study, prepared: Prepared) -> Plan:
 class TreeTraining:
     """`keep` adds the grower's state to the study's, and returns the whole."""
 
-    def __init__(
-        self,
-        federation: Federation,
-        study: Study,
-        prepared: Prepared,
-        folder: RunFolder,
-        saved: Checkpoint,
-        keep: Callable[[Checkpoint], Checkpoint],
-    ) -> None:
-        self._federation, self._folder, self._keep = federation, folder, keep
-        schema, plan = prepared.inputs, plan_trees(study, prepared)
+    def __init__(self, run: OngoingRun, keep: Callable[[Checkpoint], Checkpoint]) -> None:
+        self._run, self._keep, federation, saved = run, keep, run.federation, run.resumed
+        schema, plan = run.prepared.inputs, plan_trees(run.study, run.prepared)
         self._rounds = plan.settings.rounds
         federation.take_traffic()
         if "grower" in saved.facts:
@@ -61,7 +54,7 @@ class TreeTraining:
             bins = find_bins(federation.sum, schema, sum(plan.class_counts), plan.cell_noise)
         self._grower = Grower(schema, bins, plan)
         if not plan.private_noise:
-            folder.end_round("bins", 1, federation.take_traffic(), self._checkpoint())
+            run.end_round("bins", 1, self._checkpoint())
 
     def run(self) -> tuple[bytes, dict[str, Any]]:
         """Return the model file, and the facts that `refit` and the report need."""
@@ -85,7 +78,7 @@ class TreeTraining:
     def _round(self, phase: str, *, validate: bool = False, refit: bool = False) -> bool:
         progress = self._grower.progress
         try:
-            totals = self._grower.grow(self._federation.sum, validate=validate, refit=refit)
+            totals = self._grower.grow(self._run.federation.sum, validate=validate, refit=refit)
         except RepeatError:
             log.warning("Round %d is skipped: one of its sites is away.", progress.rounds)
             return False
@@ -99,12 +92,10 @@ class TreeTraining:
             }
             text += f"  validation macro-F1 {figures['validation']['macro_f1']:.3f}"
         is_due = not progress.rounds % _ROUNDS_BETWEEN_CHECKPOINTS
-        traffic, checkpoint = (
-            self._federation.take_traffic(),
-            self._checkpoint() if is_due else None,
+        log.info("%s  %d sites", text, self._run.federation.answered, extra=PASSING)
+        self._run.end_round(
+            phase, progress.rounds, self._checkpoint() if is_due else None, **figures
         )
-        self._folder.end_round(phase, progress.rounds, traffic, checkpoint, **figures)
-        log.info("%s  %d sites", text, traffic.sites, extra=PASSING)
         return True
 
     def _checkpoint(self) -> Checkpoint:

@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
 from flame_server import load_model
+from support.local import LocalGrid, kind_of
 from support.sites import audit_entries, deploy, make_sites, set_policy
 from support.tables import patients
 
@@ -39,3 +40,30 @@ def test_a_site_keeps_its_comparison_and_releases_it_only_by_policy(tmp_path):
         f1_score(test["stage"], predicted, average="macro")
     )
     assert own["alone"]["roc_auc"] > 0.8
+
+
+def test_a_site_that_is_too_slow_alone_does_not_cost_the_study(tmp_path):
+    sites, is_busy = make_sites(tmp_path, [patients(150, seed) for seed in range(3)]), False
+
+    def never_finishes(site, message, answer):
+        nonlocal is_busy
+        is_busy |= kind_of(message) == "TrainAlone"
+        return None if is_busy and site == 1 else answer()
+
+    settings = {"network__model": "none", "sites_alone": True, "importance_rows": 30}
+    assert deploy(tmp_path / "run", sites, never_finishes, **settings)["importance"]
+    assert [len(list(Path(s["state"]).glob("models/*/trees.txt"))) for s in sites] == [0, 1, 1]
+
+
+def test_training_alone_gets_time_for_the_cohorts_size(tmp_path, monkeypatch):
+    allowed, send = {}, LocalGrid.send_and_receive
+
+    def noting(grid, messages, *, timeout):
+        allowed[kind_of(messages[0])] = timeout
+        return send(grid, messages, timeout=timeout)
+
+    monkeypatch.setattr(LocalGrid, "send_and_receive", noting)
+    sites = make_sites(tmp_path, [patients(3000, seed) for seed in range(3)])
+    deploy(tmp_path / "run", sites, network__model="none", sites_alone=True)
+    assert allowed.pop("TrainAlone") > 600
+    assert set(allowed.values()) == {600}

@@ -11,8 +11,9 @@ from flame_common.study import NetworkSettings
 from flame_server.federation import Federation
 from flame_server.network_defaults import resolve_network
 from flame_server.network_refit import refit_network
+from flame_server.ongoing import OngoingRun
 from flame_server.preprocessing import prepare
-from flame_server.run_folder import RunFolder
+from flame_server.run_folder import Checkpoint, RunFolder
 from support.local import rounds_of, study_on
 from support.tables import patients
 
@@ -45,7 +46,8 @@ def refitted(folder, table, **settings):
         federation.gather(config["sites"])
         prepared = prepare(federation, study)
         start = safetensors.numpy.save(build_network(study.network, prepared.inputs).named_arrays())
-        members.extend(refit_network(federation, study, prepared, start, run) for _ in range(2))
+        ongoing = OngoingRun(federation, study, prepared, run, Checkpoint())
+        members.extend(refit_network(ongoing, start) for _ in range(2))
         run.flush()
 
     halves = table.iloc[:60], table.iloc[60:]

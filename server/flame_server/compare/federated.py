@@ -24,6 +24,7 @@ from flame_server.compare.jobs import Job
 from flame_server.compare.rows import Rows
 from flame_server.federation import Federation
 from flame_server.members import Members
+from flame_server.ongoing import OngoingRun
 from flame_server.preprocessing import prepare
 from flame_server.run_folder import Checkpoint, RunFolder
 from flame_server.simulation.hospitals import Hospitals
@@ -45,7 +46,7 @@ def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:
         if job.kind == "preprocessing":
             trained.facts["prepared"] = json.loads(prepared.model_dump_json())
             return
-        members = Members(federation, study, prepared, folder, Checkpoint())
+        members = Members(OngoingRun(federation, study, prepared, folder, Checkpoint()))
         try:
             members.train(Path(str(config["pooled"])) if config["pooled"] else None)
             trained.probabilities["validation"] = _predict(members.model(), rows, Part.VALIDATION)

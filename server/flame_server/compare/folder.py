@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from flame_common import __version__
 from flame_common.errors import FlameError
-from flame_common.files import write_atomically
+from flame_common.files import is_vacant, write_atomically
 from flame_common.metrics import Floats
 from flame_common.study import Study
 from flame_server.compare.jobs import Job
@@ -68,7 +68,7 @@ class ComparisonFolder:
             raise FlameError(
                 f"{path} holds a comparison on another table or target. Give another --out."
             )
-        if not mark.is_file() and path.exists() and (not path.is_dir() or any(path.iterdir())):
+        if not mark.is_file() and not is_vacant(path):
             raise FlameError(f"{path} exists already, and holds no comparison. Give another --out.")
         write_atomically(mark, expected)
         try:

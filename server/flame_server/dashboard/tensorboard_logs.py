@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flame_common.errors import FlameError
+from flame_common.files import require_vacant
 from flame_server.dashboard.runs import Runs
 from flame_server.run_record import Json
 
@@ -33,8 +34,7 @@ def following(runs: Runs, folder: Path) -> Iterator[None]:
         raise FlameError(
             'TensorBoard is not installed. In FLAME\'s folder, run: pip install ".[tensorboard]"'
         ) from None
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FlameError(f"{folder} exists already, and is never overwritten. Give another folder.")
+    require_vacant(folder, "folder")
     folder.mkdir(parents=True, exist_ok=True)
     writers: dict[Path, Any] = {}
     copied: dict[Path, int] = {}

@@ -75,8 +75,8 @@ class RunView:
             "fusion": True,
             "refit": setting("fusion.refit") and can_validate,
             "evaluation": has_test,
-            "sites alone": setting("sites_alone") and has_test,
             "importance": setting("importance_rows") != 0 and not setting("privacy.epsilon"),
+            "sites alone": setting("sites_alone") and has_test,
             "held out": setting("split.held_out"),
         }
         return [phase for phase, is_planned in phases.items() if is_planned]
