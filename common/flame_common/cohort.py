@@ -27,7 +27,7 @@ from flame_common.errors import FlameError
 from flame_common.histories.inputs import with_histories
 from flame_common.histories.patients import Histories
 from flame_common.histories.visits import patient_keys
-from flame_common.limits import check_classes, check_features
+from flame_common.limits import check_classes, check_features, check_values
 from flame_common.mapping import SiteMapping
 from flame_common.schema import Schema
 from flame_common.splits import Part, predefined_parts, split_independently, split_patients
@@ -248,6 +248,8 @@ class Cohort:
             if column_key(name) not in present:
                 self.column(name, "listed under features")
         for name, kind in self.kinds.items():
+            if kind is Kind.NUMBER:
+                check_values(self.measured[name], self.source)
             if stray_text and kind is Kind.STRAY_TEXT:
                 raise FlameError(
                     f"'{name}' in {self.source} holds numbers, but also "

@@ -35,9 +35,16 @@ _PATIENT_NAME = re.compile(
 )
 _INDEX_NAME = re.compile(r"unnamed \d+|(row ?)?(names?|index|idx)|row ?(id|no|number)?|level 0|")
 _ID_ENDING = re.compile(r"(.* )?(id|uid|uuid|identifier|nbr|no|nr|number|key)")
+_SOMEONE = (
+    rf"({_PERSON}|pat|pt|doctor|physician|surgeon|clinician|nurse|gp|mother|father|spouse|partner"
+    r"|child|carer|caregiver|guardian|informant|contact|kin)s?( s)?"
+)
+_PART_OF_NAME = r"(first|last|given|family|middle|maiden|nick|sur|fore|vor|nach|familien|geburts)"
 _PERSONAL_NAME = re.compile(
-    rf"(({_PERSON}|pat|pt|doctor|physician|nurse|first|last|given|family|middle|full|maiden|sur|fore)"
-    r"( s)? ?)*name|(.* )?(address|street|e ?mail|phone|telephone|ssn|initials|notes?|comments?)"
+    rf"(full ?|[fl] ?)?name|(.* )?({_SOMEONE}( ?full)?|({_SOMEONE})?{_PART_OF_NAME}) ?names?( \d+)?"
+    rf"|name (of )?({_SOMEONE}|{_PART_OF_NAME})"
+    r"|(pr[eé])?nom|(cog|sobre)?nome|nombre|apellidos?|(voor|achter)?naam"
+    r"|(.* )?(address|street|e ?mail|phone|telephone|ssn|initials|notes?|comments?)"
 )
 DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"

@@ -1,4 +1,7 @@
-"""The limits on a study's width, and their refusals. docs/limits.md lists every limit."""
+"""The limits on a study's width and values. docs/limits.md lists every limit."""
+
+import numpy as np
+import pandas as pd
 
 from flame_common.errors import FlameError
 from flame_common.study import MAX_CLASSES
@@ -6,6 +9,7 @@ from flame_common.study import MAX_CLASSES
 MAX_FEATURES = 20_000
 MAX_INPUTS = 100_000  # a number is one input, and so is each level of a category
 MAX_LEVELS = 1000  # that a site names for one column
+MAX_VALUE = 1e19  # whose square a masked sum could not hold
 
 
 def check_classes(count: int, target: str, where: str = "over all sites") -> None:
@@ -29,4 +33,13 @@ def check_inputs(count: int) -> None:
         raise FlameError(
             f"The features make {count:,} inputs, one for each number and each level, and a study "
             f"can have {MAX_INPUTS:,}. Lower preprocessing.max_levels, or use fewer features."
+        )
+
+
+def check_values(column: pd.Series, source: str) -> None:
+    if len(beyond := np.flatnonzero(np.abs(column.to_numpy()) >= MAX_VALUE)):
+        raise FlameError(
+            f"'{column.name}' in {source} has {column.iloc[beyond[0]]:g} in data row "
+            f"{column.index[beyond[0]] + 1}, and numbers must be under {MAX_VALUE:g}. If that is a "
+            "code, list it under `missing` or the column under `ignore`; or use a larger unit."
         )

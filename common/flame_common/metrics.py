@@ -41,7 +41,8 @@ def label_metrics(confusion: NDArray[Any]) -> dict[str, Floats]:
         "precision": _ratio(by_class["precision"].sum(axis=-1), occurring),
         "recall": _ratio(by_class["recall"].sum(axis=-1), occurring),
         "kappa": _ratio(right * rows - by_chance, rows**2 - by_chance),
-        "mcc": _ratio(right * rows - by_chance, np.sqrt(variances)),
+        # Noisy counts are not whole, so a variance of zero can round to below it.
+        "mcc": _ratio(right * rows - by_chance, np.sqrt(np.maximum(variances, 0))),
     }
 
 

@@ -11,6 +11,9 @@ import pandas as pd
 from flame_common.columns import positions
 from flame_common.schema import Category, Number, Schema, numbers_of
 
+# How far a model's share, in whole percent, can be from the true one. Near 0 that alone is a shift.
+_ROUNDING = 0.01
+
 
 @dataclass(frozen=True)
 class Shift:
@@ -57,11 +60,12 @@ def _of_category(feature: Category, column: pd.Series) -> list[Shift]:
     here = np.bincount(found + 1, minlength=len(feature.levels) + 1) / len(column)
     shares = zip(feature.levels, feature.shares, here[1:], strict=True)
     shifts = [_of_share(feature.name, f"of '{level}'", *both) for level, *both in shares]
-    rest = max(round(1 - sum(feature.shares), 6), 0)
+    rest = max(0.0, round(1 - sum(feature.shares), 6))
     return [*shifts, _of_share(feature.name, "of no known level", rest, here[0])]
 
 
 def _of_share(feature: str, what: str, training: float, here: float) -> Shift:
     """Cohen's h, which stays finite where either share is 0 or 1."""
-    h = 2 * (np.arcsin(np.sqrt(here)) - np.arcsin(np.sqrt(training)))
+    nearest = np.clip(here, training - _ROUNDING, training + _ROUNDING)
+    h = 2 * (np.arcsin(np.sqrt(here)) - np.arcsin(np.sqrt(nearest)))
     return Shift(feature, f"share {what}", training, float(here), float(h))

@@ -9,7 +9,7 @@ from flame_common.settings_file import update
 from flame_common.study import Study
 from flame_common.terminal import PASSING, log
 from flame_common.trees.bins import assume_bins, find_bins
-from flame_common.trees.grower import Grower, Plan, refit_rounds
+from flame_common.trees.grower import Grower, Plan
 from flame_common.trees.requests import longest_terms
 from flame_server.federation import RepeatError
 from flame_server.ongoing import OngoingRun
@@ -70,8 +70,8 @@ class TreeTraining:
         return grower.model_file(), facts
 
     def refit(self, facts: dict[str, Any]) -> bytes:
-        last = facts["rounds"] + refit_rounds(facts["kept_round"])
-        while facts["rounds"] and self._grower.progress.rounds < last:
+        last = facts["rounds"] + self._grower.rounds_to_refit(facts["kept_round"])
+        while self._grower.progress.rounds < last:
             self._round("refit", refit=True)
         return self._grower.model_file()
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
+from flame_client.answers import alone
 from flame_server import load_model
 from support.local import LocalGrid, kind_of
 from support.sites import audit_entries, deploy, make_sites, set_policy
@@ -67,3 +68,24 @@ def test_training_alone_gets_time_for_the_cohorts_size(tmp_path, monkeypatch):
     deploy(tmp_path / "run", sites, network__model="none", sites_alone=True)
     assert allowed.pop("TrainAlone") > 600
     assert set(allowed.values()) == {600}
+
+
+def test_a_site_with_too_few_rows_for_any_split_still_gets_its_comparison(tmp_path):
+    tables = [patients(rows, seed)[["age", "stage"]] for seed, rows in enumerate([150, 150, 21])]
+    tables[2]["age"] = 70
+    sites = make_sites(tmp_path, tables)
+    deploy(tmp_path / "run", sites, network__model="none", sites_alone=True)
+    (kept,) = Path(sites[2]["state"]).glob("models/*-alone.json")
+    assert json.loads(kept.read_text())["alone"]["roc_auc"] == 0.5
+
+
+def test_a_fault_in_training_alone_does_not_cost_a_site_its_model(tmp_path, monkeypatch, caplog):
+    def out_of_memory(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(alone, "compare", out_of_memory)
+    sites = make_sites(tmp_path, [patients(150, seed) for seed in range(3)])
+    deploy(tmp_path / "run", sites, network__model="none", sites_alone=True)
+    assert "own model could not be trained" in caplog.text
+    assert {entry["sent"] for entry in audit_entries(sites[0])}.isdisjoint({"refusal"})
+    assert all(list(Path(site["state"]).glob("models/*/trees.txt")) for site in sites)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flame_common.cohort import Cohort
-from flame_common.columns import Kind, judge_column, natural_order
+from flame_common.columns import Kind, judge_column, judge_name, natural_order
 from flame_common.errors import FlameError
 from flame_common.splits import Part
 from flame_common.study import CohortSettings
@@ -116,3 +116,29 @@ def test_rows_are_grouped_by_patient_whichever_id_is_named():
     assert np.array_equal(cohort_of(table, id="visit").patients, rows // 2)
     table = table.drop(columns="patient_id").assign(subject=rows // 10)
     assert np.array_equal(cohort_of(table, id="chart").patients, rows % 40)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        *("Name", "FULLNAME", "lname", "Patient's name", "patientlastname", "pt_full_name"),
+        *("mother_name", "MothersMaidenName", "emergency_contact_last_name", "Next of kin name"),
+        *("name_first", "Name of doctor", "Surname 2", "Nachname", "Prénom", "Apellidos"),
+    ],
+)
+def test_peoples_names_are_no_category_however_many_share_them(header):
+    names = pd.Series(["Alpha", "Beta"] * 50, dtype="str")
+    assert judge_column(header, names) is judge_name(header) is Kind.FREE_TEXT
+
+
+@pytest.mark.parametrize("header", ["drug_name", "clinic name", "first_drug_name", "Name of test"])
+def test_the_names_of_things_are_categories(header):
+    assert judge_column(header, pd.Series(["Alpha", "Beta"] * 50, dtype="str")) is Kind.TEXT
+
+
+def test_a_value_too_large_to_add_up_is_named():
+    table = patients()
+    table.loc[6, "volume"] = -9.99e37
+    with pytest.raises(FlameError, match=r"'volume' in t.csv has -9.99e\+37 in data row 7"):
+        cohort_of(table).check()
+    cohort_of(table, ignore=["volume"]).check()

@@ -10,11 +10,13 @@ from sklearn.metrics import confusion_matrix, f1_score, roc_auc_score
 from flame_common.errors import FlameError
 from flame_common.model import load_model
 from flame_common.requests import Census, Setup
+from flame_common.schema import Category, Schema
 from flame_common.settings_file import validate
 from flame_common.study import CohortSettings, FederationSettings
 from flame_server.cli import main
 from flame_server.external_validation import evaluate_file
 from flame_server.federation import Federation
+from flame_server.shift import find_shifts
 from support.local import LocalGrid, kind_of, model_files, study_on
 from support.sites import audit_entries, deploy, make_sites, set_policy
 from support.tables import STAGES, patients, save
@@ -197,3 +199,15 @@ def test_held_out_figures_under_epsilon_are_noisy_and_charged(tmp_path):
     assert held_out["rows"] == pytest.approx(400, abs=20)
     charges = [entry["charge"] for entry in audit_entries(sites[3]) if entry.get("charge")]
     assert [charge["epsilon"] for charge in charges] == [pytest.approx(8, rel=0.02)]
+
+
+def test_a_share_that_was_rounded_away_is_no_shift():
+    ward = Category(name="ward", levels=("a", "b"), mode="a", shares=(1.0, 0.0), gaps=0.0)
+    schema = Schema(classes=("x", "y"), features=(ward,))
+
+    def shift_with(rare):
+        table = pd.DataFrame({"ward": ["b"] * rare + ["a"] * (1000 - rare)}, dtype="str")
+        return abs(find_shifts(schema, table, "t.csv")[0].difference)
+
+    assert shift_with(4) == 0
+    assert shift_with(100) > 0.4

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import calibration, metrics
 
+from flame_common.metrics import label_metrics
 from flame_common.scores import confusion, score_histograms
 from flame_server.curves import class_curves
 from flame_server.metrics import mcnemar, summarise, wilson_interval
@@ -121,3 +122,9 @@ def test_curves_from_noisy_counts_still_rise_from_corner_to_corner():
     ).values():
         for axis in (curve["false_positive_rate"], curve["recall"]):
             assert (axis[0], axis[-1]) == (0, 1) and axis == sorted(axis)
+
+
+def test_noisy_counts_that_predict_one_class_have_no_correlation():
+    confusions = np.zeros((200, 9, 9))
+    confusions[..., 0] = np.random.default_rng(0).uniform(0, 30, (200, 9))
+    assert label_metrics(confusions)["mcc"] == pytest.approx(0, abs=1e-6)

@@ -17,7 +17,7 @@ from flame_common.scores import confusion, score_histograms
 from flame_common.splits import Part
 from flame_common.sums import Totals
 from flame_common.trees.bins import find_bins
-from flame_common.trees.grower import Grower, Plan, refit_rounds
+from flame_common.trees.grower import Grower, Plan
 
 
 def compare(session: Session, request: TrainAlone) -> Comparison:
@@ -62,7 +62,7 @@ def _own_model(session: Session, request: TrainAlone) -> Model:
     ]
     (of_trees, shared), (_, of_linear) = np.asarray(products) + PULL_TO_EVEN * np.eye(2)
     share = np.clip((of_linear - shared) / (of_trees + of_linear - 2 * shared), 0, 1)
-    for _ in range(refit_rounds(grower.progress.steps)):
+    for _ in range(grower.rounds_to_refit(grower.progress.steps)):
         grower.grow(ask, refit=True)
     linear = converge(ask, linear, penalty, len(labels), refit=True)
     return model(float(share))

@@ -208,7 +208,11 @@ class Gate:
         )
 
     def _compare(self, session: Session, request: TrainAlone) -> Comparison:
-        comparison, policy = alone.compare(session, request), self._policy
+        try:
+            comparison, policy = alone.compare(session, request), self._policy
+        except Exception:  # a refusal here would make the site leave just before its model comes
+            log.exception("This site's own model could not be trained. The study goes on.")
+            return Comparison()
         self.site.note_comparison(session, comparison)
         patients = len(np.unique(session.rows(Part.TEST).patients))
         may_release = policy.release_metrics and not session.setup.cohort.privacy.epsilon

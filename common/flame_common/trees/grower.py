@@ -51,11 +51,6 @@ class Progress:
     best_loss: float | None = None
 
 
-def refit_rounds(kept_rounds: int) -> int:
-    """Validation rows have the larger errors, so a few more rounds learn mostly from them."""
-    return max(8, round(0.6 * kept_rounds))
-
-
 class Grower:
     def __init__(self, schema: Schema, bins: Bins, plan: Plan) -> None:
         self._schema, self._bins, self._plan = schema, bins, plan
@@ -91,6 +86,10 @@ class Grower:
         settings, progress = self._plan.settings, self.progress
         is_stale = 0 < settings.patience < progress.steps - progress.best_step
         return is_stale or progress.rounds >= settings.rounds or not len(self._usable)
+
+    def rounds_to_refit(self, kept_rounds: int) -> int:
+        """Validation rows have the larger errors, so a few more rounds learn mostly from them."""
+        return max(8, round(0.6 * kept_rounds)) if len(self._usable) else 0
 
     def grow(self, ask: Ask, *, validate: bool = True, refit: bool = False) -> Totals:
         """One round. Its totals include the validation of the trees that it started from."""
