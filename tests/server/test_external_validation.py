@@ -128,6 +128,16 @@ def test_a_mistake_in_the_names(tmp_path, names, message):
         study_on(tmp_path, patients(40), patients(40, 1), split__held_out=names)
 
 
+def test_a_class_that_only_a_held_out_site_has_is_named(tmp_path):
+    table = patients(240).assign(centre=["A", "B", "C"] * 80)
+    table = table[(table["stage"] != "AD") | (table["centre"] == "A")]
+    settings = {"site_column": "centre", "split__held_out": "A", **LINEAR}
+    with pytest.raises(FlameError, match="Only held-out sites have 'AD' in 'stage'"):
+        study_on(tmp_path / "unlisted", table, **settings)
+    held_out = study_on(tmp_path / "listed", table, classes=STAGES, **settings).metrics["held_out"]
+    assert held_out["models"]["fused"]["per_class"]["AD"]["recall"] == 0
+
+
 def sites_of(folder, n, last=None):
     tables = [patients(60, seed) for seed in range(n)]
     return make_sites(folder, [*tables[:-1], tables[-1] if last is None else last])

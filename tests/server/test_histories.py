@@ -123,6 +123,12 @@ def test_a_sequence_model_reads_as_many_visits_as_it_needs(tmp_path):
     np.testing.assert_allclose(padded.predict_proba(table), together, atol=1e-5)
 
 
+def test_a_sequence_model_trains_where_a_site_has_no_validation_rows(tmp_path):
+    settings = {**FORECAST, **SMALL, "network.model": "lstm", "trees.mode": "none"}
+    run = study_on(tmp_path, visits(60), **settings, split__validation=0)
+    assert run.metrics["network"]["rounds"] == 3
+
+
 def test_a_cohort_with_no_converters(tmp_path):
     tables = [visits(30, seed).assign(stage="MCI") for seed in range(3)]
     message = r"No patient counts as converted after 3 years.* \d+ whose follow-up ends too early"

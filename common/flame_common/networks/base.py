@@ -86,6 +86,8 @@ class FlatNetwork:
         self.module.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})
 
     def probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        if not len(inputs):  # as at a site with no validation rows; not every network takes none
+            return self.probabilities(np.zeros((1, inputs.shape[1]), np.float32))[:0]
         self.module.eval()
         with one_thread(), torch.no_grad():
             batches = torch.split(torch.from_numpy(inputs), PREDICTION_ROWS)

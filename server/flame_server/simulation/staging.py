@@ -53,7 +53,7 @@ def stage(study: Study, scratch: Path) -> Stage:
     place = _place_files if len(cohorts) > 1 else _deal_file
     study, tables, training, placed = place(study, cohorts, scratch)
     compare_hospitals(study, cohorts)
-    study = _settle_classes(study, training)
+    study = _settle_classes(study, training, cohorts)
 
     pooled = None
     if study.trees.reference:
@@ -123,11 +123,11 @@ def _check_strictly(cohort: Cohort, path: Path) -> None:
         _ = Cohort(cohort.source, settings, cohort.table).labels
 
 
-def _settle_classes(study: Study, cohorts: Sequence[Cohort]) -> Study:
+def _settle_classes(study: Study, training: Sequence[Cohort], everyone: Sequence[Cohort]) -> Study:
     """The researcher holds every row, so even a class too rare for a site to name is known."""
-    found = natural_order(label for cohort in cohorts for label in cohort.labels.unique())
+    found = _labels(training)
     if study.conversion.years:
-        outcomes = [cohort.histories.outcomes for cohort in cohorts if cohort.histories]
+        outcomes = [cohort.histories.outcomes for cohort in training if cohort.histories]
         require_both_outcomes(count_outcomes(np.sum(np.array(outcomes), axis=0)), study)
     if len(found) < 2:
         raise FlameError(
@@ -135,7 +135,19 @@ def _settle_classes(study: Study, cohorts: Sequence[Cohort]) -> Study:
             "check --target."
         )
     check_classes(len(found), study.target)
-    return study if study.classes else update(study, classes=tuple(found))
+    if study.classes:
+        return study
+    known = set(map(value_key, found))
+    if unlearnt := [label for label in _labels(everyone) if value_key(label) not in known]:
+        raise FlameError(
+            f"Only held-out sites have '{unlearnt[0]}' in '{study.target}', so it cannot be "
+            "learnt. Hold out others, or list every label under `classes` to score it as missed."
+        )
+    return update(study, classes=tuple(found))
+
+
+def _labels(cohorts: Sequence[Cohort]) -> list[str]:
+    return natural_order(label for cohort in cohorts for label in cohort.labels.unique())
 
 
 def _stem(path: Path, paths: Sequence[Path]) -> str:
