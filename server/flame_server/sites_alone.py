@@ -9,7 +9,7 @@ from flame_common.study import TreeSettings
 from flame_server.defaults import resolve_trees
 from flame_server.ongoing import OngoingRun
 
-# The answer is a whole training, not one round. This is some ten times what a core needs.
+# The answer is a whole training, not one round. This is several times what a core needs.
 _SECONDS_A_VALUE_AND_CLASS = 2e-5
 
 
