@@ -41,7 +41,8 @@ _SOMEONE = (
 )
 _PART_OF_NAME = r"(first|last|given|family|middle|maiden|nick|sur|fore|vor|nach|familien|geburts)"
 _PERSONAL_NAME = re.compile(
-    rf"(full ?|[fl] ?)?name|(.* )?({_SOMEONE}( ?full)?|({_SOMEONE})?{_PART_OF_NAME}) ?names?( \d+)?"
+    rf"(({_SOMEONE}|({_PART_OF_NAME}|full)( s)?) ?)*name|[fl] ?name"
+    rf"|(.* )?({_SOMEONE}( ?full)?|({_SOMEONE})?{_PART_OF_NAME}) ?names?( \d+)?"
     rf"|name (of )?({_SOMEONE}|{_PART_OF_NAME})"
     r"|(pr[eé])?nom|(cog|sobre)?nome|nombre|apellidos?|(voor|achter)?naam"
     r"|(.* )?(address|street|e ?mail|phone|telephone|ssn|initials|notes?|comments?)"

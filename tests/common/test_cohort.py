@@ -122,6 +122,7 @@ def test_rows_are_grouped_by_patient_whichever_id_is_named():
     "header",
     [
         *("Name", "FULLNAME", "lname", "Patient's name", "patientlastname", "pt_full_name"),
+        *("firstlastname", "fullpatientname", "Family's name"),
         *("mother_name", "MothersMaidenName", "emergency_contact_last_name", "Next of kin name"),
         *("name_first", "Name of doctor", "Surname 2", "Nachname", "Prénom", "Apellidos"),
     ],
