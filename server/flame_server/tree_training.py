@@ -38,7 +38,8 @@ class TreeTraining:
     """`keep` adds the grower's state to the study's, and returns the whole."""
 
     def __init__(self, run: OngoingRun, keep: Callable[[Checkpoint], Checkpoint]) -> None:
-        self._run, self._keep, federation, saved = run, keep, run.federation, run.resumed
+        self._run, self._keep = run, keep
+        federation, saved = run.federation, run.resumed
         schema, plan = run.prepared.inputs, plan_trees(run.study, run.prepared)
         self._rounds = plan.settings.rounds
         federation.take_traffic()

@@ -209,12 +209,12 @@ class Gate:
 
     def _compare(self, session: Session, request: TrainAlone) -> Comparison:
         try:
-            comparison, policy = alone.compare(session, request), self._policy
+            comparison = alone.compare(session, request)
         except Exception:  # a refusal here would make the site leave just before its model comes
             log.exception("This site's own model could not be trained. The study goes on.")
             return Comparison()
         self.site.note_comparison(session, comparison)
-        patients = len(np.unique(session.rows(Part.TEST).patients))
+        policy, patients = self._policy, len(np.unique(session.rows(Part.TEST).patients))
         may_release = policy.release_metrics and not session.setup.cohort.privacy.epsilon
         return comparison if may_release and patients >= policy.min_patients else Comparison()
 

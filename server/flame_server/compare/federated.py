@@ -69,8 +69,6 @@ def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:
 def _predict(model: Model, rows: Rows, part: Part) -> Floats:
     member: Member = next(iter(model.members))
     inputs = rows.encoded(model.manifest.inputs, partial(model.inputs, member))[rows.parts == part]
-    if not len(inputs):
-        return np.zeros((0, len(rows.classes)))
     return np.nan_to_num(model.uncalibrated(member, inputs))
 
 
