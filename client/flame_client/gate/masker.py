@@ -30,16 +30,16 @@ def _refusal(detail: str) -> RefusalError:
     return RefusalError(Reason.MASKING, detail)
 
 
-def _channel_key(secret: bytes, run: str) -> X25519PrivateKey:
+def channel_key(secret: bytes, run: str) -> X25519PrivateKey:
     return X25519PrivateKey.from_private_bytes(derive(secret, "channel key", run))
 
 
-def _claim(run: str, channel_key: bytes) -> bytes:
-    return digest("FLAME channel key", run, channel_key)
+def _claim(run: str, public: bytes) -> bytes:
+    return digest("FLAME channel key", run, public)
 
 
 def identify(kit: Kit, secret: bytes, run: str) -> Identity:
-    public = _channel_key(secret, run).public_key().public_bytes_raw()
+    public = channel_key(secret, run).public_key().public_bytes_raw()
     signature = kit.key.sign(_claim(run, public), _SIGNATURE)
     return Identity(
         name=kit.name, certificate=pem(kit.certificate), channel_key=public, signature=signature
@@ -47,7 +47,7 @@ def identify(kit: Kit, secret: bytes, run: str) -> Identity:
 
 
 @lru_cache(maxsize=4 * MAX_SITES)
-def _verify(member: Identity, authority: x509.Certificate, run: str) -> None:
+def verify_member(member: Identity, authority: x509.Certificate, run: str) -> None:
     """Without this the coordinator could pose as a site's neighbours, and unmask it alone."""
     try:
         certificate = x509.load_pem_x509_certificate(member.certificate)
@@ -69,14 +69,14 @@ class Masker:
     def __init__(self, kit: Kit, secret: bytes, run: str, circle: Circle) -> None:
         self.run, self.circle = run, circle
         self._name, self._secret = kit.name, secret
-        own = _channel_key(secret, run)
+        own = channel_key(secret, run)
         keys = {member.name: member.channel_key for member in circle.members}
         if len(keys) < len(circle.members):
             raise _refusal("A sum lists a site twice.")
         if keys.get(kit.name) != own.public_key().public_bytes_raw():
             raise _refusal("A sum does not list this site's current key.")
         for member in circle.members:
-            _verify(member, kit.authority, run)
+            verify_member(member, kit.authority, run)
         self._channels = {
             name: agree(own, keys[name], "channel") for name in circle.neighbours(kit.name)
         }
