@@ -6,7 +6,7 @@ from flame_common.cohort import Cohort
 from flame_common.columns import Kind
 from flame_common.errors import suggest
 from flame_common.kit import MAPPING
-from flame_common.requests import Notify
+from flame_common.label_requests import Notify
 from flame_common.schema import Number, Schema
 from flame_common.tables import column_key
 from flame_common.terminal import log, some

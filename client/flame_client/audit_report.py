@@ -10,29 +10,13 @@ from flame_client.gate.history import History
 from flame_client.policy import Policy
 from flame_common.refusals import explain
 from flame_common.terminal import log, some
+from flame_common.wire import REQUESTS
 
+# Logs of earlier releases also name requests that are no longer made.
 _CONTENTS = {
-    "Census": "counts of rows, classes and categories, and column totals",
     "Spread": "column variances",
     "CountBelow": "counts that locate medians",
-    "Outcomes": "counts of converted, stable and censored patients",
-    "FollowUp": "counts of patients by their number of visits",
-    "Train": "network updates with validation counts",
-    "Validate": "validation counts",
-    "ClassHistograms": "noisy counts by class that place the network's thresholds",
-    "KernelMoments": "sums of products of the KELM's random features",
-    "KernelLosses": "validation losses for the KELM's penalty",
-    "CountBins": "noisy counts that place the trees' bins",
-    "Grow": "noisy gradient histograms with validation counts",
-    "LinearLoss": "gradients of the linear member",
-    "Calibrate": "validation losses for calibration",
-    "Decide": "validation counts for decision weights",
-    "Sweep": "validation counts for fusion weights",
-    "Score": "test counts",
-    "Importance": "totals of how much each column moves the predictions",
-    "Survey": "noisy counts of each column's magnitudes",
-    "Histograms": "noisy histograms",
-    "Gradient": "noisy gradients",
+    **{name: kind.discloses for name, kind in REQUESTS.items()},
 }
 
 

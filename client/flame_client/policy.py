@@ -1,6 +1,6 @@
 """A hospital's own rules. The coordinator can neither read nor change the file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -24,13 +24,18 @@ def _folded(names: tuple[str, ...]) -> frozenset[str]:
     return frozenset(map(fold, names))
 
 
+def _identifying(cohort: Cohort) -> set[str]:
+    names = [name for name, kind in cohort.kinds.items() if kind in NEVER_FEATURES]
+    return {column_key(name) for name in (*names, cohort.id_column) if name}
+
+
 class Policy(Settings):
     format_version: Literal[1] = 1
     """Version of the policy file's format."""
     min_sites: int = Field(3, ge=1)
     """The fewest sites in any sum that this one joins."""
     min_patients: int = Field(5, ge=1)
-    """The fewest patients behind a label that is named, or a column's statistics."""
+    """The fewest patients over all sites behind a class, a level, a flag or a number's limit."""
     min_cohort: int = Field(10, ge=1)
     """The fewest patients with which this site takes part at all."""
     forbidden_columns: Texts = ()
@@ -115,6 +120,18 @@ class Policy(Settings):
         for name in map(source_column, names) if cohort.histories else names:
             self.check_columns([name])
             if kinds.get(column_key(name), Kind.IDENTIFIER) in NEVER_FEATURES:
+                detail = f"The study asks for '{name}', which is no usable feature here."
+                raise RefusalError(Reason.FORBIDDEN, detail, subject=name)
+
+    def withholds(self, cohort: Cohort, column: str) -> bool:
+        """Whether a column is forbidden, or names patients, so that nothing may be read from it."""
+        return self.forbids(column) or column_key(column) in _identifying(cohort)
+
+    def check_readable(self, cohort: Cohort, names: Sequence[str]) -> None:
+        self.check_columns(names)
+        identifying = _identifying(cohort) if names else ()
+        for name in names:
+            if column_key(name) in identifying:
                 detail = f"The study asks for '{name}', which is no usable feature here."
                 raise RefusalError(Reason.FORBIDDEN, detail, subject=name)
 

@@ -25,7 +25,7 @@ from flame_common.mapping import SiteMapping
 from flame_common.masking.keys import digest
 from flame_common.model import Model
 from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import Setup
+from flame_common.requests import Scope, Setup
 from flame_common.splits import Part
 from flame_common.terminal import log
 
@@ -58,6 +58,15 @@ class Rows:
     def of_known_class(self) -> "Rows":
         return self.take(np.flatnonzero(self.labels >= 0))
 
+    def within(self, scope: Scope) -> "Rows":
+        """Without the rare classes, and with at most so many of a patient's rows, evenly spaced."""
+        kept = (self.labels >= 0) & ~np.isin(self.labels, scope.rare_classes)
+        counts, most = np.bincount(self.patients)[self.patients], scope.rows_a_patient
+        if counts.max(initial=0) > most:
+            number = pd.Series(self.patients).groupby(self.patients).cumcount().to_numpy()
+            kept &= (number + 1) * most // counts > number * most // counts
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
     @cached_property
     def network_inputs(self) -> NDArray[np.float32]:
         return self.setup.inputs.network_inputs(self.table, self.source)
@@ -85,12 +94,19 @@ class Session:
     def _table(self) -> pd.DataFrame:
         return self.cohort.table_for(self.setup.inputs)
 
+    def all_rows(self, part: Part) -> Rows:
+        chosen = self.cohort.parts == part
+        classes = positions(self.cohort.labels[chosen], self.setup.inputs.classes)
+        table, patients = self._table[chosen], self.cohort.patients[chosen]
+        return Rows(table, classes, patients, self.setup, self.cohort.source)
+
     def rows(self, part: Part) -> Rows:
+        """All test rows, or the training or validation rows that are within the study's scope."""
         if part not in self._rows:
-            chosen = self.cohort.parts == part
-            classes = positions(self.cohort.labels[chosen], self.setup.inputs.classes)
-            table, patients = self._table[chosen], self.cohort.patients[chosen]
-            self._rows[part] = Rows(table, classes, patients, self.setup, self.cohort.source)
+            rows = self.all_rows(part)
+            # Under ε each release draws one row of each patient instead.
+            is_whole = part is Part.TEST or self.setup.cohort.privacy.epsilon
+            self._rows[part] = rows if is_whole else rows.within(self.setup.scope)
         return self._rows[part]
 
     def check_scorable(self) -> None:
@@ -112,18 +128,31 @@ class Session:
             advice.warn(warnings)
             write_atomically(said, "\n".join(warnings).encode())
 
+    @cached_property
+    def fitting_rows(self) -> Rows:
+        """The training rows, and then the validation rows."""
+        training, validation = self.rows(Part.TRAIN), self.rows(Part.VALIDATION)
+        return replace(
+            training,
+            table=pd.concat([training.table, validation.table]),
+            labels=np.concatenate([training.labels, validation.labels]),
+            patients=np.concatenate([training.patients, validation.patients]),
+        )
+
+    @cached_property
+    def refit_positions(self) -> NDArray[np.intp]:
+        """Which of `fitting_rows` a refit learns from."""
+        kept = ~np.isin(self.fitting_rows.labels, self.setup.scope.thin_classes)
+        kept[: len(self.rows(Part.TRAIN).labels)] = True
+        return np.flatnonzero(kept)
+
+    @cached_property
+    def _refit_rows(self) -> Rows:
+        rows = self.fitting_rows
+        return rows.take(self.refit_positions) if self.setup.scope.thin_classes else rows
+
     def training_rows(self, refit: bool) -> Rows:
-        """With `refit`, the validation rows follow the training rows."""
-        training = self.rows(Part.TRAIN)
-        if refit and "refit rows" not in self.kept:
-            validation = self.rows(Part.VALIDATION)
-            self.kept["refit rows"] = replace(
-                training,
-                table=pd.concat([training.table, validation.table]),
-                labels=np.concatenate([training.labels, validation.labels]),
-                patients=np.concatenate([training.patients, validation.patients]),
-            )
-        return self.kept["refit rows"] if refit else training
+        return self._refit_rows if refit else self.rows(Part.TRAIN)
 
 
 @dataclass

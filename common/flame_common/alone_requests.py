@@ -7,6 +7,8 @@ from flame_common.study import Settings, TreeSettings
 class TrainAlone(ModelRequest):
     """Train on your own rows, and test that beside this model. Answered with a `Comparison`."""
 
+    discloses = "the site's own test figures, if its policy releases them"
+
     trees: TreeSettings
 
 

@@ -13,3 +13,7 @@ def suggest(wrong: str, choices: Iterable[str], closeness: float = 0.6) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=closeness)
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+
+
+class RepeatError(FlameError):
+    """A sum must be over the same sites as an earlier one, and one of them is away."""

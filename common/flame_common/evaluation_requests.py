@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
@@ -12,7 +12,7 @@ from flame_common.schema import Schema
 from flame_common.scores import SCORE_BINS
 from flame_common.splits import Part
 from flame_common.study import Settings
-from flame_common.sums import COUNT, REAL, Summand
+from flame_common.sums import Summand, exact
 
 
 class Grouping(Settings):
@@ -30,8 +30,10 @@ class Grouping(Settings):
 class Score(ModelRequest, SumRequest):
     """Test results of each of `members`, then of the fused model."""
 
-    message_type: ClassVar[str] = "evaluate"
-    part: ClassVar[Part] = Part.TEST
+    discloses = "test counts"
+    message_type = "evaluate"
+    held_out_may_answer = True
+    part = Part.TEST
 
     members: tuple[Member, ...]
     n_bins: int = Field(SCORE_BINS, ge=2, le=SCORE_BINS)
@@ -47,17 +49,16 @@ class Score(ModelRequest, SumRequest):
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         n_classes, n_models = len(schema.classes), len(self.members) + 1
-        counts = REAL if self.noise else COUNT
         summands = {
-            "confusion": Summand(counts, (n_models, n_classes, n_classes)),
-            "histograms": Summand(counts, (n_models, n_classes, 2, self.n_bins)),
+            "confusion": exact((n_models, n_classes, n_classes)),
+            "histograms": exact((n_models, n_classes, 2, self.n_bins)),
         }
         if self.paired:
             # Rows that only the fused model gets right [0], and that only the member does [1].
-            summands["discordant"] = Summand(COUNT, (len(self.members), 2))
+            summands["discordant"] = exact((len(self.members), 2))
         if self.groupings:
             n_groups = sum(grouping.n_groups for grouping in self.groupings)
-            summands["subgroups"] = Summand(COUNT, (n_groups, n_classes, n_classes))
+            summands["subgroups"] = exact((n_groups, n_classes, n_classes))
         return summands
 
     def sensitivity(self, schema: Schema) -> float:

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from flame_common.fusion_requests import Calibrate, Decide, FusionRequest, Sweep
 from flame_common.model import Member
-from flame_common.requests import Answer
-from flame_common.scores import confusion, log_losses, log_of, softmax
+from flame_common.requests import MAX_LOSS, Answer
+from flame_common.scores import confusion, log_of, softmax
 
 ByMember = Mapping[Member, NDArray[np.float64]]
 Labels = NDArray[np.intp]
@@ -27,18 +27,22 @@ def answer_fusion(request: FusionRequest, members: ByMember, labels: Labels) -> 
 
 def _calibrate(request: Calibrate, members: ByMember, labels: Labels, n_classes: int) -> Answer:
     losses, gradients, hessians = [], [], []
+    own = np.arange(len(labels)), labels
     for member, candidates in zip(request.members, request.candidates, strict=True):
         logs = log_of(members[member])
         for slope, *offsets in candidates:
             predicted = softmax(slope * logs + offsets)
             errors = predicted - np.eye(n_classes)[labels]
             centred = logs - (predicted * logs).sum(axis=1, keepdims=True)
+            # Each row's terms are held to the bounds that the request declares.
+            centred = np.clip(centred, -MAX_LOSS, MAX_LOSS)
+            mixed = np.clip(predicted * centred, -MAX_LOSS / 4, MAX_LOSS / 4)
             hessian = np.empty((n_classes + 1, n_classes + 1))
-            hessian[0, 0] = (predicted * centred**2).sum()
-            hessian[0, 1:] = hessian[1:, 0] = (predicted * centred).sum(axis=0)
+            hessian[0, 0] = np.minimum((mixed * centred).sum(axis=1), MAX_LOSS**2 / 4).sum()
+            hessian[0, 1:] = hessian[1:, 0] = mixed.sum(axis=0)
             hessian[1:, 1:] = np.diag(predicted.sum(axis=0)) - predicted.T @ predicted
-            losses.append(log_losses(labels, predicted).sum())
-            gradients.append([(errors * logs).sum(), *errors.sum(axis=0)])
+            losses.append(np.minimum(-log_of(predicted[own]), MAX_LOSS).sum())
+            gradients.append([-centred[own].sum(), *errors.sum(axis=0)])
             hessians.append(hessian)
     return {
         "loss": np.array(losses),

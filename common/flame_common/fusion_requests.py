@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar
+
+import numpy as np
 
 from flame_common.model import Member
-from flame_common.requests import ModelRequest, SumRequest
+from flame_common.requests import MAX_LOSS, ModelRequest, SumRequest, require, require_shape
 from flame_common.schema import Schema
 from flame_common.splits import Part
-from flame_common.sums import COUNT, REAL, Summand
+from flame_common.sums import Summand, cells, pooled
 
 # Added to the summed Brier score for uneven weights, so it matters only with few validation rows.
 PULL_TO_EVEN = 1.5
 
 
 class FusionRequest(ModelRequest, SumRequest):
-    message_type: ClassVar[str] = "evaluate"
+    message_type = "evaluate"
 
     members: tuple[Member, ...] = ()
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require(set(self.members) <= self.model().members.keys())
 
 
 class Calibrate(FusionRequest):
@@ -26,14 +31,21 @@ class Calibrate(FusionRequest):
     A candidate is a slope and then an offset for each class.
     """
 
+    discloses = "noisy validation losses for calibration"
+
     candidates: tuple[tuple[tuple[float, ...], ...], ...]
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require_shape(self.candidates, "f", len(self.members), None, len(schema.classes) + 1)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape, size = (len(self.members), len(self.candidates[0])), len(schema.classes) + 1
+        bounds = np.array([MAX_LOSS, *[1] * (size - 1)])
         return {
-            "loss": Summand(REAL, shape),
-            "gradient": Summand(REAL, (*shape, size)),
-            "hessian": Summand(REAL, (*shape, size, size)),
+            "loss": pooled(shape, MAX_LOSS),
+            "gradient": pooled((*shape, size), bounds),
+            "hessian": pooled((*shape, size, size), np.outer(bounds, bounds) / 4),
         }
 
 
@@ -43,20 +55,25 @@ class Sweep(FusionRequest):
     Those products give the Brier score of any weighting whatever.
     """
 
-    part: ClassVar[Part] = Part.VALIDATION
+    discloses = "noisy validation counts for fusion weights"
+    part = Part.VALIDATION
 
     candidates: tuple[tuple[float, ...], ...]
 
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        if self.candidates:
+            require_shape(self.candidates, "f", None, len(self.members))
+
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         n_classes, n_members = len(schema.classes), len(self.members)
-        counts = REAL if self.noise else COUNT
         return {
-            "confusion": Summand(counts, (len(self.candidates), n_classes, n_classes)),
-            "error_products": Summand(REAL, (n_members, n_members)),
+            "confusion": cells((len(self.candidates), n_classes, n_classes)),
+            # A row's error is at most √2 long, so no product passes 2.
+            "error_products": pooled((n_members, n_members), 2),
         }
 
     def sensitivity(self, schema: Schema) -> float:
-        # A row's error is at most √2 long, so no product passes 2.
         return math.sqrt(len(self.candidates) + (2 * len(self.members)) ** 2)
 
 
@@ -66,8 +83,14 @@ class Decide(FusionRequest):
     It is given as observed, and as the model's own probabilities expect it.
     """
 
+    discloses = "noisy validation counts for decision weights"
+
     candidates: tuple[tuple[float, ...], ...]
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require_shape(self.candidates, "f", None, len(schema.classes))
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape = len(self.candidates), len(schema.classes), len(schema.classes)
-        return {"observed": Summand(COUNT, shape), "expected": Summand(REAL, shape)}
+        return {"observed": cells(shape), "expected": pooled(shape)}

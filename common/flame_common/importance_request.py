@@ -1,14 +1,13 @@
 """The request behind a study's global feature importance."""
 
 from collections.abc import Mapping
-from typing import ClassVar
 
 from pydantic import Field
 
 from flame_common.explanation.visits import players
 from flame_common.requests import ModelRequest, SumRequest
 from flame_common.schema import Schema
-from flame_common.sums import COUNT, REAL, Summand
+from flame_common.sums import Summand, pooled
 
 EFFORT = 0.25  # the patients' sampling errors largely cancel in a mean
 
@@ -19,9 +18,10 @@ class Importance(ModelRequest, SumRequest):
     It names no `part`, so a site refuses it in a study with `privacy.epsilon`.
     """
 
-    message_type: ClassVar[str] = "evaluate"
+    discloses = "noisy totals of how much each column moves the predictions"
+    message_type = "evaluate"
 
     share: float = Field(gt=0, le=1)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        return {"rows": Summand(COUNT), "absolute": Summand(REAL, (len(players(schema)),))}
+        return {"rows": pooled(), "absolute": pooled((len(players(schema)),))}

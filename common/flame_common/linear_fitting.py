@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.linear import Linear
-from flame_common.requests import Ask, SumRequest
+from flame_common.requests import Ask, FeatureSum, Setup, require_shape
 from flame_common.schema import Schema
-from flame_common.sums import COUNT, REAL, Summand, Totals
+from flame_common.sums import Summand, Totals, exact
 
 Floats = NDArray[np.float64]
 _PENALTIES = (1.0, 10.0, 100.0, 1000.0)
@@ -18,30 +17,35 @@ _USUAL_PENALTY = 10.0  # where no validation rows can choose
 _SEARCH_SUMS, _FINAL_SUMS = 25, 60
 
 
-class LinearLoss(SumRequest):
+class LinearLoss(FeatureSum):
     """Log losses and gradients of several linear models.
 
     `weights` is (inputs and then the intercept, models, classes).
     """
 
-    message_type: ClassVar[str] = "train"
+    discloses = "gradients of the linear member"
+    message_type = "train"
+
+    def check(self, schema: Schema) -> None:
+        n_inputs, n_classes = len(schema.input_names), len(schema.classes)
+        require_shape(self.arrays["weights"], "f", n_inputs + 1, None, n_classes)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape = self.arrays["weights"].shape
         return {
-            "rows": Summand(COUNT),
-            "loss": Summand(REAL, shape[1:2]),
-            "validation_loss": Summand(REAL, shape[1:2]),
-            "gradient": Summand(REAL, shape),
+            "rows": exact(),
+            "loss": exact(shape[1:2]),
+            "validation_loss": exact(shape[1:2]),
+            "gradient": exact(shape),
         }
 
 
 def search_penalty(
-    ask: Ask, schema: Schema, class_counts: Sequence[int], penalty: float | None
+    ask: Ask, setup: Setup, class_counts: Sequence[int], penalty: float | None
 ) -> tuple[Linear, float]:
     """Fit every candidate penalty in the same round trips, and keep the best on validation rows."""
     penalties = (penalty,) if penalty else _PENALTIES
-    start = np.zeros((len(schema.input_names) + 1, len(penalties), len(class_counts)))
+    start = np.zeros((len(setup.inputs.input_names) + 1, len(penalties), len(class_counts)))
     prior = np.log(np.maximum(class_counts, 0.5))
     start[-1] = prior - prior.mean()
     weights, losses = _minimise(ask, start, penalties, sum(class_counts), _SEARCH_SUMS, refit=False)
@@ -49,10 +53,18 @@ def search_penalty(
     return Linear(weights[:-1, best], weights[-1, best]), penalties[best]
 
 
-def converge(ask: Ask, linear: Linear, penalty: float, rows: int, *, refit: bool) -> Linear:
+def converge(
+    ask: Ask,
+    setup: Setup,
+    linear: Linear,
+    penalty: float,
+    class_counts: Sequence[int],
+    *,
+    refit: bool,
+) -> Linear:
     """Odds ratios need the optimum itself, which predictions come close to much sooner."""
     start = np.vstack([linear.weights, linear.intercepts])[:, None]
-    weights, _ = _minimise(ask, start, (penalty,), rows, _FINAL_SUMS, refit=refit)
+    weights, _ = _minimise(ask, start, (penalty,), sum(class_counts), _FINAL_SUMS, refit=refit)
     return Linear(weights[:-1, 0], weights[-1, 0])
 
 

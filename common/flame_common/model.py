@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from flame_common.explanation import Explanation
     from flame_common.networks.base import FlatNetwork
 
-FORMAT_VERSION = 2  # format 1 lacks the fields that have defaults
+FORMAT_VERSION = 3  # earlier formats lack fields that have defaults
 MANIFEST = "model.json"
 Member = Literal["network", "trees", "linear"]
 MEMBER_FILES: dict[Member, str] = {

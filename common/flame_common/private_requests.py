@@ -4,17 +4,17 @@ Whatever a request's fields say, the site's own ledger decides whether it is ans
 """
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from flame_common.requests import Request, SumRequest
+from flame_common.requests import FeatureSum, PlainRequest, SumRequest, require, require_shape
 from flame_common.schema import Category, Schema
 from flame_common.splits import Part
 from flame_common.study import Architecture, Settings
-from flame_common.sums import GRADIENT, REAL, Summand
+from flame_common.sums import GRADIENT, Summand, cells
 
 # Edges of Survey's bins: powers of four on both sides of zero, from 1/65,536 to about 4e9.
 _POWERS = 4.0 ** np.arange(-8, 17)
@@ -22,29 +22,37 @@ MAGNITUDES = np.concatenate([-_POWERS[::-1], _POWERS], dtype=np.float64)
 VALUE_BINS = 12
 
 
-class Survey(SumRequest):
+class Survey(PlainRequest, SumRequest):
     """For each of `columns`, the patients with text there, and with a number of each magnitude."""
 
-    part: ClassVar[Part] = Part.TRAIN
+    discloses = "noisy counts of each column's magnitudes"
+    part = Part.TRAIN
 
     columns: tuple[str, ...]
 
+    def columns_read(self, schema: Schema) -> Sequence[str]:
+        return self.columns
+
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         return {
-            "text": Summand(REAL, (len(self.columns),)),
-            "magnitudes": Summand(REAL, (len(self.columns), len(MAGNITUDES) + 1)),
+            "text": cells((len(self.columns),)),
+            "magnitudes": cells((len(self.columns), len(MAGNITUDES) + 1)),
         }
 
     def sensitivity(self, schema: Schema) -> float:
         return math.sqrt(len(self.columns))
 
 
-class NameLevels(Request):
+class NameLevels(PlainRequest):
     """The values in each of `columns` whose noisy count is high. Answered with `Levels`."""
 
-    part: ClassVar[Part] = Part.TRAIN
+    discloses = "labels whose noisy count is high"
+    part = Part.TRAIN
 
     columns: tuple[str, ...]
+
+    def columns_read(self, schema: Schema) -> Sequence[str]:
+        return self.columns
 
     def sensitivity(self, schema: Schema) -> float:
         return math.sqrt(len(self.columns))
@@ -54,28 +62,33 @@ class Levels(Settings):
     levels: dict[str, tuple[str, ...]]
 
 
-class Histograms(SumRequest):
+class Histograms(FeatureSum):
     """Patients by class, by level, and by each numeric feature's bin between its `edges`."""
 
-    part: ClassVar[Part] = Part.TRAIN
+    discloses = "noisy histograms"
+    part = Part.TRAIN
+
+    def check(self, schema: Schema) -> None:
+        require_shape(self.arrays["edges"], "f", len(schema.numbers), VALUE_BINS + 1)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         levels = sum(len(f.levels) for f in schema.features if isinstance(f, Category))
         return {
-            "classes": Summand(REAL, (len(schema.classes),)),
-            "levels": Summand(REAL, (levels,)),
-            "bins": Summand(REAL, (len(self.arrays["edges"]), VALUE_BINS)),
+            "classes": cells((len(schema.classes),)),
+            "levels": cells((levels,)),
+            "bins": cells((len(self.arrays["edges"]), VALUE_BINS)),
         }
 
     def sensitivity(self, schema: Schema) -> float:
         return math.sqrt(len(schema.features) + 1)
 
 
-class Gradient(SumRequest):
+class Gradient(FeatureSum):
     """One step of DP-SGD: the clipped gradients at `weights` of a random sample of patients."""
 
-    message_type: ClassVar[str] = "train"
-    part: ClassVar[Part] = Part.TRAIN
+    discloses = "noisy gradients"
+    message_type = "train"
+    part = Part.TRAIN
 
     architecture: Architecture
     round: int = Field(ge=1)
@@ -84,8 +97,12 @@ class Gradient(SumRequest):
     class_weights: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
     by_error: bool = False
 
+    def check(self, schema: Schema) -> None:
+        require_shape(self.arrays["weights"], "f", None)
+        require(len(self.class_weights) in (0, len(schema.classes)))
+
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        return {"gradient": Summand(GRADIENT, self.arrays["weights"].shape)}
+        return {"gradient": cells(self.arrays["weights"].shape, encoding=GRADIENT)}
 
     def sensitivity(self, schema: Schema) -> float:
         return 1.0  # the norm that each patient's gradient is clipped to

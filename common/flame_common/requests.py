@@ -1,21 +1,39 @@
-"""The closed list of what a coordinator may ask a site, and the shape of each answer."""
+"""What every request has in common. `flame_common.wire` holds the closed list of them."""
 
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
-from flame_common.columns import Kind
-from flame_common.limits import MAX_FEATURES, MAX_LEVELS
 from flame_common.model import Model
-from flame_common.schema import Category, Number, Schema
+from flame_common.schema import Schema
 from flame_common.splits import Part
-from flame_common.study import MAX_CLASSES, CohortSettings, Settings
-from flame_common.study.network import TrainingSettings
-from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Layout, Summand, Totals
+from flame_common.study import CohortSettings, Settings
+from flame_common.sums import Bound, Layout, Measured, Summand, Totals
+
+MAX_LOSS = 6.0  # a row's log loss counts up to here: a probability of 1 in 400
+
+
+class Scope(Settings):
+    """Whose rows are learnt from, so that no total rests on a few patients."""
+
+    # The strictest of the sites' policies.
+    min_patients: int = Field(5, ge=1)
+    min_sites: int = Field(1, ge=1)
+    # The most rows of one patient that are trained or validated on. Noise grows in proportion.
+    rows_a_patient: int = Field(1, ge=1)
+    # Positions of the classes with too few training patients. Their rows are only tested on.
+    rare_classes: tuple[int, ...] = ()
+    # Those with too few validation patients to join the refit, which less the first fit is them.
+    thin_classes: tuple[int, ...] = ()
+
+    @property
+    def min_rows(self) -> float:
+        """A noisy count of rows that passes this shows `min_patients` patients."""
+        return (self.min_patients - 0.5) * self.rows_a_patient
 
 
 class Setup(Settings):
@@ -24,6 +42,7 @@ class Setup(Settings):
     run: str = Field(pattern="^[0-9a-f]{32}$")
     cohort: CohortSettings
     inputs: Schema = Schema(classes=(), features=())
+    scope: Scope = Scope()
 
     @cached_property
     def text(self) -> str:
@@ -34,59 +53,76 @@ class Setup(Settings):
         """All but the run's id, which is random."""
         return self.model_dump_json(exclude={"run"})
 
+    @property
+    def cell_noise(self) -> float:
+        """The standard deviation of the noise in a total to which a row adds at most 1."""
+        return self.cohort.privacy.cell_noise * self.scope.rows_a_patient
+
+    def noise(self, summand: Summand, influence: Bound = 0) -> Bound:
+        """That in each number of a summand's total. `influence` is a measured summand's bound."""
+        unit = self.cohort.privacy.cell_noise if summand.by_patient else self.cell_noise
+        return unit * summand.noise * (influence if summand.bound is None else summand.bound)
+
+    def without_noise(self) -> "Setup":
+        """For sums that never leave the place where they are made."""
+        privacy = self.cohort.privacy.model_copy(update={"cell_noise": 0.0, "epsilon": None})
+        cohort = self.cohort.model_copy(update={"privacy": privacy})
+        return Setup(run=self.run, cohort=cohort, inputs=self.inputs, scope=self.scope)
+
 
 class Request(Settings):
+    """A request that does not describe itself cannot be made."""
+
     model_config = ConfigDict(arbitrary_types_allowed=True)
     message_type: ClassVar[str] = "query"
 
+    discloses: ClassVar[str] = ""  # what the answer holds, for the operator's audit summary
+    held_out_may_answer: ClassVar[bool] = False
+    # All sums of this kind in a run are over the same sites, or their difference is a site's part.
+    same_sites: ClassVar[bool] = False
     # Under differential privacy: whose budget pays. None for a request that ε cannot cover.
     part: ClassVar[Part | None] = None
 
     arrays: dict[str, np.ndarray] = Field({}, exclude=True, repr=False)
-    noise: float = Field(0, ge=0)  # that each site adds, in units of `sensitivity`
+    noise: float = Field(0, ge=0)  # under ε, what each site adds, in units of `sensitivity`
+
+    def model_post_init(self, context: Any) -> None:
+        if not self.discloses:
+            raise TypeError(f"{type(self).__name__} does not say what it discloses.")
+
+    @abstractmethod
+    def check(self, schema: Schema) -> None:
+        """Raise ValueError or KeyError unless the arrays and lists fit the study."""
+
+    @abstractmethod
+    def columns_read(self, schema: Schema) -> Sequence[str]:
+        """Those that the answer is computed from, besides the target."""
 
     def sensitivity(self, schema: Schema) -> float:
-        """The most that one patient can move the answer, in the Euclidean norm."""
+        """Under ε, the most that one patient can move the answer, in the Euclidean norm."""
         raise NotImplementedError
 
 
-class Hello(Request):
-    """Who are you? Answered with an `Identity`."""
+def require(is_sound: Any) -> None:
+    if not is_sound:
+        raise ValueError("its arrays do not fit the study")
 
 
-class MakeOffer(Request):
-    """Get ready for a masked sum. Answered with an `Offer`."""
+def require_shape(values: Any, kinds: str, *shape: int | None) -> None:
+    """`kinds` are NumPy's letters for types, and a size of None may be any."""
+    array = np.asarray(values)
+    require(array.dtype.kind in kinds and array.ndim == len(shape))
+    require(all(size in (None, found) for size, found in zip(shape, array.shape, strict=True)))
 
 
-class Unmask(Request):
-    """These sites answered the sum. Answered with an `Unmasking`."""
+class PlainRequest(Request):
+    """A request with no arrays, which reads no feature."""
 
-    survivors: tuple[str, ...]
-    next_nonce: str
+    def check(self, schema: Schema) -> None:
+        require(not self.arrays)
 
-
-class Describe(Request):
-    """What does your table hold? Answered with a `Description`."""
-
-
-class ColumnDescription(Settings):
-    kind: Kind
-    levels: tuple[str, ...] = Field((), max_length=MAX_LEVELS)  # that enough patients share
-
-
-class Description(Settings):
-    id: str | None
-    labels: tuple[str, ...] = Field(max_length=MAX_CLASSES)
-    columns: dict[str, ColumnDescription] = Field(max_length=MAX_FEATURES)
-    ignored: tuple[str, ...]  # which of the study's `ignore` names the table has
-    min_sites: int = Field(ge=1)
-
-
-class Notify(Request):
-    """For your operator: how the sites' tables disagree. Answered with a `Receipt`."""
-
-    unshared: tuple[str, ...]  # columns that are left out although half of the sites have them
-    coded_apart: dict[str, tuple[str, ...]]  # columns, each with all sites' levels or labels
+    def columns_read(self, schema: Schema) -> Sequence[str]:
+        return ()
 
 
 class ModelRequest(Request):
@@ -100,119 +136,59 @@ class ModelRequest(Request):
     def model(self) -> Model:
         return self._model
 
-    def fits(self, schema: Schema) -> bool:
-        return self._model.manifest.inputs == schema
+    def check(self, schema: Schema) -> None:
+        if self._model.manifest.inputs != schema:
+            raise ValueError("its model uses other features than its study")
+
+    def columns_read(self, schema: Schema) -> Sequence[str]:
+        return schema.feature_names
 
     @cached_property
     def _model(self) -> Model:
         return Model.from_files({name: data.tobytes() for name, data in self.arrays.items()})
 
 
+class SumRequest(Request):
+    """A request whose answers the coordinator only adds up."""
+
+    # Once validation rows have made their choices, members also train on them.
+    refit: bool = False
+
+    @abstractmethod
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        """The answer's arrays, each with what one patient can add to it."""
+
+    def layout(self, schema: Schema) -> Layout:
+        return Layout(self.summands(schema))
+
+    def withholding(self, is_forbidden: Callable[[str], bool]) -> Self:
+        """The request without the forbidden columns that it can do without."""
+        return self
+
+
+class FeatureSum(SumRequest):
+    """A sum over the study's features."""
+
+    def columns_read(self, schema: Schema) -> Sequence[str]:
+        return schema.feature_names
+
+
+class Hello(PlainRequest):
+    """Who are you? Answered with an `Identity`."""
+
+    discloses = "the site's name and public key"
+
+
 class Deliver(ModelRequest):
     """Here is the final model. Answered with a `Receipt`."""
+
+    discloses = "a receipt for the model"
+    held_out_may_answer = True
 
 
 class Receipt(Settings):
     pass
 
 
-class SumRequest(Request):
-    """A request whose answers the coordinator only adds up."""
-
-    # The summand whose cells can rest on a few patients, and so always gets the gate's noise.
-    cells: ClassVar[str | None] = None
-
-    # Once validation rows have made their choices, members also train on them.
-    refit: bool = False
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        raise NotImplementedError
-
-    def layout(self, schema: Schema) -> Layout:
-        return Layout(self.summands(schema))
-
-
-class Census(SumRequest):
-    """Rows by part and class, and the first moments and level counts of the training rows."""
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        numbers = sum(isinstance(feature, Number) for feature in schema.features)
-        levels = sum(len(f.levels) for f in schema.features if isinstance(f, Category))
-        return {
-            "rows": Summand(COUNT, (len(Part), len(schema.classes))),
-            "unlabelled": Summand(COUNT),
-            "unknown_labels": Summand(COUNT),
-            "present": Summand(COUNT, (len(schema.features),)),
-            "totals": Summand(MOMENT, (numbers,)),
-            "level_counts": Summand(COUNT, (levels,)),
-            # Mistakes of the best rule on each feature alone, and of always guessing one class.
-            "rule_errors": Summand(COUNT, (len(schema.features),)),
-            "guess_errors": Summand(COUNT),
-        }
-
-
-class Spread(SumRequest):
-    """Deviations of each numeric feature from `centre`, and their squares."""
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        shape = self.arrays["centre"].shape
-        return {
-            "present": Summand(COUNT, shape),
-            "deviations": Summand(MOMENT, shape),
-            "squares": Summand(MOMENT, shape),
-        }
-
-
-class CountBelow(SumRequest):
-    """For each numeric feature (first axis), the training values at or below each of `cuts`."""
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        shape = self.arrays["cuts"].shape
-        return {"present": Summand(COUNT, shape[:1]), "below": Summand(COUNT, shape)}
-
-
-class Validate(SumRequest):
-    """How the network with `weights` does on the validation rows."""
-
-    message_type: ClassVar[str] = "evaluate"
-
-    network: TrainingSettings
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        n_classes = len(schema.classes)
-        return {
-            "confusion": Summand(COUNT, (n_classes, n_classes)),
-            "log_losses": Summand(REAL, (n_classes,)),
-        }
-
-
-class Train(Validate):
-    """Validate `weights`, then train from them: one round trip serves both.
-
-    Every trained quantity is multiplied by the site's share of the federation's training rows.
-    SCAFFOLD also sends the global `variate`.
-    """
-
-    message_type: ClassVar[str] = "train"
-
-    round: int = Field(ge=1)
-    class_counts: tuple[int, ...]
-    n_parameters: int
-    with_validation: bool = True
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        summands = {
-            **super().summands(schema),
-            "rows": Summand(COUNT),
-            "loss": Summand(REAL),
-            "step_weight": Summand(REAL),
-            "buffers": Summand(REAL, (len(self.arrays["weights"]) - self.n_parameters,)),
-            "update": Summand(UPDATE, (self.n_parameters,)),
-        }
-        if self.network.strategy == "scaffold":
-            summands["variate_update"] = Summand(UPDATE, (self.n_parameters,))
-        return summands
-
-
-Answer = Mapping[str, NDArray[Any] | float]
+Answer = Mapping[str, Bound | Measured]
 Ask = Callable[[SumRequest], Totals]  # all that a learner needs of a federation

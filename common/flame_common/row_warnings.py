@@ -27,7 +27,8 @@ class RowWarnings:
 def training_range(feature: Number) -> tuple[float, float]:
     # A rare yes lies many deviations from the mean, and is still an ordinary value.
     margin = _DEVIATIONS * feature.scale
-    return feature.two_codes or (feature.mean - margin, feature.mean + margin)
+    low, high = feature.limits or (feature.mean, feature.mean)
+    return feature.two_codes or (min(low, feature.mean - margin), max(high, feature.mean + margin))
 
 
 def _check(feature: Feature, column: pd.Series) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

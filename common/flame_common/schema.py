@@ -31,6 +31,14 @@ class Number(Settings):
     scale: float = Field(gt=0)
     text_is_gap: bool = False  # under differential privacy, where no cell may raise an error
     gaps: float | None = None  # roughly, the share of training rows with no value
+    # Values that enough training patients reach. One beyond a limit is read as that limit.
+    limits: tuple[float, float] | None = None
+
+    @property
+    def farthest(self) -> float:
+        """How many standard deviations from the mean a value can be read as."""
+        low, high = self.limits or (-math.inf, math.inf)
+        return min(max(self.mean - low, high - self.mean) / self.scale, _FARTHEST)
 
     @property
     def two_codes(self) -> tuple[int, int] | None:
@@ -48,6 +56,7 @@ class Category(Settings):
     mode: str | None  # None where a gap is an answer, as in a tick box
     shares: tuple[float, ...] = ()  # of each level, roughly; no prediction depends on them
     gaps: float | None = None
+    other_is_gap: bool = False  # where too few training patients have any other level
 
 
 Feature = Annotated[Number | Category, Field(discriminator="kind")]
@@ -79,6 +88,14 @@ class Schema(Settings):
     preprocessing: Preprocessing = Preprocessing()
     history: History | None = None
     labels: dict[str, tuple[str, ...]] = Field({})  # that each class stands for, if not its name
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def numbers(self) -> list[Number]:
+        return [feature for feature in self.features if isinstance(feature, Number)]
 
     def is_trend(self, feature: Feature) -> bool:
         return bool(self.history) and is_trend(feature.name)
@@ -131,6 +148,12 @@ class Schema(Settings):
                 fills += [float(level == feature.mode) for level in self._levels(feature)]
         return fills
 
+    @property
+    def input_bounds(self) -> NDArray[np.float64]:
+        """The largest magnitude of each flat input of `network_inputs`."""
+        bounds = [f.farthest if isinstance(f, Number) else 1.0 for f in self.features]
+        return np.array(bounds)[self.input_features]
+
     def network_inputs(self, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
         """Gaps filled, numbers standardised and categories one-hot; then the padded visits."""
         flat = self._encode(table, source, fill=True, standardise=True)
@@ -175,10 +198,11 @@ class Schema(Settings):
     ) -> Iterator[tuple[Feature, NDArray[np.float64]]]:
         for feature, column in self.columns(table, source):
             if isinstance(feature, Number):
-                yield feature, numbers_of(feature, column, source)
+                values = numbers_of(feature, column, source)
+                yield feature, np.clip(values, *feature.limits) if feature.limits else values
                 continue
-            levels = self._levels(feature)
-            found = positions(column, levels)
-            gaps = column.isna().to_numpy() & (feature.mode is not None)
-            for index in range(len(levels)):
+            found = positions(column, feature.levels)
+            gaps = found < 0 if feature.other_is_gap else column.isna().to_numpy()
+            gaps = gaps & (feature.mode is not None)
+            for index in range(len(feature.levels))[-len(self._levels(feature)) :]:
                 yield feature, np.where(gaps, np.nan, found == index)

@@ -1,16 +1,17 @@
 """Fixed-point numbers that add exactly, so a total does not depend on the order of its terms.
 
-Each summand is declared with a shape and a `FixedPoint`. A site checks its values against its
-share of the range before encoding them, so a total can neither wrap nor be clipped.
+Each summand is declared with its shape, what one patient can add to it, and a `FixedPoint`. A site
+checks its values against its share of the range before encoding them, so a total can neither wrap
+nor be clipped.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Words = NDArray[Any]  # integers modulo 2**bits: unsigned, or Python's own beyond 64 bits
 Totals = dict[str, NDArray[np.float64]]
@@ -77,14 +78,60 @@ WIDE_HISTOGRAM = FixedPoint(64, 10)  # and for so many rows that a site could pa
 MOMENT = FixedPoint(256, 128)  # measurements in any unit, and their squares
 
 
+Shape = tuple[int, ...]
+Bound = float | NDArray[Any]
+_POOLED_NOISE = 1 / 8
+
+
 @dataclass(frozen=True)
 class Summand:
+    """One array of an answer. Declare it with `exact`, `cells`, `pooled` or `measured`."""
+
     encoding: FixedPoint
-    shape: tuple[int, ...] = ()
+    shape: Shape
+    bound: Bound | None  # the most that one row adds to each number; None: see `Measured`
+    noise: float  # in units of `privacy.cell_noise` times the bound
+    by_patient: bool = False  # the bound holds for all of a patient's rows together
 
     @property
     def n_bytes(self) -> int:
         return math.prod(self.shape) * self.encoding.bits // 8
+
+
+def exact(shape: Shape = ()) -> Summand:
+    """Counts that a paper prints: patients, events, and the final confusion matrices."""
+    return Summand(REAL, shape, 1, noise=0)
+
+
+def cells(
+    shape: Shape = (), bound: Bound = 1, *, by_patient: bool = False, encoding: FixedPoint = REAL
+) -> Summand:
+    """Numbers of which one, or the difference of two, can rest on a single patient."""
+    return Summand(encoding, shape, bound, 1, by_patient)
+
+
+def pooled(
+    shape: Shape = (), bound: Bound = 1, *, by_patient: bool = False, encoding: FixedPoint = REAL
+) -> Summand:
+    """Numbers to which many patients add. Light noise stops them being solved for one patient."""
+    return Summand(encoding, shape, bound, _POOLED_NOISE, by_patient)
+
+
+def measured(shape: Shape = (), *, encoding: FixedPoint = REAL) -> Summand:
+    """Results of local training, for which no useful bound can be proved."""
+    return Summand(encoding, shape, None, 1, by_patient=True)
+
+
+class Measured(NamedTuple):
+    """A site's values for a `measured` summand, with its estimate of one patient's part in each."""
+
+    values: Bound
+    influence: Bound
+
+
+def above_noise(counts: NDArray[Any], noise: float, deviations: float = 4) -> NDArray[np.float64]:
+    """Noisy counts, with zero for those that could be empty cells."""
+    return np.where(counts > deviations * noise, counts, 0.0)
 
 
 @dataclass(frozen=True)
@@ -97,7 +144,7 @@ class Layout:
     def n_bytes(self) -> int:
         return sum(summand.n_bytes for summand in self.summands.values())
 
-    def encode(self, values: Mapping[str, ArrayLike], sites: int) -> list[Words]:
+    def encode(self, values: Mapping[str, Any], sites: int) -> list[Words]:
         encoded = []
         for name, summand in self.summands.items():
             flat = np.asarray(values[name]).reshape(math.prod(summand.shape))

@@ -14,55 +14,44 @@ from flame_common import (
     fusion_requests,
     history_requests,
     importance_request,
+    label_requests,
     linear_fitting,
     network_requests,
+    preprocessing_requests,
     private_requests,
     requests,
 )
+from flame_common.masking import requests as masking_requests
 from flame_common.masking.circle import Circle, Masking
 from flame_common.masking.keys import digest
 from flame_common.refusals import Reason, RefusalError
-from flame_common.request_shapes import fits_study
 from flame_common.requests import Request, Setup, SumRequest
 from flame_common.schema import Schema
 from flame_common.study import MAX_SITES
 from flame_common.trees import requests as tree_requests
 
 MAX_MESSAGE_BYTES = 512 << 20
+# The closed list of what a coordinator may ask a site: the requests of these modules.
+_MODULES = (
+    requests,
+    masking_requests,
+    label_requests,
+    preprocessing_requests,
+    history_requests,
+    network_requests,
+    tree_requests,
+    linear_fitting,
+    fusion_requests,
+    evaluation_requests,
+    importance_request,
+    alone_requests,
+    private_requests,
+)
 REQUESTS: dict[str, type[Request]] = {
-    kind.__name__: kind
-    for kind in (
-        requests.Hello,
-        requests.Describe,
-        requests.Notify,
-        requests.MakeOffer,
-        requests.Unmask,
-        requests.Census,
-        requests.Spread,
-        requests.CountBelow,
-        requests.Validate,
-        requests.Train,
-        network_requests.ClassHistograms,
-        network_requests.KernelMoments,
-        network_requests.KernelLosses,
-        tree_requests.CountBins,
-        tree_requests.Grow,
-        linear_fitting.LinearLoss,
-        fusion_requests.Calibrate,
-        fusion_requests.Sweep,
-        fusion_requests.Decide,
-        alone_requests.TrainAlone,
-        evaluation_requests.Score,
-        importance_request.Importance,
-        history_requests.Outcomes,
-        history_requests.FollowUp,
-        history_requests.CanScore,
-        requests.Deliver,
-        private_requests.Survey,
-        private_requests.NameLevels,
-        private_requests.Histograms,
-        private_requests.Gradient,
-    )
+    name: kind
+    for module in _MODULES
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and issubclass(kind, Request) and kind.discloses
 }
 
 
@@ -80,7 +69,8 @@ class Order:
     @cached_property
     def question(self) -> bytes:
         """Equal for orders that ask the same thing of the same rows, in whatever run."""
-        return digest(self.content, self.setup.subject)
+        asked = type(self.request).__name__ if self.request.same_sites else self.content
+        return digest(asked, self.setup.subject)
 
 
 def _record_of(payload: bytes) -> ArrayRecord:
@@ -133,6 +123,7 @@ def unpack_order(content: RecordDict) -> Order:
         sites = len(circle.members) if circle else int(fields["sites"])
         if not 0 < sites <= MAX_SITES:
             raise ValueError(f"it is for {sites} sites")
+        request.check(setup.inputs)
         if isinstance(request, SumRequest):
             _check_answer(request, setup.inputs)
         return Order(
@@ -150,8 +141,6 @@ def unpack_order(content: RecordDict) -> Order:
 
 def _check_answer(request: SumRequest, schema: Schema) -> None:
     """Before any of it is worked out. The layout also reads the arrays that give its shape."""
-    if not fits_study(request, schema):
-        raise ValueError("its arrays do not fit the study")
     layout = request.layout(schema)
     if any(size < 0 for summand in layout.summands.values() for size in summand.shape):
         raise ValueError("its answer has no shape")

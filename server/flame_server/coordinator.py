@@ -55,7 +55,7 @@ def _prepare(
 ) -> tuple[Checkpoint, Prepared]:
     if checkpoint:
         prepared = Prepared.model_validate_json(checkpoint.facts["prepared"])
-        federation.use_schema(prepared.inputs)
+        federation.use_schema(prepared.inputs, prepared.scope)
         federation.enrol(prepared.sites, prepared.min_sites)
         return checkpoint, prepared
     federation.gather(expected_sites)

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from flame_common import errors
 from flame_common.errors import FlameError
 from flame_common.refusals import Reason
-from flame_common.requests import Deliver, Receipt, Request, Setup, SumRequest
+from flame_common.requests import Deliver, Receipt, Request, Scope, Setup, SumRequest
 from flame_common.schema import Schema
 from flame_common.study import FederationSettings
 from flame_common.sums import Layout, Totals
@@ -25,7 +26,7 @@ class DivergedError(QuorumError):
     """Too few sites answered because training diverged."""
 
 
-class RepeatError(QuorumError):
+class RepeatError(QuorumError, errors.RepeatError):
     """An interrupted sum cannot be repeated, because a site that was in it is away."""
 
 
@@ -41,9 +42,15 @@ class Federation:
         self._secure = SecureSum(self.courier) if setup.cohort.privacy.secure_aggregation else None
         self._needed = 1
 
-    def use_schema(self, schema: Schema) -> None:
-        setup = self.courier.setup
-        self.courier.setup = Setup(run=setup.run, cohort=setup.cohort, inputs=schema)
+    @property
+    def setup(self) -> Setup:
+        return self.courier.setup
+
+    def use_schema(self, schema: Schema, scope: Scope | None = None) -> None:
+        setup = self.setup
+        self.courier.setup = Setup(
+            run=setup.run, cohort=setup.cohort, inputs=schema, scope=scope or setup.scope
+        )
 
     # Who takes part.
 

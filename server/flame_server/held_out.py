@@ -43,11 +43,17 @@ class HeldOut:
 
     def __init__(self, training: Federation, study: Study) -> None:
         self.grid, self.run, self.study = training.grid, training.courier.setup.run, study
+        self.scope = training.setup.scope
         self.names = study.split.held_out
 
     def _federation(self, schema: Schema, quorum: int) -> Federation:
         split = update(self.study.split, test=1.0, column=None)
-        setup = Setup(run=self.run, cohort=update(self.study.cohort, split=split), inputs=schema)
+        setup = Setup(
+            run=self.run,
+            cohort=update(self.study.cohort, split=split),
+            inputs=schema,
+            scope=self.scope,
+        )
         federation = Federation(self.grid, update(self.study.federation, quorum=quorum), setup)
         federation.enrol(self.names, quorum)
         return federation

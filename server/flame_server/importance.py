@@ -38,7 +38,8 @@ def _rows_to_explain(model: Model, study: Study, sites: int) -> int:
 def global_importance(federation: Federation, model: Model, share: float) -> dict[str, float]:
     """By column, largest first, on a `share` of each site's training rows."""
     totals = federation.sum(Importance.carrying(model, share=share))
-    means, names = totals["absolute"] / totals["rows"].clip(1), players(model.manifest.inputs)
+    means = totals["absolute"].clip(0) / totals["rows"].clip(1)
+    names = players(model.manifest.inputs)
     importance = {names[at]: round(float(means[at]), 6) for at in np.argsort(-means, kind="stable")}
     log.info("The most important columns: %s.", some(list(importance)[:5]))
     return importance

@@ -1,5 +1,7 @@
 """Fitting the KELM head: one sum for the solve, and one to choose λ and calibrate."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -24,7 +26,10 @@ _PLAIN_LAMBDA, _PLAIN_SLOPE = 1.0, 3.0
 def fit_kelm_head(run: OngoingRun, network: FlatNetwork) -> FlatNetwork:
     """`network` with a KELM head, calibrated under the class weights like any network."""
     federation, settings, prepared = run.federation, run.network, run.prepared
-    counts, held_out = (np.array(prepared.rows[part], float) for part in ("train", "validation"))
+    counts, held_out = (
+        np.array(prepared.class_counts(), float),
+        np.array(prepared.rows["validation"]),
+    )
     weights = np.ones_like(counts) if settings.class_weights == "none" else balanced_weights(counts)
     gamma = settings.kelm_gamma or _default_gamma(settings, prepared)
     d_in = network.module.head.in_features
@@ -33,20 +38,20 @@ def fit_kelm_head(run: OngoingRun, network: FlatNetwork) -> FlatNetwork:
     arrays = {"weights": network.read(), "frequencies": frequencies}
 
     federation.take_traffic()
-    totals = federation.sum(
-        KernelMoments(architecture=architecture, class_weights=tuple(weights), arrays=arrays)
-    )
+    given: dict[str, Any] = {"architecture": architecture, "class_weights": tuple(weights)}
+    totals = federation.sum(KernelMoments(**given, arrays=arrays))
+    noise = federation.setup.cell_noise * weights.max()
     lambdas = _LAMBDAS if held_out.any() else np.array([_PLAIN_LAMBDA])
     if settings.kelm_lambda:
         lambdas = np.array([settings.kelm_lambda])
-    solutions = np.ascontiguousarray(kelm.solve(totals["gram"], totals["moments"], lambdas))
+    solutions = np.ascontiguousarray(kelm.solve(totals["gram"], totals["moments"], lambdas, noise))
 
     chosen, slope = 0, _PLAIN_SLOPE
     if held_out.any():
         candidates = {**arrays, "solutions": solutions, "slopes": _SLOPES}
-        totals = federation.sum(KernelLosses(architecture=architecture, arrays=candidates))
-        # Half a patient is counted as wrong, lest a few rows that are all right justify certainty.
-        losses = totals["log_losses"] @ weights + _SLOPES / 2
+        totals = federation.sum(KernelLosses(**given, arrays=candidates))
+        # Smoothing: half a misclassified patient is added, so that the slope stays finite.
+        losses = totals["log_losses"] + _SLOPES / 2
         chosen, at = divmod(int(losses.argmin()), len(_SLOPES))
         slope = float(_SLOPES[at])
 

@@ -31,7 +31,7 @@ class Members:
             n: a for n, a in checkpoint.arrays.items() if n.startswith(GROWER_ARRAYS)
         }
         self._reference: Reference | None = None
-        self._refits = study.fusion.refit and any(prepared.rows.get("validation", ()))
+        self._refits = study.fusion.refit and prepared.can_refit
 
     def model(self) -> Model:
         study, files = self._study, self._files
@@ -65,8 +65,8 @@ class Members:
         if study.linear.enabled and "linear" not in files:
             linear, penalty = linear_fitting.search_penalty(
                 self._run.federation.sum,
-                self._prepared.inputs,
-                self._prepared.rows["train"],
+                self._run.federation.setup,
+                self._prepared.class_counts(),
                 study.linear.penalty,
             )
             files["linear"], self.facts["linear"] = linear.to_bytes(), {"penalty": penalty}
@@ -154,9 +154,10 @@ class Members:
     def _refit_linear(self) -> None:
         self._files["linear"] = linear_fitting.converge(
             self._run.federation.sum,
+            self._run.federation.setup,
             self.model().linear,
             self.facts["linear"]["penalty"],
-            sum(self._prepared.rows["train"]),
+            self._prepared.class_counts(),
             refit=self._refits,
         ).to_bytes()
         self._run.end_round("refit", member="linear")

@@ -35,8 +35,7 @@ def refit_network(run: OngoingRun, member: bytes) -> bytes:
         rounds=min(settings.rounds, _ROUNDS),
         local_epochs=1,
     )
-    counts = zip(prepared.rows["train"], prepared.rows["validation"], strict=True)
-    strategy = FedAvg(federation, settings, tuple(map(sum, counts)), network.n_parameters)
+    strategy = FedAvg(federation, settings, prepared.class_counts(refit=True), network.n_parameters)
     log.info("Refitting the network with the validation rows.")
     record = to_record(strategy.initial_state(network.read()))
     config = ConfigRecord({"validate": False, "refit": True})

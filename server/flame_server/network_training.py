@@ -54,7 +54,7 @@ class NetworkTraining:
         self._run, self._federation, self.settings = run, run.federation, run.network
         self._network = build_network(self.settings, prepared.inputs, study.seed)
         self._strategy = STRATEGIES[study.network.strategy](
-            run.federation, self.settings, prepared.rows["train"], self._network.n_parameters
+            run.federation, self.settings, prepared.class_counts(), self._network.n_parameters
         )
         self._progress = Progress(**checkpoint.facts.get("progress", {}))
         self._state = dict(checkpoint.arrays)
@@ -122,7 +122,7 @@ class NetworkTraining:
             if isinstance(layer, Steps):
                 self._federation.take_traffic()
                 rows = sum(self._run.prepared.rows["train"])
-                noise = self._run.study.privacy.cell_noise
+                noise = self._federation.setup.cell_noise
                 layer.place(find_thresholds(self._federation.sum, rows, noise))
                 self._run.end_round("thresholds")
 

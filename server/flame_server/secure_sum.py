@@ -10,7 +10,8 @@ from flame_common.errors import FlameError
 from flame_common.masking import shamir
 from flame_common.masking.circle import Circle, Masking, Offer, Unmasking
 from flame_common.masking.keys import agree, apply_masks, digest
-from flame_common.requests import MakeOffer, Request, Unmask
+from flame_common.masking.requests import MakeOffer, Unmask
+from flame_common.requests import Request
 from flame_common.sums import Layout, Words
 from flame_server.courier import MALFORMED, Courier
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from flame_common.metrics import label_metrics
 from flame_common.settings_file import update
 from flame_common.study import Study
 from flame_common.terminal import PASSING, log
@@ -23,9 +22,10 @@ GROWER_ARRAYS = "grower."
 
 
 def plan_trees(study: Study, prepared: Prepared) -> Plan:
-    settings, counts, sites = study.trees, prepared.rows["train"], len(prepared.sites)
+    settings, counts, sites = study.trees, prepared.class_counts(), len(prepared.sites)
     if not study.privacy.epsilon:
-        return Plan(settings, counts, study.seed, study.privacy.cell_noise, sites=sites)
+        noise = study.privacy.cell_noise * prepared.scope.rows_a_patient
+        return Plan(settings, counts, study.seed, noise, sites=sites)
     rounds, depth = min(settings.rounds, _PRIVATE_ROUNDS), min(settings.depth, _PRIVATE_DEPTH)
     noise = PrivacyPlan(study.privacy).trees(rounds, beside_network=study.network.model != "none")
     draws = depth * _PRIVATE_DRAWS * sites
@@ -52,7 +52,13 @@ class TreeTraining:
         if plan.private_noise:
             bins = assume_bins(schema)
         else:
-            bins = find_bins(federation.sum, schema, sum(plan.class_counts), plan.cell_noise)
+            bins = find_bins(
+                federation.sum,
+                schema,
+                sum(plan.class_counts),
+                plan.cell_noise,
+                run.prepared.scope.min_rows,
+            )
         self._grower = Grower(schema, bins, plan)
         if not plan.private_noise:
             run.end_round("bins", 1, self._checkpoint())
@@ -79,19 +85,15 @@ class TreeTraining:
     def _round(self, phase: str, *, validate: bool = False, refit: bool = False) -> bool:
         progress = self._grower.progress
         try:
-            totals = self._grower.grow(self._run.federation.sum, validate=validate, refit=refit)
+            found = self._grower.grow(self._run.federation.sum, validate=validate, refit=refit)
         except RepeatError:
             log.warning("Round %d is skipped: one of its sites is away.", progress.rounds)
             return False
         figures: dict[str, Any] = {"member": "trees"} if refit else {}
         text = f"Trees, round {progress.rounds}"
-        if "confusion" in totals and (rows := totals["confusion"].sum()):
-            figures["validation"] = {
-                "of_round": progress.rounds - 1,
-                "loss": float(totals["log_losses"].sum() / rows),
-                "macro_f1": float(label_metrics(totals["confusion"])["macro_f1"]),
-            }
-            text += f"  validation macro-F1 {figures['validation']['macro_f1']:.3f}"
+        if found:
+            figures["validation"] = {"of_round": progress.rounds - 1, **found._asdict()}
+            text += f"  validation macro-F1 {found.macro_f1:.3f}"
         is_due = not progress.rounds % _ROUNDS_BETWEEN_CHECKPOINTS
         log.info("%s  %d sites", text, self._run.federation.answered, extra=PASSING)
         self._run.end_round(

@@ -14,7 +14,8 @@ from flame_client.audit_report import report
 from flame_client.policy import Policy
 from flame_common import flower
 from flame_common.errors import FlameError
-from flame_common.requests import Census, SumRequest
+from flame_common.preprocessing_requests import Census
+from flame_common.requests import SumRequest
 from flame_common.schema import Category, Number, Schema
 from flame_common.sums import Layout
 from flame_common.wire import REQUESTS, payload_of

@@ -10,8 +10,8 @@ from flame_client.check import check
 from flame_common import flower
 from flame_common.cohort import Cohort
 from flame_common.errors import FlameError
+from flame_common.label_requests import Describe, Description
 from flame_common.mapping import SiteMapping
-from flame_common.requests import Describe, Description
 from flame_common.study import CohortSettings
 from flame_common.terminal import showing
 from flame_server import load_model

@@ -19,8 +19,9 @@ from flame_common.explanation.background import background
 from flame_common.fusion_requests import Sweep
 from flame_common.networks import build_network
 from flame_common.networks.private_gradient import PrivateGradient
+from flame_common.preprocessing_requests import Census
 from flame_common.private_requests import Gradient, Histograms, Levels, NameLevels, Survey
-from flame_common.requests import Census, Setup
+from flame_common.requests import Setup
 from flame_common.schema import Number, Schema
 from flame_common.study import Architecture, CohortSettings, TreeSettings
 from flame_common.trees.bins import assume_bins

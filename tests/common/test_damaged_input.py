@@ -12,9 +12,9 @@ from flame_client import app
 from flame_common import flower
 from flame_common.errors import FlameError
 from flame_common.kit import Kit
+from flame_common.label_requests import Describe, Description
 from flame_common.model import Model
 from flame_common.refusals import earlier_sites, explain
-from flame_common.requests import Describe, Description
 from flame_common.study import Study
 from flame_common.wire import pack, payload_of
 from flame_server.preprocessing.agreement import agree

@@ -8,7 +8,7 @@ import pytest
 from flame_common.cohort import Cohort
 from flame_common.errors import FlameError
 from flame_common.limits import MAX_FEATURES, MAX_INPUTS
-from flame_common.requests import Census
+from flame_common.preprocessing_requests import Census
 from flame_common.settings_file import load_study
 from flame_common.study import MAX_CLASSES, MAX_SITES, Study
 from flame_common.wire import MAX_MESSAGE_BYTES

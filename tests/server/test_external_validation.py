@@ -9,7 +9,8 @@ from sklearn.metrics import confusion_matrix, f1_score, roc_auc_score
 
 from flame_common.errors import FlameError
 from flame_common.model import load_model
-from flame_common.requests import Census, Setup
+from flame_common.preprocessing_requests import Census
+from flame_common.requests import Setup
 from flame_common.schema import Category, Schema
 from flame_common.settings_file import validate
 from flame_common.study import CohortSettings, FederationSettings

@@ -36,17 +36,18 @@ def _own_model(session: Session, request: TrainAlone) -> Model:
     """The federation's trees and linear member, with this site's sums for the federation's."""
 
     def ask(request: SumRequest) -> Totals:
-        answer = answers.summands(session, request, min_patients=1)
+        answer = answers.summands(request, session)
         return {name: np.asarray(values, np.float64) for name, values in answer.items()}
 
     schema, labels = session.setup.inputs, session.rows(Part.TRAIN).of_known_class().labels
     counts = tuple(np.bincount(labels, minlength=len(schema.classes)).tolist())
+    setup = session.setup.without_noise()
     plan = Plan(request.trees, counts, session.setup.cohort.seed)
     grower = Grower(schema, find_bins(ask, schema, len(labels), noise=0), plan)
     while not grower.is_done:
         grower.grow(ask)
     grower.keep_best()
-    linear, penalty = search_penalty(ask, schema, counts, penalty=None)
+    linear, penalty = search_penalty(ask, setup, counts, penalty=None)
 
     def model(share_of_trees: float) -> Model:
         files: dict[Member, bytes] = {"trees": grower.model_file(), "linear": linear.to_bytes()}
@@ -57,14 +58,14 @@ def _own_model(session: Session, request: TrainAlone) -> Model:
 
     # With two members the least Brier score has a closed form.
     sweep = Sweep.carrying(model(0.5), members=("trees", "linear"), candidates=())
-    products = fusion.answer(session.rows(Part.VALIDATION).of_known_class(), sweep)[
+    products = fusion.on_rows(session.rows(Part.VALIDATION).of_known_class(), sweep)[
         "error_products"
     ]
     (of_trees, shared), (_, of_linear) = np.asarray(products) + PULL_TO_EVEN * np.eye(2)
     share = np.clip((of_linear - shared) / (of_trees + of_linear - 2 * shared), 0, 1)
     for _ in range(grower.rounds_to_refit(grower.progress.steps)):
         grower.grow(ask, refit=True)
-    linear = converge(ask, linear, penalty, len(labels), refit=True)
+    linear = converge(ask, setup, linear, penalty, counts, refit=True)
     return model(float(share))
 
 

@@ -8,8 +8,8 @@ from flame_client import advice
 from flame_client.policy import Policy
 from flame_common.cohort import Cohort
 from flame_common.columns import Kind, factorize
+from flame_common.label_requests import ColumnDescription, Description
 from flame_common.limits import MAX_LEVELS
-from flame_common.requests import ColumnDescription, Description
 from flame_common.splits import Part
 from flame_common.tables import column_key, find_column
 
@@ -38,6 +38,7 @@ def describe(cohort: Cohort, policy: Policy) -> Description:
         columns=columns,
         ignored=tuple(ignored),
         min_sites=policy.min_sites,
+        min_patients=policy.min_patients,
     )
 
 

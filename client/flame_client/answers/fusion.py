@@ -1,11 +1,18 @@
 """How a model's members do on a site's validation rows, alone and together."""
 
 from flame_client.answers.predictions import by_member
-from flame_client.site import Rows
+from flame_client.answers.registry import answer
+from flame_client.site import Rows, Session
 from flame_common.fusion_answers import answer_fusion
-from flame_common.fusion_requests import FusionRequest
+from flame_common.fusion_requests import Calibrate, Decide, FusionRequest, Sweep
 from flame_common.requests import Answer
+from flame_common.splits import Part
 
 
-def answer(rows: Rows, request: FusionRequest) -> Answer:
+def on_rows(rows: Rows, request: FusionRequest) -> Answer:
     return answer_fusion(request, by_member(request.model(), rows), rows.labels)
+
+
+@answer.register
+def _on_validation_rows(request: Calibrate | Sweep | Decide, session: Session) -> Answer:
+    return on_rows(session.rows(Part.VALIDATION), request)

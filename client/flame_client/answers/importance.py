@@ -4,16 +4,26 @@ import math
 
 import numpy as np
 
-from flame_client.site import Rows
+from flame_client.answers.registry import answer
+from flame_client.site import Session
 from flame_common.explanation import Explainer
+from flame_common.explanation.visits import players
 from flame_common.importance_request import EFFORT, Importance
 from flame_common.requests import Answer
+from flame_common.splits import Part
+
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
-def importance(rows: Rows, request: Importance) -> Answer:
-    order = np.random.default_rng(rows.setup.cohort.seed).permutation(len(rows.table))
-    sample = rows.take(order[: math.ceil(request.share * len(order))])
+@answer.register
+def importance(request: Importance, session: Session) -> Answer:
+    rows = session.rows(Part.TRAIN)
+    # An even sample, in which no row's place depends on the others.
+    lots = (rows.table.index.to_numpy() + session.setup.cohort.seed) * _GOLDEN_RATIO % 1
+    sample = rows.take(np.flatnonzero(lots < request.share))
+    if not len(sample.labels):
+        return {"rows": 0, "absolute": np.zeros(len(players(session.setup.inputs)))}
     explanation = Explainer(request.model(), EFFORT).explain(sample.table, sample.source)
     # A row on which a member overflows must not decide whether the site answers.
     absolute = np.abs(np.nan_to_num(explanation.values)).mean(axis=2)
-    return {"rows": len(absolute), "absolute": absolute.sum(axis=0)}
+    return {"rows": len(absolute), "absolute": absolute.clip(max=1).sum(axis=0)}

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_client.answers.registry import answer
 from flame_client.site import Rows, Session
 from flame_common.linear_fitting import LinearLoss
 from flame_common.requests import Answer
@@ -24,7 +25,8 @@ def _errors(rows: Rows, weights: NDArray[np.float32]) -> tuple[Floats, Floats]:
     return losses, errors
 
 
-def linear_loss(session: Session, request: LinearLoss) -> Answer:
+@answer.register
+def linear_loss(request: LinearLoss, session: Session) -> Answer:
     rows, weights = session.training_rows(request.refit), request.arrays["weights"]
     losses, errors = _errors(rows, weights)
     errors = errors.reshape(-1, weights[0].size)

@@ -48,7 +48,7 @@ def summands(session: Session, request: SumRequest, random: SecretRandom) -> Ans
     if isinstance(request, Gradient):
         return _gradient(session, request, random)
     if isinstance(request, Grow):
-        return trees.grow(session, request, np.sort(_sample(session.rows(Part.TRAIN), random)))
+        return trees.grow(request, session, np.sort(_sample(session.rows(Part.TRAIN), random)))
     assert request.part is not None
     rows = _one_row_each(session, request.part, random)
     match request:
@@ -57,7 +57,7 @@ def summands(session: Session, request: SumRequest, random: SecretRandom) -> Ans
         case Histograms():
             return _histograms(rows, request)
         case Sweep():
-            return fusion.answer(rows.of_known_class(), request)
+            return fusion.on_rows(rows.of_known_class(), request)
         case Score():
             return evaluation.score(rows.of_known_class(), request)
     raise NotImplementedError(type(request))

@@ -6,123 +6,130 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flame_client.answers.registry import answer
 from flame_client.site import Session
 from flame_common.columns import positions
-from flame_common.refusals import Reason, RefusalError
-from flame_common.request_shapes import fits
-from flame_common.requests import Answer, CountBelow, Spread
+from flame_common.preprocessing_requests import (
+    CLASS_BINS,
+    DECADES,
+    ROW_COUNTS,
+    Census,
+    CountDifferences,
+    CountDigits,
+    CountValues,
+    Moments,
+    n_groups,
+)
+from flame_common.requests import Answer
 from flame_common.schema import Category, Feature, Number
 from flame_common.splits import Part
 from flame_common.tables import to_numbers
 
-_RULE_BINS = 24
+_PAIRS_AT_ONCE = 4096
 
 
-def _columns(session: Session, min_patients: int) -> list[tuple[Feature, pd.Series]]:
-    """A measurement that only a few patients here have reads as missing: if no other site had
-    it either, its total would be their values."""
-    if (key := ("columns", min_patients)) not in session.kept:
-        rows, columns = session.rows(Part.TRAIN), []
-        needed = min(min_patients, len(pd.unique(rows.patients)) / 2)
-        for feature, column in session.setup.inputs.columns(rows.table, rows.source):
-            if isinstance(feature, Number):
-                measured = rows.patients[~np.isnan(to_numbers(column))]
-                # The first few rows nearly always show enough patients.
-                if all(len(pd.unique(some)) < needed for some in (measured[:100], measured)):
-                    column = pd.Series(np.nan, column.index)
-            columns.append((feature, column))
-        session.kept[key] = columns
-    return list(session.kept[key])
+def _columns(session: Session) -> Iterator[tuple[Feature, pd.Series]]:
+    rows = session.rows(Part.TRAIN)
+    return session.setup.inputs.columns(rows.table, rows.source)
 
 
-def _observed_numbers(session: Session, min_patients: int) -> Iterator[NDArray[np.float64]]:
-    for feature, column in _columns(session, min_patients):
-        if isinstance(feature, Number):
-            values = to_numbers(column)
-            yield values[~np.isnan(values)]
+def _sorted_numbers(session: Session) -> list[NDArray[np.float64]]:
+    """Gaps sort last."""
+    if "sorted numbers" not in session.kept:
+        numbers = (column for feature, column in _columns(session) if isinstance(feature, Number))
+        session.kept["sorted numbers"] = [np.sort(to_numbers(column)) for column in numbers]
+    return list(session.kept["sorted numbers"])
 
 
-def census(session: Session, min_patients: int) -> Answer:
-    n_classes = len(session.setup.inputs.classes)
-    by_part = np.array(
-        [np.bincount(session.rows(part).labels + 1, minlength=n_classes + 1) for part in Part]
-    )
-    labels = session.rows(Part.TRAIN).labels + 1
-    present, level_counts, rule_errors = [], [], []
-    for feature, column in _columns(session, min_patients):
-        present.append(column.count())
+@answer.register
+def census(request: Census, session: Session) -> Answer:
+    cohort, width = session.cohort, len(session.setup.inputs.classes) + 1
+    classes = positions(cohort.labels, session.setup.inputs.classes) + 1
+    cells, size = cohort.parts.astype(np.intp) * width + classes, len(Part) * width
+    rows = np.bincount(cells, minlength=size).reshape(-1, width)
+    patients = np.bincount(pd.unique(cohort.patients * size + cells) % size, minlength=size)
+    rows_of_each = np.bincount(cohort.patients)
+    return {
+        "rows": rows[:, 1:],
+        "patients": patients.reshape(-1, width)[:, 1:],
+        "unlabelled": cohort.unlabelled,
+        "unknown_labels": rows[:, 0].sum(),
+        "with_more_rows": np.array([(rows_of_each > count).sum() for count in ROW_COUNTS]),
+    }
+
+
+@answer.register
+def count_values(request: CountValues, session: Session) -> Answer:
+    n_rows, present, levels = len(session.rows(Part.TRAIN).labels), [], []
+    numbers = iter(_sorted_numbers(session))
+    for feature, column in _columns(session):
         if isinstance(feature, Category):
-            groups = positions(column, feature.levels) + 1
-            level_counts += list(np.bincount(groups, minlength=len(feature.levels) + 1)[1:])
+            found = positions(column, feature.levels)
+            counts = np.bincount(found[found >= 0], minlength=len(feature.levels))
+            present.append(column.count())
+            levels += [*counts, present[-1] - counts.sum()]
         else:
-            groups = _bins(to_numbers(column))
-        rule_errors.append(_rule_errors(groups, labels))
+            present.append(int(next(numbers).searchsorted(np.nan)))
     return {
-        "rows": by_part[:, 1:],
-        "unlabelled": session.cohort.unlabelled,
-        "unknown_labels": by_part[:, 0].sum(),
-        "present": np.array(present),
-        "totals": np.array([values.sum() for values in _observed_numbers(session, min_patients)]),
-        "level_counts": np.array(level_counts),
-        "rule_errors": np.array(rule_errors),
-        "guess_errors": _rule_errors(np.zeros_like(labels), labels),
+        "rows": n_rows,
+        "gaps": n_rows - np.array(present),
+        "sites": np.sign(present),
+        "levels": np.array(levels),
+        "decades": np.array([np.diff(v.searchsorted(DECADES)) for v in _sorted_numbers(session)]),
     }
 
 
-def _bins(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """A bin for each value if there are few, else for each quantile; gaps get the last."""
-    observed = np.sort(values[~np.isnan(values)])
-    edges = observed[np.diff(observed, prepend=-np.inf) > 0]
-    if len(edges) > _RULE_BINS:
-        edges = observed[np.linspace(0, len(observed) - 1, _RULE_BINS + 1).astype(int)[1:]]
-    # Among so few edges, comparing with each is quicker than searching.
-    bins = np.full(len(values), len(edges), np.uint8)
-    for edge in edges:
-        bins -= (values <= edge).view(np.uint8)
-    return bins.astype(np.intp)
+@answer.register
+def count_digits(request: CountDigits, session: Session) -> Answer:
+    numbers, edges = _sorted_numbers(session), request.arrays["edges"]
+    # The second edge lies just above the first, so the first bin holds that one value.
+    edges = np.insert(edges, 1, np.nextafter(edges[:, 0], np.inf), axis=1)
+    asked = zip(request.arrays["numbers"], edges, strict=True)
+    below = np.reshape([numbers[index].searchsorted(own) for index, own in asked], edges.shape)
+    return {"counts": np.diff(below).clip(0)}
 
 
-def _rule_errors(groups: NDArray[np.intp], labels: NDArray[np.intp]) -> int:
-    """Rows that the other rows of their group would outvote or tie (leave-one-out errors)."""
-    if not len(labels):
-        return 0
-    width = int(labels.max()) + 2
-    cells = np.bincount(groups * width + labels, minlength=(int(groups.max()) + 1) * width)
-    runner_up, winner = np.sort(cells.reshape(-1, width), axis=1)[:, -2:].T
-    return int(len(labels) - winner[winner - 1 > runner_up].sum())
-
-
-def _by_number(session: Session, array: NDArray[np.float64], *shape: None) -> NDArray[np.float64]:
-    numbers = sum(isinstance(feature, Number) for feature in session.setup.inputs.features)
-    if not fits(array, "f", numbers, *shape):
-        raise RefusalError(Reason.REQUEST, "A request does not fit the study's numeric features.")
-    return array
-
-
-def spread(session: Session, request: Spread, min_patients: int) -> Answer:
-    present, deviations, squares = [], [], []
-    for values, centre in zip(
-        _observed_numbers(session, min_patients),
-        _by_number(session, request.arrays["centre"]),
-        strict=True,
-    ):
-        present.append(len(values))
-        deviations.append((values - centre).sum())
-        squares.append(np.square(values - centre).sum())
+@answer.register
+def moments(request: Moments, session: Session) -> Answer:
+    labels, n_classes = session.rows(Part.TRAIN).labels, len(session.setup.inputs.classes)
+    distances, squares, by_class = [], [], []
+    for feature, column in _columns(session):
+        if isinstance(feature, Category):
+            groups, gaps = positions(column, feature.levels) + 1, column.isna().to_numpy()
+        else:
+            low, high = feature.limits or (0, 0)
+            values, middle = (
+                np.clip(to_numbers(column), low, high),
+                np.clip(feature.median, low, high),
+            )
+            gaps = np.isnan(values)
+            offsets = np.where(gaps, 0, values - middle)
+            distances.append(offsets.sum() / (high - low))
+            squares.append(offsets @ offsets / (high - low) ** 2)
+            # Half of the bins lie on each side of the median.
+            sides = np.where(offsets > 0, high - middle, middle - low or 1)
+            groups = np.ceil((offsets / sides + 1) * (CLASS_BINS / 2)).clip(1).astype(np.intp) - 1
+        size = n_groups(feature)
+        groups = np.where(gaps, size - 1, groups)
+        by_class.append(np.bincount(groups * n_classes + labels, minlength=size * n_classes))
     return {
-        "present": np.array(present),
-        "deviations": np.array(deviations),
+        "distances": np.array(distances),
         "squares": np.array(squares),
+        "by_class": np.concatenate(by_class),
     }
 
 
-def count_below(session: Session, request: CountBelow, min_patients: int) -> Answer:
-    present, below = [], []
-    for values, cuts in zip(
-        _observed_numbers(session, min_patients),
-        _by_number(session, request.arrays["cuts"], None, None),
-        strict=True,
-    ):
-        present.append(len(values))
-        below.append(np.searchsorted(np.sort(values), cuts, side="right"))
-    return {"present": np.array(present), "below": np.array(below)}
+@answer.register
+def count_differences(request: CountDifferences, session: Session) -> Answer:
+    inputs, pairs = session.rows(Part.TRAIN).network_inputs, request.arrays["pairs"]
+    # A standardised flag is above zero just where it has its higher value.
+    bits = np.ascontiguousarray(np.packbits(inputs > 0, axis=0).T)
+    counts = [
+        np.bitwise_count(bits[some[:, 0]] ^ bits[some[:, 1]]).sum(axis=1)
+        for some in np.split(pairs, range(_PAIRS_AT_ONCE, len(pairs), _PAIRS_AT_ONCE))
+    ]
+    differences = np.concatenate(counts).astype(np.intp)
+    return {
+        "differences": np.minimum(differences, request.most),
+        "agreements": np.minimum(len(inputs) - differences, request.most),
+    }

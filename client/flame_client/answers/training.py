@@ -4,45 +4,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_client import variates
-from flame_client.site import Rows, Session
+from flame_client.answers.registry import answer
+from flame_client.site import Session
 from flame_common.network_requests import (
     ClassHistograms,
     KernelLosses,
     KernelMoments,
     KernelRequest,
+    Train,
+    Validate,
 )
 from flame_common.networks import NotInstalledError, build_network, kelm
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
 from flame_common.refusals import Reason, RefusalError
-from flame_common.request_shapes import fits
-from flame_common.requests import Answer, SumRequest, Train, Validate
-from flame_common.scores import confusion, log_losses
+from flame_common.requests import MAX_LOSS, Answer, SumRequest
 from flame_common.splits import Part
 from flame_common.study import Architecture
+from flame_common.sums import Measured
 from flame_common.terminal import PASSING, log
+from flame_common.validation import even_out, validate
 
 
-def summands(session: Session, request: SumRequest) -> Answer:
-    match request:
-        case Train():
-            return _train_round(session, request)
-        case Validate():
-            return _validate(session, request)
-        case ClassHistograms():
-            return _class_histograms(session.rows(Part.TRAIN), request)
-        case KernelMoments():
-            return kelm.moments(
-                *_kernel_inputs(session, request, Part.TRAIN), request.class_weights
-            )
-        case KernelLosses():
-            given = _kernel_inputs(session, request, Part.VALIDATION)
-            candidates = request.arrays["solutions"], request.arrays["slopes"]
-            return {"log_losses": kelm.log_losses(*given, *candidates)}
-    raise NotImplementedError(type(request))
+@answer.register
+def _kernel_moments(request: KernelMoments, session: Session) -> Answer:
+    return kelm.moments(*_kernel_inputs(session, request, Part.TRAIN), request.class_weights)
 
 
-def _class_histograms(rows: Rows, request: ClassHistograms) -> Answer:
+@answer.register
+def _kernel_losses(request: KernelLosses, session: Session) -> Answer:
+    given = _kernel_inputs(session, request, Part.VALIDATION)
+    candidates = request.arrays["solutions"], request.arrays["slopes"]
+    return {"log_losses": kelm.log_losses(*given, *candidates, MAX_LOSS) @ request.class_weights}
+
+
+@answer.register
+def _class_histograms(request: ClassHistograms, session: Session) -> Answer:
+    rows = session.rows(Part.TRAIN)
     counts = np.zeros(request.summands(rows.setup.inputs)["counts"].shape, np.float32)
     for histogram, values in zip(counts, rows.network_inputs.T, strict=False):  # visits follow
         cells = request.arrays["edges"].searchsorted(values) * counts.shape[2] + rows.labels
@@ -64,34 +62,28 @@ def _network(session: Session, architecture: Architecture, request: SumRequest) 
         except NotInstalledError as error:
             raise RefusalError(Reason.NETWORK, str(error), subject=architecture.model) from None
     network: FlatNetwork = session.kept[architecture]
-    if not fits(request.arrays.get("weights"), "f", len(network.vector)):
+    if len(request.arrays["weights"]) != len(network.vector):
         raise RefusalError(Reason.REQUEST, "A request's weights do not fit its network.")
     network.write(request.arrays["weights"])
     return network
 
 
-def _validation(session: Session, network: FlatNetwork) -> Answer:
+@answer.register
+def _validate(request: Validate, session: Session) -> Answer:
+    network = _network(session, request.network.architecture, request)
     rows = session.rows(Part.VALIDATION)
     probabilities = network.probabilities(rows.network_inputs)
-    return {
-        "confusion": confusion(rows.labels, probabilities.argmax(1), probabilities.shape[1]),
-        "log_losses": log_losses(rows.labels, probabilities),
-    }
+    return validate(rows.labels, probabilities, even_out(request.class_counts))
 
 
-def _validate(session: Session, request: Validate) -> Answer:
-    return _validation(session, _network(session, request.network.architecture, request))
-
-
-def _train_round(session: Session, request: Train) -> Answer:
+@answer.register
+def _train_round(request: Train, session: Session) -> Answer:
     settings, rows = request.network, session.training_rows(request.refit)
+    validation = _validate(request, session) if request.with_validation else {}
     network = _network(session, request.network.architecture, request)
-    shapes = request.summands(session.setup.inputs)
-    untrained: Answer = {name: np.zeros(s.shape) for name, s in shapes.items()}
-    if request.with_validation:
-        untrained = {**untrained, **_validation(session, network)}
     if not len(rows.labels):
-        return untrained
+        shapes = request.summands(session.setup.inputs)
+        return {**{name: np.zeros(each.shape) for name, each in shapes.items()}, **validation}
 
     correction: NDArray[np.float32] | None = None
     if settings.strategy == "scaffold":
@@ -125,16 +117,33 @@ def _train_round(session: Session, request: Train) -> Answer:
     moved, buffers = np.split(change, [request.n_parameters])
     # Dividing the move by this gives the site's mean descent direction, whatever its momentum.
     stride = settings.learning_rate * trained.step_weight
-    answer = {
-        **untrained,
+    patients = len(np.unique(rows.patients))
+    # A mean holds each patient in equal part. Noise on that scale cannot turn a variance negative.
+    in_buffers = np.where(buffers, np.abs(request.arrays["weights"][len(moved) :] + buffers), 0)
+    found = {
+        **validation,
         "rows": len(rows.labels),
-        "loss": share * trained.loss,
-        "step_weight": share * trained.step_weight,
-        "buffers": share * buffers,
-        "update": (share / stride if settings.strategy == "fednova" else share) * moved,
+        "loss": Measured(share * trained.loss, share * trained.loss / patients),
+        "step_weight": Measured(share * trained.step_weight, 0),  # it follows from the rows' count
+        "buffers": Measured(share * buffers, share * in_buffers / patients),
+        "update": _with_influence(
+            (share / stride if settings.strategy == "fednova" else share) * moved, network, patients
+        ),
     }
     if correction is not None:
         variate = -moved / stride - correction  # option II of Karimireddy et al.
         variates.keep(session.state_folder, request.round, variate)
-        answer["variate_update"] = share * (variate - request.arrays["variate"])
-    return answer
+        update = share * (variate - request.arrays["variate"])
+        found["variate_update"] = _with_influence(update, network, patients)
+    return found
+
+
+def _with_influence(update: NDArray[np.float32], network: FlatNetwork, patients: int) -> Measured:
+    """A patient adds a matrix of about rank one to each layer's update, with a norm of about the
+    update's over √patients. In a matrix of N numbers, noise of that norm over N^¼ hides a rank-one
+    term from the singular vectors (Benaych-Georges and Nadakuditi 2012). The default noise is half
+    of the influence, hence the 2."""
+    sizes = np.array([parameter.numel() for parameter in network.module.parameters()])
+    norms = np.sqrt(np.add.reduceat(np.square(update), sizes.cumsum() - sizes))
+    influences = 2 * norms / np.sqrt(patients) / sizes**0.25
+    return Measured(update, influences.astype(np.float32).repeat(sizes))

@@ -96,14 +96,18 @@ def moments(
     return {"gram": gram.numpy()[np.triu_indices(size)], "moments": products.numpy()}
 
 
-def solve(gram: Floats, moments: Floats, lambdas: Floats) -> Floats:
-    """β = (ΦᵀWΦ + λ·m·I)⁻¹·ΦᵀWY for each λ, as (λ, feature, class), from one decomposition."""
+def solve(gram: Floats, moments: Floats, lambdas: Floats, noise: float = 0) -> Floats:
+    """β = (ΦᵀWΦ + λ·m·I)⁻¹·ΦᵀWY for each λ, as (λ, feature, class), from one decomposition.
+
+    `noise` in each entry gives eigenvalues up to 2·noise·√size, so smaller ones are raised to it.
+    """
     size = len(moments)
     upper = np.zeros((size, size))
     upper[np.triu_indices(size)] = gram
     with one_thread():
         values, vectors = torch.linalg.eigh(torch.from_numpy(upper), UPLO="U")
-        ridged = values.clamp(min=0) + torch.from_numpy(lambdas)[:, None] * (size // 2)
+        floor = 2 * noise * size**0.5
+        ridged = values.clamp(min=floor) + torch.from_numpy(lambdas)[:, None] * (size // 2)
         return np.asarray(vectors @ (vectors.T @ torch.from_numpy(moments) / ridged[..., None]))
 
 
@@ -114,11 +118,12 @@ def log_losses(
     labels: NDArray[np.intp],
     solutions: Floats,
     slopes: Floats,
+    most: float,
 ) -> Floats:
-    """The total loss of softmax(slope·φβ), as (solution, slope, class)."""
+    """The total loss of softmax(slope·φβ), as (solution, slope, class), each row's up to `most`."""
     total = np.zeros((len(solutions), len(slopes), solutions.shape[2]))
     betas, scales = torch.tensor(solutions), torch.tensor(slopes)[:, None, None]
     for phi, targets in _batches(network, frequencies, inputs, labels):
         logits = (phi @ betas)[:, None] * scales
-        total -= (logits.log_softmax(dim=-1) * targets).sum(dim=2).numpy()
+        total -= (logits.log_softmax(dim=-1).clamp(min=-most) * targets).sum(dim=2).numpy()
     return total

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from flame_common.requests import Ask
 from flame_common.schema import Number, Schema
+from flame_common.sums import above_noise
 from flame_common.trees.requests import CountBins
 
 Floats = NDArray[np.float64]
@@ -49,38 +50,45 @@ def assume_bins(schema: Schema) -> Bins:
     return Bins.of(cuts, schema.input_fills)
 
 
-def find_bins(ask: Ask, schema: Schema, rows: int, noise: float) -> Bins:
-    """Count, divide the crowded bins, and count again. `noise` is that of each count."""
+def find_bins(ask: Ask, schema: Schema, rows: int, noise: float, fewest: float = 4.5) -> Bins:
+    """Count, then divide the crowded bins and count their pieces. `noise` is that of each count,
+    and gaps get a bin of their own if there are `fewest` of them."""
     numbers, wanted = _numbers(schema), max(_FEWEST_ROWS, rows / _MOST_CUTS)
-    # The scale's last digits depend on how the rows are shared among sites.
-    edges = [
-        n.median + float(f"{n.scale:.3g}") * _FIRST_EDGES if n else np.array([0.5]) for n in numbers
-    ]
+    edges = [_first_edges(number) if number else np.array([0.5]) for number in numbers]
+    counts = [np.full(len(own) + 2, np.nan) for own in edges]  # NaN until counted; gaps come last
     for passes_left in reversed(range(_PASSES)):
-        edges = [np.unique(own.astype(np.float32)).astype(np.float64) for own in edges]
-        sizes = np.array([len(own) for own in edges])
-        request = CountBins(
-            arrays={"edges": np.concatenate(edges, dtype=np.float32), "n_edges": sizes}
-        )
-        counted = np.split(ask(request)["bins"], (sizes + 2).cumsum()[:-1])
-        counts = [np.where(own[:-1] > 2 * noise, own[:-1], 0) for own in counted]
-        arrange = _divide if passes_left else _merge
-        edges = [
-            arrange(own, count, wanted) if number else own
-            for own, count, number in zip(edges, counts, numbers, strict=True)
-        ]
-    has_gaps = np.array([own[-1] >= _FEWEST_ROWS for own in counted])
+        sizes, flat = np.array([len(own) for own in edges]), np.concatenate(counts)
+        if (is_new := np.isnan(flat)).any():
+            arrays = {"edges": np.concatenate(edges, dtype=np.float32), "n_edges": sizes}
+            counted = ask(CountBins(arrays={**arrays, "wanted": is_new}))["bins"]
+            flat[is_new] = above_noise(counted, noise, deviations=2)
+        counts = np.split(flat, (sizes + 2).cumsum()[:-1])
+        for index in (index for index, number in enumerate(numbers) if number):
+            if passes_left:
+                edges[index], counts[index] = _divide(edges[index], counts[index], wanted)
+            else:
+                edges[index] = _merge(edges[index], counts[index][:-1], wanted)
+    has_gaps = np.array([own[-1] >= fewest for own in counts])
     return Bins.of(edges, np.where(has_gaps, np.nan, schema.input_fills))
 
 
-def _divide(edges: Floats, counts: Floats, wanted: float) -> Floats:
-    """Cut crowded bins into even pieces, and join neighbours that are both empty."""
-    if len(edges) < 2:
-        return edges
-    pieces = np.clip(np.ceil(counts[1:-1] / wanted), 1, _MOST_PIECES)
+def _first_edges(number: Number) -> Floats:
+    # The scale's last digits depend on how the rows are shared among sites.
+    edges = number.median + float(f"{number.scale:.3g}") * _FIRST_EDGES
+    if number.limits:  # no value lies beyond them
+        first, last = np.searchsorted(edges, number.limits)
+        edges = edges[max(first - 1, 0) : last + 1]
+    return np.unique(edges.astype(np.float32)).astype(np.float64)
+
+
+def _divide(edges: Floats, counts: Floats, wanted: float) -> tuple[Floats, Floats]:
+    """Cut crowded bins into even pieces, whose counts are not yet known."""
+    inner = counts[1:-2]
+    pieces = np.clip(np.ceil(inner / wanted), 1, _MOST_PIECES).astype(np.intp)
     marks = np.concatenate([[0], pieces.cumsum()])
-    is_idle = (counts[:-1] == 0) & (counts[1:] == 0)
-    return np.delete(np.interp(np.arange(marks[-1] + 1), marks, edges), marks[is_idle].astype(int))
+    finer = np.interp(np.arange(marks[-1] + 1), marks, edges)
+    inner = np.where(pieces > 1, np.nan, inner).repeat(pieces)
+    return finer, np.concatenate([counts[:1], inner, counts[-2:]])
 
 
 def _merge(edges: Floats, counts: Floats, wanted: float) -> Floats:

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from flame_common.requests import Ask
 from flame_common.schema import Schema
 from flame_common.study import TreeSettings
-from flame_common.sums import HISTOGRAM, SMALL_HISTOGRAM, Totals
+from flame_common.sums import HISTOGRAM, SMALL_HISTOGRAM
 from flame_common.trees.bins import Bins
 from flame_common.trees.cells import Cells
 from flame_common.trees.choosing import choose
 from flame_common.trees.lightgbm_file import write_model
 from flame_common.trees.requests import HESSIAN_SCALE, Bits, Grow, n_outputs
 from flame_common.trees.splits import Splits, level_of
+from flame_common.validation import Validation, even_out, validation_of
 
 _L2 = 3.0
 _LEAST_GAIN = 2.0
@@ -56,8 +57,8 @@ class Grower:
         self._schema, self._bins, self._plan = schema, bins, plan
         counts = np.maximum(plan.class_counts, 0.5)
         is_balanced = plan.settings.class_weights == "balanced"
-        self._class_weights = counts.min() / counts if is_balanced else np.ones(len(counts))
-        prior = np.log(counts * self._class_weights)
+        self._class_weights = even_out(plan.class_counts) if is_balanced else (1.0,) * len(counts)
+        prior = np.log(np.maximum(counts * self._class_weights, 0.5))
         self._start = (prior - prior[0] if len(prior) == 2 else prior - prior.mean())[
             -n_outputs(schema) :
         ]
@@ -91,8 +92,8 @@ class Grower:
         """Validation rows have the larger errors, so a few more rounds learn mostly from them."""
         return max(8, round(0.6 * kept_rounds)) if len(self._usable) else 0
 
-    def grow(self, ask: Ask, *, validate: bool = True, refit: bool = False) -> Totals:
-        """One round. Its totals include the validation of the trees that it started from."""
+    def grow(self, ask: Ask, *, validate: bool = True, refit: bool = False) -> Validation | None:
+        """One round. Returns the validation of the trees that it started from."""
         plan, progress = self._plan, self.progress
         progress.rounds += 1
         cells = self._draw(np.random.default_rng([plan.seed, progress.rounds]))
@@ -101,7 +102,7 @@ class Grower:
             steps=progress.steps,
             depth=plan.settings.depth,
             start=tuple(self._start),
-            class_weights=tuple(self._class_weights),
+            class_weights=self._class_weights,
             bits=plan.bits(refit),
             with_validation=validate and not refit,
             refit=refit,
@@ -110,14 +111,13 @@ class Grower:
         )
         totals = ask(request)
         self._split(cells, totals["histograms"])
-        if "confusion" in totals and (rows := totals["confusion"].sum(axis=1)).any():
-            loss = float(self._class_weights @ totals["log_losses"] / (self._class_weights @ rows))
-            if progress.best_loss is None or loss < progress.best_loss:
-                progress.best_step, progress.best_loss = progress.steps, loss
+        validation = validation_of(totals)
+        if validation and (progress.best_loss is None or validation.loss < progress.best_loss):
+            progress.best_step, progress.best_loss = progress.steps, validation.loss
         progress.steps += 1
         if refit or progress.best_loss is None or not plan.settings.patience:
             progress.best_step = progress.steps
-        return totals
+        return validation
 
     def keep_best(self) -> None:
         progress = self.progress

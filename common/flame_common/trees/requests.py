@@ -3,25 +3,19 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
-from flame_common.requests import SumRequest
+from flame_common.requests import FeatureSum, require, require_shape
 from flame_common.schema import Schema
 from flame_common.splits import Part
 from flame_common.study.members import MAX_DEPTH
-from flame_common.sums import (
-    COUNT,
-    GRADIENT,
-    HISTOGRAM,
-    REAL,
-    SMALL_HISTOGRAM,
-    WIDE_HISTOGRAM,
-    Summand,
-)
+from flame_common.sums import HISTOGRAM, SMALL_HISTOGRAM, WIDE_HISTOGRAM, Summand, cells
 from flame_common.trees.cells import Cells
 from flame_common.trees.splits import Splits
+from flame_common.validation import validation_summands
 
 Bits = Literal[16, 32, 64]
 ENCODINGS = {each.bits: each for each in (SMALL_HISTOGRAM, HISTOGRAM, WIDE_HISTOGRAM)}
@@ -37,25 +31,31 @@ def longest_terms(schema: Schema) -> float:
     return 1.2 if n_outputs(schema) == 1 else 1.8
 
 
-class CountBins(SumRequest):
+class CountBins(FeatureSum):
     """For each of the trees' inputs, the training rows between its `edges`, and then with a gap.
 
-    The inputs' edges are laid end to end, and `n_edges` says how many each has.
+    The inputs' edges are laid end to end, and `n_edges` says how many each has. Only the `wanted`
+    bins are counted, since the noise in a bin that was counted again would average out.
     """
 
-    cells: ClassVar[str] = "bins"
+    discloses = "noisy counts that place the trees' bins"
+
+    def check(self, schema: Schema) -> None:
+        sizes = self.arrays["n_edges"]
+        require_shape(sizes, "i", len(schema.input_names))
+        require_shape(self.arrays["edges"], "f", int(np.abs(sizes).sum()))
+        require_shape(self.arrays["wanted"], "b", int((sizes + 2).sum()))
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        n_bins = len(self.arrays["edges"]) + 2 * len(self.arrays["n_edges"])
-        return {"bins": Summand(GRADIENT, (n_bins,))}
+        return {"bins": cells((int(self.arrays["wanted"].sum()),))}
 
 
-class Grow(SumRequest):
+class Grow(FeatureSum):
     """Under the splits of the first `steps`: each cell's gradients, and the validation results."""
 
-    message_type: ClassVar[str] = "train"
-    part: ClassVar[Part] = Part.TRAIN
-    cells: ClassVar[str] = "histograms"
+    discloses = "noisy gradient histograms with validation counts"
+    message_type = "train"
+    part = Part.TRAIN
 
     round: int = Field(ge=1)
     steps: int = Field(ge=0)
@@ -73,13 +73,29 @@ class Grow(SumRequest):
     def splits(self) -> Splits:
         return Splits.among(self.arrays)
 
+    def check(self, schema: Schema) -> None:
+        splits, drawn, outputs = self.splits, self.layout_of_cells, n_outputs(schema)
+        n_splits, n_draws, n_inputs = len(splits.step), len(drawn.level), len(schema.input_features)
+        require(self.steps <= self.round)
+        require((len(self.start), len(self.class_weights)) == (outputs, len(schema.classes)))
+        for array in (splits.step, splits.node, splits.input):
+            require_shape(array, "i", n_splits)
+        require_shape(splits.threshold, "f", n_splits)
+        require_shape(splits.gap_right, "b", n_splits)
+        require_shape(splits.values, "f", n_splits, 2, outputs)
+        require(((splits.node > 0) & (splits.node < 2**self.depth)).all())
+        require(((splits.input >= 0) & (splits.input < n_inputs)).all())
+        for array in (drawn.level, drawn.input, drawn.gap_bin):
+            require_shape(array, "i", n_draws)
+        require_shape(drawn.nodes, "i", None)
+        require_shape(drawn.cuts, "f", n_draws, None)
+        drawn.check(self.depth, n_inputs)
+
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape = len(self.layout_of_cells), 2 * n_outputs(schema)
-        summands = {"histograms": Summand(ENCODINGS[self.bits], shape)}
+        summands = {"histograms": cells(shape, encoding=ENCODINGS[self.bits])}
         if self.with_validation and not self.noise:
-            n_classes = len(schema.classes)
-            summands["confusion"] = Summand(COUNT, (n_classes, n_classes))
-            summands["log_losses"] = Summand(REAL, (n_classes,))
+            summands |= validation_summands(len(schema.classes))
         return summands
 
     def sensitivity(self, schema: Schema) -> float:

@@ -18,7 +18,7 @@ def fuse(
 
     Under ε, which `noise` stands for, the validation rows' whole budget goes to the weights.
     """
-    counts = prepared.rows["train"]
+    counts = prepared.class_counts()
     can_validate = any(prepared.rows.get("validation", ()))
     if study.fusion.calibrate:
         calibrations = undo_class_weights(list(model.members), study, counts)
@@ -26,7 +26,9 @@ def fuse(
             calibrations = calibrate(ask, model, study, calibrations)
         model = model.with_manifest(calibrations=calibrations)
     record: dict[str, Any] = {}
-    if len(model.members) > 1:
+    if len(model.members) > 1 and not (can_validate or noise):
+        record = {"reason": "there are no validation rows to choose on"}
+    elif len(model.members) > 1:
         weights, record = choose_weights(ask, model, study, noise, len(prepared.sites))
         model = model.with_manifest(weights=weights)
     decisions, record["decision"] = choose_decisions(

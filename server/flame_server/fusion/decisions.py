@@ -63,7 +63,8 @@ def choose_decisions(
     objective = "cost" if settings.costs else settings.objective
     costs = _costs(settings, classes)
     required = {_position(name, classes, "recall"): r for name, r in settings.recall.items()}
-    rarity = max(class_counts) / np.maximum(class_counts, 1)
+    # A class that was not learnt must not be predicted for being rare.
+    rarity = np.array([max(class_counts) / count if count else 1.0 for count in class_counts])
     # What is best for calibrated probabilities, or for macro-F1 a compromise.
     weights = {
         "accuracy": rarity**0,
@@ -79,9 +80,10 @@ def choose_decisions(
         assert ask
         candidates = [[1.0] * len(classes), *population.tolist()]
         totals = ask(Decide.carrying(model, candidates=candidates))
-        observed, rows = totals["observed"], max(totals["observed"][0].sum(), 1)
+        observed = np.rint(np.maximum(totals["observed"], 0))
+        rows = max(totals["expected"][0].sum(), 1)
         trust = rows / (rows + _ROWS_TO_TRUST) if settings.guard and settings.calibrate else 1
-        confusions = trust * observed + (1 - trust) * totals["expected"]
+        confusions = trust * observed + (1 - trust) * np.maximum(totals["expected"], 0)
         if objective == "cost":
             merit = -(confusions * costs).sum(axis=(1, 2)) / rows / max(costs.max(), 1e-6)
         else:

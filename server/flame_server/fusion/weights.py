@@ -68,11 +68,8 @@ def _search(
     seed: int,
     noise: float,
 ) -> tuple[Floats, dict[str, Any]]:
-    products, confusions = totals["error_products"], totals["confusion"]
+    products, confusions = totals["error_products"], np.maximum(totals["confusion"], 0)
     n_members = len(products)
-    if not products.any() and not confusions.any():
-        reason = "there are no validation rows to choose on"
-        return np.full(n_members, 1 / n_members), {"reason": reason}
     macro_f1 = label_metrics(confusions)["macro_f1"]
     rows, pull = confusions[:1].sum() or 1, PULL_TO_EVEN + sqrt(2) * noise
 

@@ -1,26 +1,25 @@
 """Agreeing on classes and features, and fitting their preprocessing from sums."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flame_common.errors import FlameError
+from flame_common.label_requests import Describe, Description
 from flame_common.limits import check_inputs
-from flame_common.requests import Census, Describe, Description, Receipt
+from flame_common.preprocessing_requests import Census
+from flame_common.requests import Receipt, Scope
 from flame_common.schema import Schema
-from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.study import Settings, Study
-from flame_common.terminal import counted
 from flame_server.conversions import count_conversions, require_both_outcomes
 from flame_server.federation import Federation
 from flame_server.held_out import HeldOut
 from flame_server.preprocessing.agreement import Draft, agree
+from flame_server.preprocessing.census import settle_scope
 from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.private import fit_privately
-from flame_server.preprocessing.statistics import find_giveaways, fit_features
+from flame_server.preprocessing.statistics import FeatureFit
 
 
 class Prepared(Settings):
@@ -33,6 +32,26 @@ class Prepared(Settings):
     left_out: dict[str, str]  # column: why
     warnings: tuple[str, ...]
     conversion: dict[str, Any] | None = None
+    scope: Scope = Scope()
+
+    def class_counts(self, *, refit: bool = False) -> tuple[int, ...]:
+        """The rows of each class that are learnt from."""
+        counts = np.array(self.rows["train"])
+        if refit:
+            added = np.array(self.rows["validation"])
+            added[list(self.scope.thin_classes)] = 0
+            counts += added
+        counts[list(self.scope.rare_classes)] = 0
+        return tuple(counts.tolist())
+
+    @property
+    def can_refit(self) -> bool:
+        """Validation rows of one class alone would only tilt the model towards it."""
+        if "validation" not in self.rows:
+            return False
+        return bool(
+            np.count_nonzero(np.subtract(self.class_counts(refit=True), self.class_counts())) > 1
+        )
 
 
 def prepare(federation: Federation, study: Study) -> Prepared:
@@ -41,13 +60,20 @@ def prepare(federation: Federation, study: Study) -> Prepared:
     descriptions = federation.collect(Describe(), Description)
     min_sites = max(description.min_sites for description in descriptions.values())
     federation.enrol(descriptions, min_sites)
+    scope = Scope(
+        min_patients=max(description.min_patients for description in descriptions.values()),
+        # Whatever the policies allow, no input rests on one site of several.
+        min_sites=max(min_sites, min(2, len(descriptions))),
+    )
+    federation.use_schema(federation.setup.inputs, scope)
     conversion = count_conversions(federation, study)
     require_both_outcomes(conversion or {}, study)
-    draft = agree(descriptions, study)
+    draft = agree(federation, descriptions, study)
     if draft.notice:
         federation.offer(draft.notice, Receipt)
     fit = _fit_privately if study.privacy.epsilon else _fit
     found = fit(federation, draft, study) | {"conversion": conversion}
+    found["scope"] = federation.setup.scope
     prepared = Prepared(sites=federation.sites, min_sites=min_sites, id=draft.id, **found)
     _require_features(prepared.inputs, prepared.left_out)
     check_inputs(len(prepared.inputs.input_names))
@@ -73,47 +99,16 @@ def _fit_privately(federation: Federation, draft: Draft, study: Study) -> dict[s
     }
 
 
-def _rare_classes(classes: Sequence[str], rows: NDArray[np.float64]) -> Iterator[str]:
-    """`rows` is by part, then class. A part that the study does without is lacked by nobody."""
-    for name, own in zip(classes, rows.T, strict=True):
-        lacked = [part.name.lower() for part in Part if rows[part].any() and not own[part]]
-        if not own[Part.TRAIN]:
-            yield f"Class '{name}' has no training rows, so it is never predicted."
-        elif lacked:
-            yield (
-                f"Class '{name}' is too rare to split: it has {counted(int(own.sum()), 'row')} "
-                f"and no {' or '.join(lacked)} row, so little can be said of it. `classes` "
-                "can merge it with another."
-            )
-
-
 def _fit(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
     federation.use_schema(draft.schema)
     census = federation.sum(Census())
-    if census["unknown_labels"]:
-        raise FlameError(
-            f"{census['unknown_labels']:.0f} rows have a label in '{study.target}' that too few "
-            "patients share for any site to name it. The operators have been shown it. Have it "
-            "corrected, or list every class under `classes`."
-        )
-    if (census["rows"][Part.TRAIN] > 0).sum() < 2:
-        raise FlameError(
-            f"The training rows hold fewer than two classes of '{study.target}'. "
-            f"{next(_rare_classes(draft.schema.classes, census['rows']))} "
-            "A classifier needs at least two; check the target and the split."
-        )
-    features, dropped = fit_features(federation, draft.schema, census)
-    schema = update(draft.schema, features=features)
-    schema = fit_sequences(federation, schema, study, int(census["rows"][Part.TRAIN].sum()))
-    giveaways = [
-        f"'{name}' alone all but gives '{study.target}' away. If it is not known at the time "
-        "of prediction, leave it out with --ignore."
-        for name in find_giveaways(draft.schema, census)
-    ]
+    scope, warnings = settle_scope(federation.setup, census)
+    federation.use_schema(draft.schema, scope)
+    features = FeatureFit(federation)
     return {
-        "inputs": schema,
+        "inputs": fit_sequences(federation, features.fit(), study),
         "rows": {part.name.lower(): tuple(map(int, census["rows"][part])) for part in Part},
         "unlabelled": int(census["unlabelled"]),
-        "left_out": draft.left_out | dropped,
-        "warnings": (*draft.warnings, *_rare_classes(schema.classes, census["rows"]), *giveaways),
+        "left_out": draft.left_out | features.left_out,
+        "warnings": (*draft.warnings, *warnings, *features.warnings),
     }

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from flame_common.columns import NEVER_FEATURES, Kind, natural_order
 from flame_common.errors import FlameError, suggest
+from flame_common.label_requests import ColumnDescription, Description, Notify
 from flame_common.limits import check_classes
-from flame_common.requests import ColumnDescription, Description, Notify
 from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.study import Study
 from flame_common.tables import column_key
 from flame_common.tables.numerals import is_number
 from flame_common.terminal import some
+from flame_server.federation import Federation
 from flame_server.preprocessing.disagreements import find_disagreements
 from flame_server.preprocessing.histories import with_trends
 
@@ -25,7 +26,7 @@ class Draft:
     notice: Notify | None  # what the sites' operators should hear of
 
 
-def agree(descriptions: Mapping[str, Description], study: Study) -> Draft:
+def agree(federation: Federation, descriptions: Mapping[str, Description], study: Study) -> Draft:
     classes = tuple(
         study.classes or natural_order(n for d in descriptions.values() for n in d.labels)
     )

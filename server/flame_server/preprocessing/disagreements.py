@@ -5,7 +5,7 @@ from itertools import chain
 
 from flame_common.columns import Kind, natural_order
 from flame_common.errors import FlameError
-from flame_common.requests import ColumnDescription, Description, Notify
+from flame_common.label_requests import ColumnDescription, Description, Notify
 from flame_common.schema import Category, Feature
 from flame_common.study import Study
 from flame_common.terminal import some

@@ -1,11 +1,12 @@
 """What visit histories add to preprocessing: trends, and the length of a sequence."""
 
 from flame_common.histories.trends import trend_names
-from flame_common.history_requests import LENGTHS, FollowUp
+from flame_common.history_requests import LENGTHS, SPANS, FollowUp
 from flame_common.network_catalogue import recipe_of
 from flame_common.schema import Feature, History, Number, Schema
 from flame_common.settings_file import update
 from flame_common.study import Study
+from flame_common.sums import above_noise
 from flame_common.tables import column_key
 from flame_server.federation import Federation
 
@@ -29,15 +30,18 @@ def with_trends(draft: Schema, study: Study) -> Schema:
     return update(draft, features=tuple(features), history=history)
 
 
-def fit_sequences(federation: Federation, schema: Schema, study: Study, patients: int) -> Schema:
-    """Make room for the longest history, if the network reads visits at all."""
+def fit_sequences(federation: Federation, schema: Schema, study: Study) -> Schema:
+    """Make room for all but a few patients' histories, if the network reads visits at all."""
     reads_visits = recipe_of(study.network.model).reads_visits
     if not (schema.history and reads_visits) or _is_at_baseline(study):
         return schema
-    totals, limit = federation.sum(FollowUp()), study.visits.limit
-    enough = (n for n, longer in zip(LENGTHS, totals["longer"], strict=True) if not longer)
+    totals, limit, setup = federation.sum(FollowUp()), study.visits.limit, federation.setup
+    longer = zip(LENGTHS, totals["longer"], strict=True)
+    enough = (length for length, count in longer if count < setup.scope.min_rows)
     n_visits = min(next(enough, limit), limit)
     if n_visits == 1:
         return schema
-    history = update(schema.history, n_visits=n_visits, span=float(totals["years"]) / patients or 1)
+    spans = above_noise(totals["spans"], setup.cell_noise)
+    span = float(spans @ SPANS / spans.sum()) if spans[1:].any() else 1
+    history = update(schema.history, n_visits=n_visits, span=span)
     return update(schema, history=history)

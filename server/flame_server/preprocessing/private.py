@@ -24,13 +24,13 @@ from flame_common.private_requests import (
 from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.settings_file import update
 from flame_common.study import Study
+from flame_common.sums import above_noise
 from flame_common.tables import column_key
 from flame_server.federation import Federation
 from flame_server.preprocessing.statistics import rough_shares
 from flame_server.privacy_plan import PrivacyPlan, noise_in_total
 
 Floats = NDArray[np.float64]
-_SURELY = 4.0  # deviations of noise that a count must exceed among many empty bins
 _TOO_RARE = "no value common enough to name under this ε"
 
 
@@ -51,7 +51,7 @@ def fit_privately(
         name
         for name, text in zip(names, surveyed["text"], strict=True)
         if column_key(name) in categorical
-        or text > max(magnitudes[name].max(), _above(magnitudes[name], _SURELY * deviation).sum())
+        or text > max(magnitudes[name].max(), above_noise(magnitudes[name], deviation).sum())
     ]
     levels = _name_levels(
         federation, textual + [study.target] * (not study.classes), noise["levels"]
@@ -112,13 +112,9 @@ def _name_levels(
     }
 
 
-def _above(counts: Floats, threshold: float) -> Floats:
-    return np.where(counts > threshold, counts, 0)
-
-
 def _range(magnitudes: Floats, deviation: float) -> tuple[float, float]:
     """The span of the middle 98% of what stands out from the noise."""
-    clear = _above(magnitudes, _SURELY * deviation)
+    clear = above_noise(magnitudes, deviation)
     clear[magnitudes.argmax()] = max(magnitudes.max(), 1)
     first, last = np.searchsorted(clear.cumsum() / clear.sum(), [0.01, 0.99])
     edges = [4 * MAGNITUDES[0], *MAGNITUDES, 4 * MAGNITUDES[-1]]
@@ -128,7 +124,7 @@ def _range(magnitudes: Floats, deviation: float) -> tuple[float, float]:
 
 
 def _statistics(counts: Floats, edges: Floats, deviation: float) -> dict[str, float]:
-    clear = _above(counts, 2 * deviation)
+    clear = above_noise(counts, deviation, deviations=2)
     shares = clear / clear.sum() if clear.any() else np.full(VALUE_BINS, 1 / VALUE_BINS)
     width = edges[1] - edges[0]
     centres = edges[:-1] + width / 2

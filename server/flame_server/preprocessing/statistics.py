@@ -1,114 +1,151 @@
-"""Means, deviations, medians and modes of the training rows, from sums."""
+"""Which features enough patients stand behind, and their statistics, from noisy sums."""
+
+import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.requests import CountBelow, Spread
+from flame_common.preprocessing_requests import CountValues, Moments, n_groups
 from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.settings_file import update
-from flame_common.splits import Part
-from flame_common.sums import Totals
+from flame_common.sums import above_noise
 from flame_common.tables import value_key
 from flame_server.federation import Federation
+from flame_server.preprocessing.quantiles import find_quantiles
+from flame_server.preprocessing.twins import find_twins
 
-_CUTS, _REFINEMENTS = 32, 3
-# A constant's computed deviation is rounding error, about 1e-16 of its size.
-_CONSTANT_BELOW = 1e-12
-# One value and some blanks is a tick box, if at least this many rows fall on each side.
-_TICKS = 5
+Floats = NDArray[np.float64]
 
 
-def fit_features(
-    federation: Federation, draft: Schema, census: Totals
-) -> tuple[tuple[Feature, ...], dict[str, str]]:
-    """Return the features with their statistics, and why each of the others was dropped."""
-    is_number = np.array([isinstance(feature, Number) for feature in draft.features], bool)
-    centres = census["totals"] / np.maximum(census["present"][is_number], 1)
-    numbers = iter(_describe_numbers(federation, centres) if len(centres) else ())
-    level_counts = iter(census["level_counts"])
-    rows = census["rows"][Part.TRAIN].sum()
+class FeatureFit:
+    """Fits the features of the federation's draft schema. `left_out` says why each other went."""
 
-    features: list[Feature] = []
-    dropped = {}
-    for feature, present in zip(draft.features, census["present"], strict=True):
-        name = feature.name
-        fitted: Feature | None = None
-        if isinstance(feature, Number):
-            median, mean, deviation = next(numbers)
-            only_value = value_key(float(f"{mean:.12g}"))
-            if deviation > _CONSTANT_BELOW * abs(mean):
-                fitted = Number(name=name, median=median, mean=mean, scale=deviation)
-        else:
-            counts = {level: next(level_counts) for level in feature.levels}
-            commonest = sorted(counts, key=lambda level: -counts[level])
-            only_value, kept = commonest[0], set(commonest[: draft.preprocessing.max_levels])
-            if counts[only_value] < present:
-                levels = tuple(level for level in feature.levels if level in kept)
-                shares = rough_shares([counts[level] for level in levels], present)
-                fitted = Category(name=name, levels=levels, mode=only_value, shares=shares)
-        if not fitted and draft.is_trend(feature):
-            continue  # of what does not change, such as a year of birth
-        if not fitted and min(present, rows - present) >= _TICKS:
-            shares = rough_shares([present], rows)
-            fitted = Category(name=name, levels=(only_value,), mode=None, shares=shares)
-        if fitted:
-            features.append(update(fitted, gaps=rough_shares([rows - present], rows)[0]))
-        else:
-            dropped[name] = "constant" if present else "empty"
-    return tuple(features), dropped
+    def __init__(self, federation: Federation) -> None:
+        self._federation, self._draft = federation, federation.setup.inputs
+        self._scope, self._noise = federation.setup.scope, federation.setup.cell_noise
+        self._present: dict[str, float] = {}
+        self.left_out: dict[str, str] = {}
+        self.warnings: list[str] = []
+
+    def fit(self) -> Schema:
+        federation = self._federation
+        schema = update(self._draft, features=tuple(self._supported()))
+        if not schema.features:
+            return schema
+        federation.use_schema(schema)
+        totals = federation.sum(Moments())
+        moments = zip(totals["distances"], totals["squares"], strict=True)
+        features = [
+            self._scaled(f, *next(moments)) if isinstance(f, Number) else f for f in schema.features
+        ]
+        schema = update(schema, features=tuple(features))
+        self._warn_of_giveaways(schema, totals["by_class"])
+        federation.use_schema(schema)
+        schema, twins = find_twins(federation.sum, federation.setup, self._rows)
+        self.left_out |= twins
+        return schema
+
+    def _supported(self) -> Iterator[Feature]:
+        draft, scope, federation = self._draft, self._scope, self._federation
+        totals = federation.sum(CountValues())
+        self._rows = float(totals["rows"])
+        decades = above_noise(totals["decades"], self._noise)
+        quantiles = iter(find_quantiles(federation.sum, federation.setup, decades).tolist())
+        level_counts, few = iter(totals["levels"].tolist()), f"fewer than {scope.min_patients}"
+
+        for feature, gaps, sites in zip(
+            draft.features, above_noise(totals["gaps"], self._noise), totals["sites"], strict=True
+        ):
+            name, present = feature.name, self._rows - gaps
+            fitted: Feature | None
+            if isinstance(feature, Number):
+                low, median, high = next(quantiles)
+                only_value = value_key(float(f"{median:.12g}"))
+                median = min(max(median, low), high)
+                fitted = update(feature, median=median, limits=(low, high)) if low < high else None
+            else:
+                counts = {level: next(level_counts) for level in feature.levels}
+                only_value = max(counts, key=lambda level: counts[level])
+                fitted = self._category(feature, counts, next(level_counts), present)
+            # One value and many blanks is a tick box.
+            if not fitted and min(present, gaps) >= scope.min_rows and not draft.is_trend(feature):
+                shares = rough_shares([present], self._rows)
+                fitted = Category(name=name, levels=(only_value,), mode=None, shares=shares)
+
+            if sites < 0.5:
+                why = "empty"
+            elif present < scope.min_rows:
+                why = f"{few} patients have a value"
+            elif sites < scope.min_sites - 0.5:
+                why = f"values at fewer than {scope.min_sites} sites"
+            elif not fitted:
+                why = f"constant, or {few} patients differ"
+            else:
+                self._present[name] = present
+                yield update(fitted, gaps=rough_shares([gaps], self._rows)[0])
+                continue
+            if not draft.is_trend(
+                feature
+            ):  # what does not change, such as a year of birth, has none
+                self.left_out[name] = why
+
+    def _category(
+        self, feature: Category, counts: dict[str, float], others: float, present: float
+    ) -> Category | None:
+        fewest = self._scope.min_rows
+        commonest = sorted(counts, key=lambda level: -counts[level])
+        common = [level for level in commonest if counts[level] >= fewest]
+        kept = set(common[: self._draft.preprocessing.max_levels])
+        # Rows of no kept level are all zeros, which must not single out a few patients either.
+        has_others = others + sum(counts[level] for level in counts if level not in kept) >= fewest
+        if len(kept) + has_others < 2:
+            return None
+        why = f"a level of fewer than {self._scope.min_patients} training patients"
+        if len(counts) <= self._draft.preprocessing.max_levels:
+            self.left_out |= {
+                f"{feature.name} = {level}": why for level in commonest[len(common) :]
+            }
+        levels = tuple(level for level in feature.levels if level in kept)
+        found = [counts[level] for level in levels]
+        shares = rough_shares(found, max(present, sum(found)) if has_others else sum(found))
+        return update(
+            feature, levels=levels, mode=commonest[0], shares=shares, other_is_gap=not has_others
+        )
+
+    def _scaled(self, number: Number, distances: float, squares: float) -> Number:
+        assert number.limits
+        (low, high), present = number.limits, self._present[number.name]
+        width, least = high - low, self._scope.min_rows / present / 2
+        # In units of the range, with 0 at the lower limit.
+        mean = (number.median - low) / width + distances / present
+        mean = min(max(mean, least), 1 - least)
+        variance = squares / present - (distances / present) ** 2
+        # No values within the limits vary more than those that lie only at them.
+        if (mean * (1 - mean) - variance) * present < max(self._noise, 1e-3):
+            variance = mean * (1 - mean)
+        scale = width * math.sqrt(max(variance, least / 2))
+        return update(number, mean=low + width * mean, scale=scale)
+
+    def _warn_of_giveaways(self, schema: Schema, by_class: Floats) -> None:
+        """Features whose one-column rule makes under a sixth of the mistakes of plain guessing."""
+        target, ends = (
+            self._federation.setup.cohort.target,
+            np.cumsum(list(map(n_groups, schema.features))),
+        )
+        for feature, noisy in zip(schema.features, np.split(by_class, ends[:-1]), strict=True):
+            # A lone patient in a group is no evidence of a rule.
+            counts = above_noise(noisy, max(self._noise, 0.5), deviations=3)
+            right = counts.max(axis=1).sum()
+            wrong, by_guessing = self._rows - right, self._rows - counts.sum(axis=0).max()
+            if by_guessing >= 10 and wrong < by_guessing / 6:
+                self.warnings.append(
+                    f"'{feature.name}' alone all but gives '{target}' away. If it is not known at "
+                    "the time of prediction, leave it out with --ignore."
+                )
 
 
 def rough_shares(counts: list[float], total: float) -> tuple[float, ...]:
     """In whole percent, so that the model does not carry a rare level's count."""
     percents = np.diff(np.round(100 * np.cumsum([0, *counts]) / total))
     return tuple((percents / 100).tolist())
-
-
-def _describe_numbers(
-    federation: Federation, centres: NDArray[np.float64]
-) -> list[tuple[float, float, float]]:
-    # Squares are taken about the mean, or a large mean would cancel a small variance.
-    spread = federation.sum(Spread(arrays={"centre": centres}))
-    present = np.maximum(spread["present"], 1)
-    shift = spread["deviations"] / present
-    means = centres + shift
-    deviations = np.sqrt(np.maximum(spread["squares"] / present - shift**2, 0))
-    return list(zip(_medians(federation, means, deviations), means, deviations, strict=True))
-
-
-def _medians(
-    federation: Federation, means: NDArray[np.float64], deviations: NDArray[np.float64]
-) -> list[float]:
-    """Narrow down the two middle values by counts below cut points.
-
-    Both lie within one deviation of the mean, so no cut point goes near a patient's extreme.
-    """
-    width = np.repeat(2.02 * deviations[:, None], 2, axis=1)
-    low = means[:, None] - width / 2
-    for _ in range(_REFINEMENTS):
-        width = width / _CUTS
-        cuts = low[..., None] + width[..., None] * np.arange(1, _CUTS)
-        counts = federation.sum(CountBelow(arrays={"cuts": cuts}))
-        ranks = np.stack([(counts["present"] + 1) // 2, counts["present"] // 2 + 1], axis=1)
-        low = low + width * (counts["below"] < ranks[..., None]).sum(axis=2)
-    return [
-        (_roundest(start[0], start[0] + size[0]) + _roundest(start[1], start[1] + size[1])) / 2
-        for start, size in zip(low, width, strict=True)
-    ]
-
-
-def _roundest(low: float, high: float) -> float:
-    """The number with the fewest digits in a bracket, which is exact for recorded measurements."""
-    if low <= 0 <= high:
-        return 0.0
-    middle = (low + high) / 2
-    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
-    return next((value for value in rounded if low <= value <= high), middle)
-
-
-def find_giveaways(draft: Schema, census: Totals) -> list[str]:
-    """Features whose one-column rule makes under a sixth of the mistakes of plain guessing."""
-    if census["guess_errors"] < 10:
-        return []
-    telling = census["rule_errors"] < census["guess_errors"] / 6
-    return [feature.name for feature, tells in zip(draft.features, telling, strict=True) if tells]

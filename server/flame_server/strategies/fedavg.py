@@ -9,12 +9,11 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
-from flame_common.metrics import label_metrics
-from flame_common.requests import Train, Validate
-from flame_common.scores import balanced_weights
+from flame_common.network_requests import Train, Validate
 from flame_common.study.network import TrainingSettings
 from flame_common.sums import Totals
 from flame_common.terminal import log
+from flame_common.validation import validation_of
 from flame_server.federation import Federation, QuorumError
 
 State = dict[str, NDArray[Any]]
@@ -92,7 +91,9 @@ class FedAvg(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         weights = {"weights": arrays["weights"].numpy()}
-        self._validation = Validate(network=self.settings, arrays=weights)
+        self._validation = Validate(
+            network=self.settings, class_counts=self._class_counts, arrays=weights
+        )
         return self._federation.messages(self._validation)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
@@ -113,12 +114,5 @@ class FedProx(FedAvg):
 
 
 def _validation_metrics(totals: Totals) -> MetricRecord:
-    support = totals["confusion"].sum(axis=1)
-    if not support.any():
-        return MetricRecord()
-    return MetricRecord(
-        {
-            "loss": float(balanced_weights(support) @ totals["log_losses"] / support.sum()),
-            "macro_f1": float(label_metrics(totals["confusion"])["macro_f1"]),
-        }
-    )
+    validation = validation_of(totals)
+    return MetricRecord(validation._asdict() if validation else {})

@@ -1,0 +1,12 @@
+"""The table from each kind of sum to the function that answers it."""
+
+from functools import singledispatch
+
+from flame_client.site import Session
+from flame_common.requests import Answer, SumRequest
+
+
+@singledispatch
+def answer(request: SumRequest, session: Session) -> Answer:
+    """A site's exact values, before the gate adds its noise."""
+    raise NotImplementedError(type(request))

@@ -1,0 +1,58 @@
+"""The few answers that are not sums, and so leave in the clear."""
+
+import numpy as np
+
+from flame_client import advice
+from flame_client.answers import alone, private
+from flame_client.answers.description import describe
+from flame_client.gate.guard import Guard
+from flame_client.gate.outgoing import Outgoing, in_clear
+from flame_client.policy import Policy
+from flame_client.site import Session
+from flame_common.alone_requests import Comparison, TrainAlone
+from flame_common.history_requests import CanScore
+from flame_common.label_requests import Describe, Notify
+from flame_common.private_requests import NameLevels
+from flame_common.refusals import Reason, RefusalError
+from flame_common.requests import Deliver, Receipt
+from flame_common.splits import Part
+from flame_common.terminal import log
+from flame_common.wire import Order
+
+
+def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
+    request, policy = order.request, guard.policy
+    match request:
+        case Describe():
+            guard.check_sites(order, order.sites)
+            return in_clear(describe(session.cohort, policy))
+        case Notify():
+            advice.warn(advice.on_disagreements(session.cohort, request))
+            return in_clear(Receipt())
+        case CanScore():
+            guard.check_sites(order, order.sites)
+            return in_clear(Receipt())
+        case Deliver():
+            session.site.receive(session, request.model())
+            return in_clear(Receipt())
+        case TrainAlone():
+            return in_clear(_compare(policy, session, request))
+        case NameLevels():
+            named = [name for name in request.columns if name != order.setup.cohort.target]
+            policy.check_features(session.cohort, named)
+            random, charge = guard.charge(session, order)
+            levels = private.name_levels(session, request, random, policy.min_patients)
+            return in_clear(levels, charge=charge)
+    raise RefusalError(Reason.REQUEST, f"This site has no answer to {type(request).__name__}.")
+
+
+def _compare(policy: Policy, session: Session, request: TrainAlone) -> Comparison:
+    try:
+        comparison = alone.compare(session, request)
+    except Exception:  # a refusal here would make the site leave just before its model comes
+        log.exception("This site's own model could not be trained. The study goes on.")
+        return Comparison()
+    session.site.note_comparison(session, comparison)
+    patients = len(np.unique(session.rows(Part.TEST).patients))
+    may_release = policy.release_metrics and not session.setup.cohort.privacy.epsilon
+    return comparison if may_release and patients >= policy.min_patients else Comparison()

@@ -1,0 +1,79 @@
+"""From the count of patients to the study's scope: whose rows are learnt from."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from flame_common.errors import FlameError
+from flame_common.preprocessing_requests import ROW_COUNTS
+from flame_common.requests import Scope, Setup
+from flame_common.settings_file import update
+from flame_common.splits import Part
+from flame_common.sums import Totals, above_noise
+from flame_common.terminal import counted
+
+_SPARE_ROWS = 0.02  # the share of rows that may be left out, so that all totals need less noise
+
+
+def settle_scope(setup: Setup, census: Totals) -> tuple[Scope, list[str]]:
+    """Return the scope, and warnings that name what it leaves out."""
+    target, classes, fewest = setup.cohort.target, setup.inputs.classes, setup.scope.min_patients
+    if census["unknown_labels"]:
+        raise FlameError(
+            f"{census['unknown_labels']:.0f} rows have a label in '{target}' that too few "
+            "patients share for any site to name it. The operators have been shown it. Have it "
+            "corrected, or list every class under `classes`."
+        )
+    training, validation = census["patients"][Part.TRAIN], census["patients"][Part.VALIDATION]
+    rare, thin = training < fewest, (validation > 0) & (validation < fewest)
+    most, left_out = _rows_a_patient(census, setup.cohort.privacy.cell_noise)
+    scope = update(
+        setup.scope,
+        rows_a_patient=most,
+        rare_classes=tuple(np.flatnonzero(rare).tolist()),
+        thin_classes=tuple(np.flatnonzero(thin).tolist()),
+    )
+    warnings = list(_on_classes(classes, census, scope))
+    if (~rare).sum() < 2:
+        raise FlameError(
+            f"The training rows hold fewer than two classes of '{target}' with {fewest} patients "
+            f"each. {warnings[0]} A classifier needs at least two; check the target and the split."
+        )
+    if left_out:
+        warnings.append(
+            f"At most {counted(most, 'row')} of any patient are learnt from, so that the noise can "
+            f"hide each patient. That leaves out about {max(left_out, 0.001):.1%} of the rows."
+        )
+    return scope, warnings
+
+
+def _rows_a_patient(census: Totals, noise: float) -> tuple[int, float]:
+    """The lowest limit that leaves out few rows, and roughly the share that it does."""
+    rows, counts = census["rows"].sum(), np.array(ROW_COUNTS)
+    with_more = above_noise(census["with_more_rows"], noise)
+    following = np.append(with_more[1:], 0)
+    # Between two counts, the patients with more rows are taken to fall in a straight line.
+    steps = np.diff(counts, append=2 * counts[-1])
+    beyond = (steps * with_more - (steps - 1) * (with_more - following) / 2)[::-1].cumsum()[::-1]
+    beyond[0] = max(rows - census["patients"].sum(), beyond[0])
+    at = int(np.append(beyond[:-1] <= _SPARE_ROWS * rows, True).argmax())
+    return ROW_COUNTS[at], float(beyond[at] / rows)
+
+
+def _on_classes(classes: Sequence[str], census: Totals, scope: Scope) -> Iterator[str]:
+    """A part that the study does without is lacked by nobody."""
+    rows, merge = census["rows"], "`classes` can merge it with another."
+    for index, (name, own) in enumerate(zip(classes, rows.T, strict=True)):
+        lacked = [part.name.lower() for part in Part if rows[part].any() and not own[part]]
+        if not own[Part.TRAIN]:
+            yield f"Class '{name}' has no training rows, so it is never predicted."
+        elif index in scope.rare_classes:
+            yield (
+                f"Class '{name}' has fewer than {scope.min_patients} training patients, so it is "
+                f"left out of training and never predicted. {merge}"
+            )
+        elif lacked:
+            yield (
+                f"Class '{name}' is too rare to split: it has {counted(int(own.sum()), 'row')} "
+                f"and no {' or '.join(lacked)} row, so little can be said of it. {merge}"
+            )
