@@ -15,10 +15,9 @@ from flame_common.columns import (
     Kind,
     factorize,
     first_stray_text,
-    is_named_like_patients,
     judge_column,
     judge_name,
-    numbers_patients,
+    patient_keys,
     positions,
     require_column,
     retyped,
@@ -26,9 +25,9 @@ from flame_common.columns import (
 from flame_common.errors import FlameError
 from flame_common.histories.inputs import with_histories
 from flame_common.histories.patients import Histories
-from flame_common.histories.visits import patient_keys
 from flame_common.limits import check_classes, check_features, check_values
 from flame_common.mapping import SiteMapping
+from flame_common.patient_key import PatientKey, UncertainKeyError, declared_key, find_key
 from flame_common.schema import Schema
 from flame_common.splits import Part, predefined_parts, split_independently, split_patients
 from flame_common.study import CohortSettings
@@ -40,8 +39,15 @@ PART_COLUMN = "flame:part"
 
 
 def _text_columns(settings: CohortSettings) -> list[str]:
-    roles = (settings.target, settings.id, settings.split.column, settings.site_column)
+    roles = (settings.target, settings.id_column, settings.split.column, settings.site_column)
     return [*filter(None, roles), *settings.categorical]
+
+
+def _key_of(rows: pd.DataFrame, source: str, settings: CohortSettings) -> PatientKey:
+    # Under differential privacy no row may decide how another is read. In a simulated site's
+    # share, the key was settled on the whole table.
+    is_settled = settings.privacy.epsilon or settings.visits.time or PART_COLUMN in rows
+    return (declared_key if is_settled else find_key)(rows, source, settings)
 
 
 @dataclass
@@ -55,6 +61,7 @@ class Cohort:
     unlabelled: int = 0
     histories: Histories | None = None
     local_names: tuple[str, ...] = ()  # of the columns that the site's mapping renamed
+    found_key: PatientKey | None = None  # from all the file's rows, those with no label too
 
     @classmethod
     def read(
@@ -84,11 +91,15 @@ class Cohort:
         if not (has_label.any() or settings.conversion.years):
             raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
         if not settings.visits.time:
+            key = _key_of(rows, source, settings)
+            rows, notes = key.filled(rows), notes + key.notes
+            if settings.rows_are_patients and not key.name:
+                notes += ("every row taken as its own patient, as the study says",)
             if not has_label.all():
                 rows = rows[has_label]
                 # Under differential privacy no row may decide how another is read.
                 rows = rows if settings.privacy.epsilon else retyped(rows, _text_columns(settings))
-            return cls(source, settings, rows, notes, int((~has_label).sum()))
+            return cls(source, settings, rows, notes, int((~has_label).sum()), found_key=key)
         fixed = [settings.split.column, settings.site_column, PART_COLUMN]
         histories = Histories.of(source, settings, rows, [name for name in fixed if name])
         notes += histories.notes
@@ -147,32 +158,20 @@ class Cohort:
         return pd.Series(pd.array([*names, ""], "str").take(codes), index=typed.index)
 
     @cached_property
-    def id_column(self) -> str | None:
-        named = self.settings.id
-        return str(self.column(named, "the id").name) if named else self._patient_column
+    def key(self) -> PatientKey:
+        return self.found_key or _key_of(self.table, self.source, self.settings)
 
     @cached_property
-    def _patient_column(self) -> str | None:
-        """Beside a visit's id, the patient's is the one that repeats, whichever the study names."""
-        likely = [
-            name
-            for name in self.table.columns
-            if is_named_like_patients(name)
-            and numbers_patients(self.table[name].dropna())
-            and column_key(name) != column_key(self.settings.target)
-        ]
-        if self.settings.id:
-            # Another column takes the named one's place only if it keeps each id's rows together.
-            by_id = self.table.groupby(named := str(self.id_column))
-            likely = [named, *(name for name in likely if by_id[name].nunique().eq(1).all())]
-        return min(likely, key=lambda name: self.table[name].nunique(), default=None)
+    def id_column(self) -> str | None:
+        named = self.settings.id_column
+        return str(self.column(named, "the id").name) if named else self.key.name
 
     @cached_property
     def patients(self) -> NDArray[np.intp]:
         """Each row's patient, numbered by first appearance. A row with no id stands alone."""
-        if self._patient_column is None:
+        if self.key.name is None:
             return np.arange(len(self.table))
-        ids = self.table[self._patient_column]
+        ids = self.table[self.key.name]
         codes = pd.factorize(patient_keys(ids))[0]
         return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
@@ -195,7 +194,7 @@ class Cohort:
         given = None
         if split.column:
             column = self.column(split.column, "split.column")
-            given = predefined_parts(column, self.source, self.patients, self._patient_column)
+            given = predefined_parts(column, self.source, self.patients, self.key.name)
         if self.settings.privacy.epsilon:
             return split_independently(self._patient_keys(), given, split, seed)[self.patients]
         return split_patients(self.patient_strata, given, split, seed)[self.patients]
@@ -203,8 +202,8 @@ class Cohort:
     def _patient_keys(self) -> list[str]:
         """Text that depends on the one patient alone: their id, or else their row."""
         first = self.table.iloc[self._first_rows]
-        if self._patient_column:
-            first = first[[self._patient_column]]
+        if self.key.name:
+            first = first[[self.key.name]]
         keyed = [
             column.map({v: value_key(v) for v in column.unique()}) for _, column in first.items()
         ]
@@ -213,7 +212,7 @@ class Cohort:
     @cached_property
     def _unassigned(self) -> list[str]:
         settings = self.settings
-        roles = [settings.target, settings.id, settings.split.column, settings.site_column]
+        roles = [settings.target, settings.id_column, settings.split.column, settings.site_column]
         roles += (settings.conversion.event_time, PART_COLUMN)
         taken = {column_key(name) for name in roles if name}
         # A time may be an age, but also a date or a count of visits, so it must be asked for.
@@ -233,16 +232,31 @@ class Cohort:
         check_features(len(keys), self.source)
         kinds, private = {}, self.settings.privacy.epsilon
         for name, key in keys.items():
-            judged = judge_name(name) if private else judge_column(name, self.measured[name])
+            judged = judge_name(name) if private else self._judge(name)
             is_forced = key in categorical and judged not in (*NEVER_FEATURES, Kind.UNJUDGED)
             kinds[name] = Kind.TEXT if is_forced else judged
         return kinds
+
+    def _judge(self, name: str) -> Kind:
+        if name == self.key.name:
+            return Kind.IDENTIFIER
+        by_patient = None if self._by_patient is None else self._by_patient[name]
+        return judge_column(name, self.measured[name], by_patient)
+
+    @cached_property
+    def _by_patient(self) -> pd.DataFrame | None:
+        """Each patient's first value in each column, if any patient has several rows."""
+        if len(self._first_rows) == len(self.measured):
+            return None
+        return self.table if self.histories else self.table.groupby(self.patients).first()
 
     def check(self, *, stray_text: bool = True) -> None:
         """Raise, with the cell at fault, whatever would stop a study on this table alone.
 
         A site leaves `stray_text` to the coordinator: other sites may show it to be a code.
         """
+        if self.key.doubt and self.table[self.key.doubt].nunique() < len(self.table):
+            raise UncertainKeyError(self.source, self.key.doubt)
         present = set(map(column_key, self.table.columns))
         for name in self.settings.features:
             if column_key(name) not in present:

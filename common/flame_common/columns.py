@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.errors import FlameError, suggest
+from flame_common.identifiers import ENOUGH_VALUES, are_dates, are_identifiers
 from flame_common.tables import clean_frame, find_column, to_numbers, value_key
 from flame_common.tables.dates import respell
 
@@ -52,8 +53,6 @@ DATE = re.compile(
     r"|\d\d?[-/. ]*[^\W\d]{3,9}[-/., ]*\d{2,4}|[^\W\d]{3,9}\.? \d\d?,? \d{4})([ T]\d\d?:\d\d.*)?"
 )
 _DATE_NAME = re.compile(r"(.* )?((?<!to )date|(exam|visit|birth|scan|enrol+)date|dob|dt)( .*)?")
-# Below this many rows, distinct values say little about a column.
-_ENOUGH_ROWS = 30
 
 
 class MissingColumnError(FlameError):
@@ -124,14 +123,19 @@ def is_named_like_patients(name: str) -> bool:
 
 def numbers_patients(values: pd.Series) -> bool:
     """Whether values could be patients' ids, and are not a flag such as `case` (0 or 1)."""
-    return _is_countable(values) and values.nunique() > min(10, max(2, len(values) // 2))
+    return is_countable(values) and values.nunique() > min(10, max(2, len(values) // 2))
 
 
-def _is_countable(values: pd.Series) -> bool:
+def patient_keys(ids: pd.Series) -> pd.Series:
+    return ids if ids.dtype == np.float64 else ids.str.casefold()
+
+
+def is_countable(values: pd.Series) -> bool:
+    """Whether it holds text or whole numbers."""
     if values.dtype != np.float64:
         return True
     numbers = values.to_numpy()
-    return bool((numbers == np.floor(numbers)).all())
+    return not (numbers > np.floor(numbers)).any()
 
 
 def _is_measured(values: pd.Series) -> bool:
@@ -140,31 +144,31 @@ def _is_measured(values: pd.Series) -> bool:
     return set(map(str.casefold, values.unique())) <= {"yes", "no", "y", "n", "true", "false"}
 
 
-def _is_identifier(name: str, values: pd.Series) -> bool:
-    if not _is_countable(values):
+def _is_named_identifier(name: str, values: pd.Series) -> bool:
+    if judge_name(name) is not Kind.IDENTIFIER and not _ID_ENDING.fullmatch(_words(name)):
+        return False
+    if not is_countable(values):
         return False
     if is_named_like_patients(name) and numbers_patients(values):
         return True
     rows, distinct = len(values), len(values.unique())
     if _INDEX_NAME.fullmatch(_words(name)) and distinct == rows > 2:
         return True
-    if rows < _ENOUGH_ROWS:
-        return False
-    if _ID_ENDING.fullmatch(_words(name)) and distinct > rows / 2:
-        return True
-    if values.dtype != np.float64 or distinct < rows:
-        return False
-    # Measurements collide (the birthday problem): n whole numbers drawn from a range R all
-    # differ with a chance of at most exp(-n²/2R), which is under 1 in 20,000 here.
-    return bool(rows**2 / (2 * (values.max() - values.min())) > 10)
+    return bool(
+        _ID_ENDING.fullmatch(_words(name)) and rows >= ENOUGH_VALUES and distinct > rows / 2
+    )
 
 
-def _is_date_number(name: str, values: pd.Series) -> bool:
-    """Days since 1900 or 1960, as spreadsheets and SAS count them, or a date such as 20200131."""
-    if not _DATE_NAME.fullmatch(_words(name)):
-        return False
-    middle = values.median()
-    return bool(5000 < middle < 60_000 or 19_000_101 <= middle <= 21_001_231)
+def holds_dates(name: str, values: pd.Series) -> bool:
+    if values.dtype != np.float64:
+        texts = values.unique()[:200]
+        return bool(np.mean([bool(DATE.fullmatch(respell(text))) for text in texts]) > 0.8)
+    if _DATE_NAME.fullmatch(_words(name)):
+        # Days since 1900 or 1960, as spreadsheets and SAS count them, or a date such as 20200131.
+        middle = values.median()
+        if 5000 < middle < 60_000 or 19_000_101 <= middle <= 21_001_231:
+            return True
+    return is_countable(values) and are_dates(np.sort(values.to_numpy()))
 
 
 def judge_name(name: str) -> Kind:
@@ -178,26 +182,39 @@ def judge_name(name: str) -> Kind:
     return Kind.IDENTIFIER if is_id else Kind.UNJUDGED
 
 
-def judge_column(name: str, column: pd.Series) -> Kind:
+def judge_column(name: str, column: pd.Series, by_patient: pd.Series | None = None) -> Kind:
+    """Where a patient has several rows, `by_patient` holds one of each patient's values."""
     values = column.dropna() if column.hasnans else column
     if values.empty:
         return Kind.EMPTY
-    if _is_identifier(name, values):
+    kind = _judge_values(name, values)
+    if by_patient is None or kind in NEVER_FEATURES or not is_countable(values):
+        return kind
+    # A name or a record number recurs in all of its patient's rows, and is no commoner for that.
+    once = by_patient.dropna()
+    if len(once) >= ENOUGH_VALUES and len(values.unique()) <= 1.2 * len(once.unique()):
+        return own if (own := _judge_values(name, once)) in NEVER_FEATURES else kind
+    return kind
+
+
+def _judge_values(name: str, values: pd.Series) -> Kind:
+    if _is_named_identifier(name, values):
         return Kind.IDENTIFIER
     # Even a surname that many patients share is not a category. "Has a phone: yes" is one.
     if _PERSONAL_NAME.fullmatch(_words(name)) and not _is_measured(values):
         return Kind.FREE_TEXT
-    if values.dtype == np.float64:
-        return Kind.DATE if _is_date_number(name, values) else Kind.NUMBER
-    distinct = pd.Series(values.unique())
-    if np.mean([bool(DATE.fullmatch(respell(text))) for text in distinct.array[:200]]) > 0.8:
+    if holds_dates(name, values):
         return Kind.DATE
+    if values.dtype == np.float64:
+        is_id = is_countable(values) and are_identifiers(np.sort(values.to_numpy()))
+        return Kind.IDENTIFIER if is_id else Kind.NUMBER
+    distinct = pd.Series(values.unique())
     is_number = ~np.isnan(to_numbers(distinct))
     if is_number.sum() > 10 and (~is_number).sum() <= 3:
         return Kind.STRAY_TEXT
     if is_number.any():
         return Kind.CODES
-    is_mostly_unique = len(values) >= _ENOUGH_ROWS and len(distinct) > 0.8 * len(values)
+    is_mostly_unique = len(values) >= ENOUGH_VALUES and len(distinct) > 0.8 * len(values)
     return Kind.FREE_TEXT if is_mostly_unique else Kind.TEXT
 
 

@@ -16,6 +16,10 @@ class Reason(StrEnum):
     VERSION = "runs FLAME {}, and both sides need the same version"
     COLUMN = "has no column '{}'"
     TABLE = "cannot use its table; its operator has the details"
+    KEY = (
+        "may hold several rows for a patient; its operator sees which column suggests it. Name "
+        "the patient id with --id COL, or give --id none if every row is a different patient"
+    )
     REQUEST = "could not read the request"
     NETWORK = "has not installed the network '{}'"
     DIVERGED = "withheld an update that had diverged"

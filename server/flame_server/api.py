@@ -51,6 +51,7 @@ def simulate(
     """Run a study as `flame simulate` does. `settings` is `--set`: `{"network.rounds": 20}`.
 
     `data` is a file or a data frame to deal out, or a list with one for each hospital.
+    `id` is the patient id's column, or `"none"` if every row is its own patient.
     Raises `FlameError` for a mistake in the study or its tables.
     """
     with standby() as hospitals, showing(logging.INFO if verbose else logging.WARNING):

@@ -13,7 +13,9 @@ _STUDY_FLAGS = ("data", "target", "id", "ignore", "sites", "site_column", "seed"
 def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", nargs="?", type=Path, metavar="STUDY.yaml", help="a study file")
     parser.add_argument("--target", metavar="COL", help="the column to predict")
-    parser.add_argument("--id", metavar="COL", help="the patient id; never a feature")
+    parser.add_argument(
+        "--id", metavar="COL", help="the patient id, or none if every row is its own patient"
+    )
     parser.add_argument(
         "--ignore", action="append", metavar="COL", help="a column to leave out; repeatable"
     )

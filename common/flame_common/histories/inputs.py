@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from flame_common.columns import require_column
+from flame_common.columns import patient_keys, require_column
 from flame_common.errors import FlameError
 from flame_common.histories.times import with_date_order
 from flame_common.histories.trends import source_column, trend_names
-from flame_common.histories.visits import Visits, patient_keys
+from flame_common.histories.visits import Visits
 from flame_common.schema import VISITS_COLUMN, Category, Schema, numbers_of
 from flame_common.tables import find_columns
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.columns import require_column
+from flame_common.columns import patient_keys, require_column
 from flame_common.errors import FlameError
 from flame_common.histories.times import Floats, read_times
 from flame_common.study.histories import VisitSettings
@@ -45,7 +45,7 @@ class Visits:
             if ids.hasnans:
                 raise FlameError(
                     f"'{ids.name}' in {source} is empty in data row {ids.index[ids.isna()][0] + 1}."
-                    " Give every visit its patient's id."
+                    " Give every visit its patient's id; if cells are merged, fill them down."
                 )
         if not usable.any():
             raise FlameError(f"{source} has no row with a time in '{times.column.name}'.")
@@ -180,10 +180,6 @@ class Visits:
         at = np.maximum.accumulate(np.where(column.notna(), np.arange(len(column)), -1))
         at[at < self.starts[self.patients]] = -1
         return pd.Series(_pick(column, at), column.index)
-
-
-def patient_keys(ids: pd.Series) -> pd.Series:
-    return ids if ids.dtype == np.float64 else ids.str.casefold()
 
 
 def _pick(column: pd.Series, at: Indices) -> Any:

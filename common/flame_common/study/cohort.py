@@ -82,7 +82,7 @@ class CohortSettings(TableFormat):
     target: str = ""
     """The column to predict."""
     id: str | None = None
-    """The patient id. Unset: a column named like one."""
+    """The patient id, or `none` if every row is its own patient. Unset: found in the table."""
     ignore: Texts = ()
     """Columns to leave out."""
     features: Texts = ()
@@ -99,6 +99,14 @@ class CohortSettings(TableFormat):
     visits: VisitSettings = VisitSettings()
     conversion: Conversion = Conversion()
     privacy: Privacy = Privacy()
+
+    @property
+    def rows_are_patients(self) -> bool:
+        return (self.id or "").casefold() == "none"
+
+    @property
+    def id_column(self) -> str | None:
+        return None if self.rows_are_patients else self.id
 
     @property
     def history_columns(self) -> list[str]:
@@ -120,7 +128,7 @@ class CohortSettings(TableFormat):
         conversion = self.conversion
         if conversion.years and not self.visits.time:
             raise ValueError("A conversion study needs visits.time, the column that dates a visit.")
-        if self.visits.time and not self.id:
+        if self.visits.time and not self.id_column:
             raise ValueError("visits.time needs the column of the patient's id. Name it with --id.")
         if not conversion.years:
             return self

@@ -106,7 +106,8 @@ def _plan(study: Study, scratch: Path) -> Iterator[Repeat]:
         with _quietly() if cohorts else nullcontext():  # say what was read once, not for each seed
             staged = stage(update(study, seed=seed), scratch)
         # Defaults that depend on the network or the strategy stay open.
-        settled = {key: getattr(staged.study, key) for key in ("classes", "sites", "visits")}
+        keys = ("classes", "sites", "visits", "id", "ignore")
+        settled = {key: getattr(staged.study, key) for key in keys}
         own = update(study, seed=seed, split=staged.study.split, **settled)
         cohorts = cohorts or read_cohorts(own)
         rows = Rows(cohorts, list(own.classes), parts_of(cohorts, staged.split))

@@ -9,10 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.cohort import PART_COLUMN, Cohort
-from flame_common.columns import Kind, natural_order
+from flame_common.columns import NEVER_FEATURES, Kind, natural_order
 from flame_common.errors import FlameError
 from flame_common.histories.outcomes import count_outcomes
 from flame_common.limits import check_classes
+from flame_common.patient_key import UncertainKeyError, find_key
 from flame_common.settings_file import update
 from flame_common.splits import Part
 from flame_common.study import Privacy, Study
@@ -50,6 +51,7 @@ def stage(study: Study, scratch: Path) -> Stage:
         cohort.check()
         if study.privacy.epsilon:  # the sites would pass over a bad label or time without a word
             _check_strictly(cohort, path)
+    study, cohorts = _settle_key(study, cohorts)
     place = _place_files if len(cohorts) > 1 else _deal_file
     study, tables, training, placed = place(study, cohorts, scratch)
     compare_hospitals(study, cohorts)
@@ -64,6 +66,17 @@ def stage(study: Study, scratch: Path) -> Stage:
     # A site's secret follows from its position, which those held out must not shift.
     tables = {name: tables[name] for name in sorted(tables, key=study.split.holds_out)}
     return Stage(study, tables, pooled, placed)
+
+
+def _settle_key(study: Study, cohorts: list[Cohort]) -> tuple[Study, list[Cohort]]:
+    """Name a key that was found, since a site's share, or a smaller file, may not show it."""
+    found = {cohort.key.name for cohort in cohorts if cohort.key.is_found}
+    if len(found) != 1 or not (name := found.pop()):
+        return study, cohorts
+    if not all(find_column(cohort.table.columns, name) for cohort in cohorts):
+        return study, cohorts
+    study = update(study, id=name)
+    return study, [Cohort.read(path, study.cohort) for path in study.data]
 
 
 # The study with its sites settled, each site's file, the cohorts that train, and each row's place.
@@ -90,14 +103,28 @@ def _deal_file(study: Study, cohorts: Sequence[Cohort], scratch: Path) -> Placem
         study, sites=None if study.site_column else len(names), visits=cohort.settings.visits
     )
     rows = _with_parts(cohort)
+    trains = ~np.isin(names, study.split.held_out)[sites]
     if study.split.held_out:  # the others are split as if those rows were not in the file
-        trains = ~np.isin(names, study.split.held_out)[sites]
         training = Cohort.of(cohort.source, cohort.settings, cohort.file_rows[trains])
         rows.loc[trains, PART_COLUMN] = _with_parts(training)[PART_COLUMN]
     tables = {name: scratch / f"table-{index + 1}.parquet" for index, name in enumerate(names)}
     for index, path in enumerate(tables.values()):
         rows[sites == index].to_parquet(path, index=False)
+    largest = rows[sites == np.bincount(sites[trains]).argmax()]
+    study = update(study, ignore=(*study.ignore, *_hidden_by_dealing(cohort, largest)))
     return study, tables, [training], _places(study, cohort, rows, np.array(names)[sites], 1)
+
+
+def _hidden_by_dealing(cohort: Cohort, share: pd.DataFrame) -> list[str]:
+    """Identifiers and dates that show in the whole table, but not in a site's share of it."""
+    unusable = [name for name, kind in cohort.kinds.items() if kind in NEVER_FEATURES]
+    if not unusable or cohort.settings.privacy.epsilon:
+        return []
+    seen = Cohort.of(cohort.source, update(cohort.settings, features=unusable), share).kinds
+    hidden = [name for name in unusable if seen[name] not in NEVER_FEATURES]
+    for name in hidden:
+        log.info("Ignoring '%s' (%s).", name, NEVER_FEATURES[cohort.kinds[name]])
+    return hidden
 
 
 def _places(
@@ -121,6 +148,14 @@ def _check_strictly(cohort: Cohort, path: Path) -> None:
             )
     else:
         _ = Cohort(cohort.source, settings, cohort.table).labels
+        key = find_key(cohort.table, cohort.source, settings)
+        if key.is_merged:
+            raise FlameError(
+                f"'{key.name}' in {cohort.source} seems to be given in each patient's first row "
+                "only. Under privacy.epsilon one row cannot show whose another is. Fill it down."
+            )
+        if key.is_found or key.doubt:
+            raise UncertainKeyError(cohort.source, key.doubt or str(key.name))
 
 
 def _settle_classes(study: Study, training: Sequence[Cohort], everyone: Sequence[Cohort]) -> Study:
