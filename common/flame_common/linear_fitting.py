@@ -1,56 +1,49 @@
-"""Fitting the linear member by L-BFGS, as a function of any way to get sums."""
+"""Fitting the linear member by Newton's method, as a function of any way to get sums.
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+It minimises the summed log loss plus penalty/2·‖weights‖², as scikit-learn does with C = 1/penalty.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 
+from flame_common.errors import RepeatError
 from flame_common.linear import Linear
-from flame_common.requests import Ask, FeatureSum, Setup, require_shape
-from flame_common.schema import Schema
-from flame_common.sums import Summand, Totals, exact
+from flame_common.linear_requests import HessianForm, LinearLoss, hessian_form
+from flame_common.newton import Descent, Floats, Noise, Solve, positive_definite
+from flame_common.requests import MAX_LOSS, Ask, Setup
+from flame_common.scores import softmax
+from flame_common.sums import pooled
 
-Floats = NDArray[np.float64]
 _PENALTIES = (1.0, 10.0, 100.0, 1000.0)
-_USUAL_PENALTY = 10.0  # where no validation rows can choose
-_SEARCH_SUMS, _FINAL_SUMS = 25, 60
-
-
-class LinearLoss(FeatureSum):
-    """Log losses and gradients of several linear models.
-
-    `weights` is (inputs and then the intercept, models, classes).
-    """
-
-    discloses = "gradients of the linear member"
-    message_type = "train"
-
-    def check(self, schema: Schema) -> None:
-        n_inputs, n_classes = len(schema.input_names), len(schema.classes)
-        require_shape(self.arrays["weights"], "f", n_inputs + 1, None, n_classes)
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        shape = self.arrays["weights"].shape
-        return {
-            "rows": exact(),
-            "loss": exact(shape[1:2]),
-            "validation_loss": exact(shape[1:2]),
-            "gradient": exact(shape),
-        }
+_USUAL_PENALTY = 20.0  # the median of a log-normal prior, whose deviation is a factor of ten
+_SEARCH_TOLERANCE, _FINAL_TOLERANCE = 0.3, 1e-4  # for the Newton decrement, in nats
+# The most sums in each of the two stages. A diagonal, or a block for each class, needs more.
+_SUMS, _ROUGH_SUMS, _NOISELESS_SUMS = 6, 10, 100
+_LEAST_CURVATURE = 1e-5  # without noise, a class with no rows would have none
 
 
 def search_penalty(
     ask: Ask, setup: Setup, class_counts: Sequence[int], penalty: float | None
 ) -> tuple[Linear, float]:
-    """Fit every candidate penalty in the same round trips, and keep the best on validation rows."""
+    """Fit every candidate penalty in the same sums, and average them by their posterior weights.
+
+    A few validation rows and noisy losses would make the single best a matter of chance.
+    """
     penalties = (penalty,) if penalty else _PENALTIES
-    start = np.zeros((len(setup.inputs.input_names) + 1, len(penalties), len(class_counts)))
+    start = np.zeros((len(setup.inputs.input_names) + 1, len(class_counts)))
     prior = np.log(np.maximum(class_counts, 0.5))
     start[-1] = prior - prior.mean()
-    weights, losses = _minimise(ask, start, penalties, sum(class_counts), _SEARCH_SUMS, refit=False)
-    best = int(losses.argmin() if losses.any() or penalty else penalties.index(_USUAL_PENALTY))
-    return Linear(weights[:-1, best], weights[-1, best]), penalties[best]
+    fits, losses = _minimise(
+        ask, setup, start, penalties, sum(class_counts), _SEARCH_TOLERANCE, refit=False
+    )
+    temperature = np.hypot(1, setup.noise(pooled(bound=MAX_LOSS)))
+    distances = np.log10(np.divide(penalties, _USUAL_PENALTY))
+    shares = softmax(-losses / temperature - distances**2 / 2)
+    weights = np.average(fits, axis=0, weights=shares)
+    chosen = penalty or float(f"{np.exp(shares @ np.log(penalties)):.2g}")
+    return Linear(weights[:-1], weights[-1]), chosen
 
 
 def converge(
@@ -63,44 +56,90 @@ def converge(
     refit: bool,
 ) -> Linear:
     """Odds ratios need the optimum itself, which predictions come close to much sooner."""
-    start = np.vstack([linear.weights, linear.intercepts])[:, None]
-    weights, _ = _minimise(ask, start, (penalty,), sum(class_counts), _FINAL_SUMS, refit=refit)
-    return Linear(weights[:-1, 0], weights[-1, 0])
+    start = np.vstack([linear.weights, linear.intercepts])
+    (weights,), _ = _minimise(
+        ask, setup, start, (penalty,), sum(class_counts), _FINAL_TOLERANCE, refit=refit
+    )
+    return Linear(weights[:-1], weights[-1])
 
 
 def _minimise(
-    ask: Ask, start: Floats, penalties: Sequence[float], rows: int, most_sums: int, *, refit: bool
-) -> tuple[Floats, Floats]:
-    """The summed log loss plus penalty/2·‖weights‖², as in scikit-learn with C = 1/penalty.
+    ask: Ask,
+    setup: Setup,
+    start: Floats,
+    penalties: Sequence[float],
+    training_rows: int,
+    tolerance: float,
+    *,
+    refit: bool,
+) -> tuple[list[Floats], Floats]:
+    """Each penalty's weights and validation loss: the last sound ones, if a site leaves."""
 
-    Returns the weights and their validation losses.
+    def request(models: list[Floats], hessian: HessianForm | None = None) -> LinearLoss:
+        arrays = {"weights": np.stack(models, axis=1).astype(np.float32)}
+        return LinearLoss(
+            arrays=arrays, refit=refit, hessian=hessian, with_validation=len(penalties) > 1
+        )
+
+    form, is_binary = hessian_form(setup, training_rows), start.shape[1] == 2
+    most_sums = _SUMS if form == "full" and is_binary else _ROUGH_SUMS
+    first, validation_losses = request([start], form), np.zeros(len(penalties))
+    try:
+        totals = ask(first)
+    except RepeatError:
+        return [start] * len(penalties), validation_losses
+
+    sizes = {name: np.asarray(setup.noise(s)) for name, s in first.summands(setup.inputs).items()}
+    noise = Noise(float(sizes["loss"]), sizes["gradient"][:, 0])
+    hessian = _damped(totals["hessian"], sizes["hessian"], len(start))
+    if refit:
+        hessian /= 1 - setup.cohort.split.validation
+    # The intercept is free. With two classes each holds half of the usual single vector of weights.
+    strengths = np.outer(penalties, np.append(np.full(len(start) - 1, 2 if is_binary else 1), 0))
+    descents = [Descent(start, _solver(hessian, s), noise, tolerance) for s in strengths]
+
+    def advance(model: int, place: int) -> None:
+        weights = descents[model].trial
+        pull = strengths[model, :, None] * weights
+        loss = totals["loss"][place] + np.vdot(pull, weights) / 2
+        is_sound = descents[model].advance(loss, _centred(totals["gradient"][:, place]) + pull)
+        if is_sound and first.with_validation:
+            validation_losses[model] = totals["validation_loss"][place]
+
+    for model in range(len(descents)):
+        advance(model, 0)
+    with suppress(RepeatError):
+        for _ in range(1, most_sums if setup.cell_noise else _NOISELESS_SUMS):
+            active = [model for model, descent in enumerate(descents) if not descent.is_done]
+            if not active:
+                break
+            totals = ask(request([descents[model].trial for model in active]))
+            for place, model in enumerate(active):
+                advance(model, place)
+    return [descent.weights for descent in descents], validation_losses
+
+
+def _damped(sent: Floats, noise: Floats, size: int) -> Floats:
+    """A positive definite block, or a positive diagonal, for each class.
+
+    Doubled, the blocks are the Hessian for two classes, and bound it from above for more.
     """
-    from scipy.optimize import minimize  # slow to import
+    if sent.shape[1] == size:
+        return 2 * np.maximum(sent, noise + _LEAST_CURVATURE)
+    rows, columns = np.triu_indices(size)
+    blocks = np.empty((len(sent), size, size))
+    blocks[:, rows, columns] = blocks[:, columns, rows] = sent
+    on_diagonal = noise[rows == columns] + _LEAST_CURVATURE
+    return 2 * np.array([positive_definite(block, on_diagonal) for block in blocks])
 
-    strength = np.zeros(start.shape)
-    # With two classes each holds half of the usual single vector of weights.
-    strength[:-1] = np.array(penalties)[:, None] * (2 if start.shape[2] == 2 else 1)
-    unit = (strength + rows / 10) ** -0.5  # evens out the models' curvatures
-    seen: list[tuple[float, Floats, Floats]] = []
-    first_rows = 0.0
 
-    @lru_cache(maxsize=8)
-    def sums_at(weights: bytes) -> Totals:
-        """A stalled search comes back to a point, which sites do not sum again over fewer sites."""
-        arrays = {"weights": np.frombuffer(weights, np.float32).reshape(start.shape)}
-        return ask(LinearLoss(refit=refit, arrays=arrays))
+def _solver(hessian: Floats, strength: Floats) -> Solve:
+    if hessian.ndim == 2:
+        return lambda gradient: _centred(_centred(gradient) / (hessian + strength).T)
+    inverses = np.linalg.inv(hessian + np.diag(strength))
+    return lambda gradient: _centred((inverses @ _centred(gradient).T[..., None])[..., 0].T)
 
-    def objective(scaled: Floats) -> tuple[float, Floats]:
-        nonlocal first_rows
-        weights = scaled.reshape(start.shape) * unit
-        totals = sums_at(weights.astype(np.float32).tobytes())
-        # A site that drops out must not look like a fall in the loss.
-        first_rows = first_rows or float(totals["rows"])
-        stretch = first_rows / max(float(totals["rows"]), 1)
-        loss = stretch * totals["loss"].sum() + (strength * weights**2).sum() / 2
-        seen[:] = [min([*seen, (loss, weights, totals["validation_loss"])], key=lambda s: s[0])]
-        return loss, ((stretch * totals["gradient"] + strength * weights) * unit).ravel()
 
-    options = {"maxfun": most_sums, "maxls": 4, "maxcor": 20, "ftol": 1e-7, "gtol": 1e-3}
-    minimize(objective, (start / unit).ravel(), jac=True, method="L-BFGS-B", options=options)
-    return seen[0][1:]
+def _centred(by_class: Floats) -> Floats:
+    """Adding the same to every class's score changes nothing, so such a part is only noise."""
+    return np.asarray(by_class - by_class.mean(axis=1, keepdims=True))

@@ -30,7 +30,7 @@ def odds_ratios(linear: Linear, schema: Schema) -> list[dict[str, Any]]:
         own = {
             level: logs[position[name]]
             if (name := f"{feature.name} = {level}") in position
-            else 0 * logs[0]
+            else np.zeros_like(logs[0])
             for level in feature.levels
         }
         base = own.pop(feature.mode or "", 0)

@@ -1,39 +1,52 @@
-"""A site's losses and gradients for the linear member."""
+"""A site's losses, gradients and Hessian for the linear member."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
 from flame_client.site import Rows, Session
-from flame_common.linear_fitting import LinearLoss
-from flame_common.requests import Answer
+from flame_common.linear_requests import HessianForm, LinearLoss, n_blocks
+from flame_common.newton import Floats
+from flame_common.requests import MAX_LOSS, Answer
 from flame_common.scores import log_of, softmax
 from flame_common.splits import Part
-
-Floats = NDArray[np.float64]
-
-
-def _errors(rows: Rows, weights: NDArray[np.float32]) -> tuple[Floats, Floats]:
-    """Each model's total log loss, and its errors as (rows, models, classes)."""
-    inputs, own = rows.network_inputs[:, : len(weights) - 1], np.arange(len(rows.labels))
-    scores = inputs @ weights[:-1].reshape(len(weights) - 1, -1)
-    errors = softmax(scores.reshape(-1, *weights.shape[1:]).astype(np.float64) + weights[-1])
-    is_known = rows.labels >= 0
-    losses = is_known @ -log_of(errors[own, :, rows.labels])
-    errors[own, :, rows.labels] -= 1
-    errors[~is_known] = 0
-    return losses, errors
 
 
 @answer.register
 def linear_loss(request: LinearLoss, session: Session) -> Answer:
     rows, weights = session.training_rows(request.refit), request.arrays["weights"]
-    losses, errors = _errors(rows, weights)
+    errors = _probabilities(rows, weights)
+    found = {"loss": _losses(rows, errors)}
+    errors[np.arange(len(errors)), :, rows.labels] -= 1
     errors = errors.reshape(-1, weights[0].size)
-    gradient = rows.network_inputs[:, : len(weights) - 1].T @ errors.astype(np.float32)
-    return {
-        "rows": len(rows.labels),
-        "loss": losses,
-        "validation_loss": _errors(session.rows(Part.VALIDATION), weights)[0] * (not request.refit),
-        "gradient": np.vstack([gradient, errors.sum(axis=0)]).reshape(weights.shape),
-    }
+    slopes = rows.network_inputs[:, : len(weights) - 1].T @ errors.astype(np.float32)
+    found["gradient"] = np.vstack([slopes, errors.sum(axis=0)]).reshape(weights.shape)
+    if request.with_validation:
+        validation = session.rows(Part.VALIDATION)
+        found["validation_loss"] = _losses(validation, _probabilities(validation, weights))
+    if request.hessian:
+        found["hessian"] = _hessian(session.rows(Part.TRAIN), weights[:, :1], request.hessian)
+    return found
+
+
+def _probabilities(rows: Rows, weights: NDArray[np.float32]) -> Floats:
+    """As (rows, models, classes)."""
+    scores = rows.network_inputs[:, : len(weights) - 1] @ weights[:-1].reshape(-1, weights[0].size)
+    return softmax(scores.reshape(-1, *weights.shape[1:]).astype(np.float64) + weights[-1])
+
+
+def _losses(rows: Rows, probabilities: Floats) -> Floats:
+    own = probabilities[np.arange(len(rows.labels)), :, rows.labels]
+    return np.asarray(np.minimum(-log_of(own), MAX_LOSS).sum(axis=0))
+
+
+def _hessian(rows: Rows, weights: NDArray[np.float32], form: HessianForm) -> Floats:
+    inputs = np.ones((len(rows.labels), len(weights)))
+    inputs[:, :-1] = rows.network_inputs[:, : len(weights) - 1]
+    probabilities = _probabilities(rows, weights)[:, 0, : n_blocks(rows.setup.inputs)].T
+    variances = probabilities * (1 - probabilities)
+    if form == "diagonal":
+        return variances @ inputs**2
+    upper = np.triu_indices(len(weights))
+    weighted = (inputs * np.sqrt(variance)[:, None] for variance in variances)
+    return np.array([(block.T @ block)[upper] for block in weighted])
