@@ -24,6 +24,7 @@ from flame_common.kit import MAPPING
 from flame_common.mapping import SiteMapping
 from flame_common.masking.keys import digest
 from flame_common.model import Model
+from flame_common.patient_key import UncertainKeyError
 from flame_common.refusals import Reason, RefusalError
 from flame_common.requests import Scope, Setup
 from flame_common.splits import Part
@@ -36,6 +37,8 @@ def _refusing() -> Iterator[None]:
         yield
     except MissingColumnError as error:
         raise RefusalError(Reason.COLUMN, str(error), subject=error.name) from None
+    except UncertainKeyError as error:
+        raise RefusalError(Reason.KEY, str(error)) from None
     except FlameError as error:
         raise RefusalError(Reason.TABLE, str(error)) from None
 

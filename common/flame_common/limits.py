@@ -9,7 +9,7 @@ from flame_common.study import MAX_CLASSES
 MAX_FEATURES = 20_000
 MAX_INPUTS = 100_000  # a number is one input, and so is each level of a category
 MAX_LEVELS = 1000  # that a site names for one column
-MAX_VALUE = 1e19  # whose square a masked sum could not hold
+MAX_VALUE = 1e19  # the end of the last decade in which numbers are counted
 
 
 def check_classes(count: int, target: str, where: str = "over all sites") -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Words = NDArray[Any]  # integers modulo 2**bits: unsigned, or Python's own beyond 64 bits
+Words = NDArray[Any]  # unsigned integers, modulo 2**bits
 Totals = dict[str, NDArray[np.float64]]
 
 
@@ -39,43 +39,24 @@ class FixedPoint:
         if values.size and not (-limit < values.min() and values.max() < limit):
             raise OutOfRangeError(f"not finite, or beyond ±{limit:.3g}")
         # Scaling by a power of two is exact, so float32 needs no widening.
-        exact = values.dtype == np.float32 and self.bits <= 64
-        scaled = (values if exact else values.astype(np.float64)) * 2.0**self.fraction_bits
+        scaled = (values if values.dtype == np.float32 else values.astype(np.float64)) * self._unit
         np.rint(scaled, out=scaled)
-        if self.bits > 64:
-            return np.array([int(value) for value in scaled], dtype=object)
         return scaled.astype(f"<i{self.bits // 8}").view(f"<u{self.bits // 8}")
 
     def decode(self, words: Words) -> NDArray[np.float64]:
-        if self.bits > 64:
-            half = 1 << (self.bits - 1)
-            signed = ((words + half) % (2 * half) - half).astype(np.float64)
-        else:
-            signed = words.view(f"<i{self.bits // 8}")
-        values: NDArray[np.float64] = signed * 2.0**-self.fraction_bits
-        return values
+        return np.asarray(words.view(f"<i{self.bits // 8}") / self._unit)
 
-    def to_bytes(self, words: Words) -> bytes:
-        if self.bits <= 64:
-            return words.tobytes()
-        return b"".join((w % (1 << self.bits)).to_bytes(self.bits // 8, "little") for w in words)
-
-    def from_bytes(self, data: memoryview) -> Words:
-        width = self.bits // 8
-        if self.bits <= 64:
-            return np.frombuffer(data, f"<u{width}")
-        starts = range(0, len(data), width)
-        return np.array([int.from_bytes(data[at : at + width], "little") for at in starts], object)
+    @property
+    def _unit(self) -> float:
+        return float(2**self.fraction_bits)
 
 
-COUNT = FixedPoint(32, 0)
 UPDATE = FixedPoint(32, 24)  # a site's weighted share of a change in weights
-REAL = FixedPoint(64, 24)  # losses, step counts, normalisation statistics and noisy counts
+REAL = FixedPoint(64, 24)  # counts, losses and gradients
 GRADIENT = FixedPoint(32, 8)  # thousands of unit gradients under noise of at least 0.05
 HISTOGRAM = FixedPoint(32, 10)  # sums of the trees' gradients, each within ±1
 SMALL_HISTOGRAM = FixedPoint(16, 3, is_bounded=True)  # the same under noise, for few rows
 WIDE_HISTOGRAM = FixedPoint(64, 10)  # and for so many rows that a site could pass its share
-MOMENT = FixedPoint(256, 128)  # measurements in any unit, and their squares
 
 
 Shape = tuple[int, ...]
@@ -161,13 +142,14 @@ class Layout:
         }
 
     def to_bytes(self, encoded: list[Words]) -> bytes:
-        pairs = zip(self.summands.values(), encoded, strict=True)
-        return b"".join(summand.encoding.to_bytes(words) for summand, words in pairs)
+        return b"".join(words.tobytes() for words in encoded)
 
     def from_bytes(self, data: bytes | memoryview) -> list[Words]:
         encoded, rest = [], memoryview(data)
         for summand in self.summands.values():
-            encoded.append(summand.encoding.from_bytes(rest[: summand.n_bytes]))
+            encoded.append(
+                np.frombuffer(rest[: summand.n_bytes], f"<u{summand.encoding.bits // 8}")
+            )
             rest = rest[summand.n_bytes :]
         return encoded
 

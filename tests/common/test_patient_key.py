@@ -12,6 +12,7 @@ from flame_common.settings_file import load_study
 from flame_common.study import CohortSettings
 from flame_common.tables import clean_frame
 from flame_server.simulation.staging import stage
+from support.sites import deploy, make_sites
 from support.tables import patients, save
 
 N = 120
@@ -96,6 +97,14 @@ def test_an_uncertain_key_stops_the_study_until_the_user_settles_it():
         cohort = read(doubtful(), id=id)
         cohort.check()
         assert len(cohort.patient_strata) == count
+
+
+def test_the_admin_is_told_of_an_uncertain_key_and_can_settle_it(tmp_path):
+    sites, quick = make_sites(tmp_path, [doubtful()] * 3), {"network__model": "none"}
+    with pytest.raises(FlameError, match="--id none") as stopped:
+        deploy(tmp_path / "asked", sites, **quick)
+    assert "Tier" not in str(stopped.value)
+    assert "'none': 'id'" not in str(deploy(tmp_path / "settled", sites, id="none", **quick))
 
 
 def test_groups_as_large_as_a_hospitals_are_put_to_the_user():

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Layout, OutOfRangeError, Summand
+from flame_common.sums import GRADIENT, REAL, UPDATE, Layout, OutOfRangeError, cells
 
-ENCODINGS = [COUNT, UPDATE, REAL, MOMENT]
+ENCODINGS = [GRADIENT, UPDATE, REAL]
 
 
 def add_up(encoding, rows):
-    layout = Layout({"x": Summand(encoding, rows.shape[1:])})
+    layout = Layout({"x": cells(rows.shape[1:], encoding=encoding)})
     total = layout.zeros()
     for row in rows:
         layout.add(total, layout.to_bytes(layout.encode({"x": row}, len(rows))))
@@ -42,8 +42,3 @@ def test_every_site_at_its_limit_does_not_wrap(encoding, sites):
 def test_a_value_out_of_range_is_refused_not_clipped(encoding, factor):
     with pytest.raises(OutOfRangeError):
         add_up(encoding, np.array([[0.0], [encoding.limit(2) * factor]]))
-
-
-def test_huge_squares_and_tiny_ones_share_a_sum():
-    total = add_up(MOMENT, np.array([[2.5e6**2 * 1e6, 1e-24], [1.5e6**2, 3e-24]]))
-    assert total == pytest.approx([6.25e18 + 2.25e12, 4e-24], rel=1e-12, abs=0)

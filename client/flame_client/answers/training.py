@@ -118,6 +118,9 @@ def _train_round(request: Train, session: Session) -> Answer:
     # Dividing the move by this gives the site's mean descent direction, whatever its momentum.
     stride = settings.learning_rate * trained.step_weight
     patients = len(np.unique(rows.patients))
+    # With more inputs than patients, the updates of many rounds come to span the patients' rows.
+    crowding = max(1, 3 * len(session.setup.inputs.input_features) / sum(request.class_counts))
+    own_part = crowding / patients**0.5
     # A mean holds each patient in equal part. Noise on that scale cannot turn a variance negative.
     in_buffers = np.where(buffers, np.abs(request.arrays["weights"][len(moved) :] + buffers), 0)
     found = {
@@ -127,23 +130,23 @@ def _train_round(request: Train, session: Session) -> Answer:
         "step_weight": Measured(share * trained.step_weight, 0),  # it follows from the rows' count
         "buffers": Measured(share * buffers, share * in_buffers / patients),
         "update": _with_influence(
-            (share / stride if settings.strategy == "fednova" else share) * moved, network, patients
+            (share / stride if settings.strategy == "fednova" else share) * moved, network, own_part
         ),
     }
     if correction is not None:
         variate = -moved / stride - correction  # option II of Karimireddy et al.
         variates.keep(session.state_folder, request.round, variate)
         update = share * (variate - request.arrays["variate"])
-        found["variate_update"] = _with_influence(update, network, patients)
+        found["variate_update"] = _with_influence(update, network, own_part)
     return found
 
 
-def _with_influence(update: NDArray[np.float32], network: FlatNetwork, patients: int) -> Measured:
-    """A patient adds a matrix of about rank one to each layer's update, with a norm of about the
-    update's over √patients. In a matrix of N numbers, noise of that norm over N^¼ hides a rank-one
+def _with_influence(update: NDArray[np.float32], network: FlatNetwork, own_part: float) -> Measured:
+    """A patient adds a matrix of about rank one to each layer's update, with about `own_part` of
+    its norm. In a matrix of N numbers, noise of that norm over N^¼ hides a rank-one
     term from the singular vectors (Benaych-Georges and Nadakuditi 2012). The default noise is half
     of the influence, hence the 2."""
     sizes = np.array([parameter.numel() for parameter in network.module.parameters()])
     norms = np.sqrt(np.add.reduceat(np.square(update), sizes.cumsum() - sizes))
-    influences = 2 * norms / np.sqrt(patients) / sizes**0.25
+    influences = 2 * own_part * norms / sizes**0.25
     return Measured(update, influences.astype(np.float32).repeat(sizes))

@@ -45,8 +45,8 @@ def agree(federation: Federation, descriptions: Mapping[str, Description], study
 
     features = []
     left_out = dict.fromkeys(study.ignore, "ignored")
-    if study.id:
-        left_out[study.id] = "id"
+    if study.id_column:
+        left_out[study.id_column] = "id"
     if (time := study.visits.time) and column_key(time) not in map(column_key, by_name):
         left_out.setdefault(time, "the visits' time, unless listed under features")
     for name, by_site in by_name.items():

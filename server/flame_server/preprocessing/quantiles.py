@@ -28,7 +28,8 @@ def find_quantiles(ask: Ask, setup: Setup, decades: Floats) -> Floats:
     number, target = np.indices((len(decades), 3)).reshape(2, -1)
     rank = np.where(target == MEDIAN, totals[number] / 2, fewest)
     enough = np.maximum(fewest, (target == MEDIAN) * totals[number] / _RANKS_FOR_MEDIAN)
-    cell, rank, count = _locate(decades[number], rank, target == HIGH, 0)
+    least = np.where(target == MEDIAN, 0, 3 * noise)
+    cell, rank, count = _locate(decades[number], rank, target == HIGH, np.zeros(len(rank)))
     low, high, whole, step = DECADES[cell], DECADES[cell + 1], _WHOLES[cell], _STEPS[cell]
 
     for _ in range(_MOST_DIGITS):
@@ -44,7 +45,7 @@ def find_quantiles(ask: Ask, setup: Setup, decades: Floats) -> Floats:
         counts = _count(ask, number[open_], edges)
         counts += (count[open_, None] - counts.sum(axis=1, keepdims=True)) / counts.shape[1]
         cell, rank[open_], count[open_] = _locate(
-            counts, rank[open_], target[open_] == HIGH, 3 * noise
+            counts, rank[open_], target[open_] == HIGH, least[open_]
         )
         # Cell 0 is the range's lower end itself, and the others are its ten digits.
         digit, searches = np.maximum(cell - 1, 0), np.arange(len(open_))
@@ -63,7 +64,7 @@ def _count(ask: Ask, numbers: NDArray[np.intp], edges: Floats) -> Floats:
 
 
 def _locate(
-    counts: Floats, rank: Floats, from_above: NDArray[np.bool_], least: float
+    counts: Floats, rank: Floats, from_above: NDArray[np.bool_], least: Floats
 ) -> tuple[NDArray[np.intp], Floats, Floats]:
     """The cell in which the running count reaches each rank, the rank within it, and its count.
 
@@ -72,7 +73,7 @@ def _locate(
     """
     inward = np.where(from_above[:, None], counts[:, ::-1], counts)
     running, searches, last = inward.cumsum(axis=1), np.arange(len(counts)), counts.shape[1] - 1
-    reached = (running >= rank[:, None]) & (inward > least)
+    reached = (running >= rank[:, None]) & (inward > least[:, None])
     reached[:, last] = True
     at = reached.argmax(axis=1)
     count = inward[searches, at]

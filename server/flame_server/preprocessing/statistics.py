@@ -39,7 +39,8 @@ class FeatureFit:
         features = [
             self._scaled(f, *next(moments)) if isinstance(f, Number) else f for f in schema.features
         ]
-        schema = update(schema, features=tuple(features))
+        gaps = (rough_shares([self._rows - self._present[f.name]], self._rows)[0] for f in features)
+        schema = update(schema, features=tuple(update(f, gaps=next(gaps)) for f in features))
         self._warn_of_giveaways(schema, totals["by_class"])
         federation.use_schema(schema)
         schema, twins = find_twins(federation.sum, federation.setup, self._rows)
@@ -83,7 +84,7 @@ class FeatureFit:
                 why = f"constant, or {few} patients differ"
             else:
                 self._present[name] = present
-                yield update(fitted, gaps=rough_shares([gaps], self._rows)[0])
+                yield fitted
                 continue
             if not draft.is_trend(
                 feature

@@ -1,0 +1,38 @@
+"""Recording all that a coordinator learns from a study's sums."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from flame_common.requests import Setup, SumRequest
+from flame_common.sums import Totals
+from flame_server.federation import Federation
+
+
+@dataclass
+class Seen:
+    request: SumRequest
+    setup: Setup
+    totals: Totals
+    sites: int
+
+
+def record(study):
+    """Call `study`, and return its result with every total that it revealed."""
+    seen, original = [], Federation.total
+
+    def total(federation, request, replies):
+        totals = original(federation, request, replies)
+        arrays = {name: array.copy() for name, array in request.arrays.items()}
+        kept = {name: values.copy() for name, values in totals.items()}
+        asked = request.model_copy(update={"arrays": arrays})
+        seen.append(Seen(asked, federation.setup, kept, federation.answered))
+        return totals
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Federation, "total", total)
+        return study(), seen
+
+
+def of_kind(seen, kind):
+    return [each for each in seen if type(each.request) is kind]
