@@ -4,7 +4,6 @@ It minimises the summed log loss plus penalty/2·‖weights‖², as scikit-lear
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from flame_common.linear_requests import HessianForm, LinearLoss, hessian_form
 from flame_common.newton import Descent, Floats, Noise, Solve, positive_definite
 from flame_common.requests import MAX_LOSS, Ask, Setup
 from flame_common.scores import softmax
-from flame_common.sums import pooled
+from flame_common.sums import Totals, pooled
+from flame_common.terminal import log
 
 _PENALTIES = (1.0, 10.0, 100.0, 1000.0)
 _USUAL_PENALTY = 20.0  # the median of a log-normal prior, whose deviation is a factor of ten
@@ -84,9 +84,7 @@ def _minimise(
     form, is_binary = hessian_form(setup, training_rows), start.shape[1] == 2
     most_sums = _SUMS if form == "full" and is_binary else _ROUGH_SUMS
     first, validation_losses = request([start], form), np.zeros(len(penalties))
-    try:
-        totals = ask(first)
-    except RepeatError:
+    if not (totals := _ask_same_sites(ask, first)):
         return [start] * len(penalties), validation_losses
 
     sizes = {name: np.asarray(setup.noise(s)) for name, s in first.summands(setup.inputs).items()}
@@ -98,7 +96,7 @@ def _minimise(
     strengths = np.outer(penalties, np.append(np.full(len(start) - 1, 2 if is_binary else 1), 0))
     descents = [Descent(start, _solver(hessian, s), noise, tolerance) for s in strengths]
 
-    def advance(model: int, place: int) -> None:
+    def advance(model: int, totals: Totals, place: int) -> None:
         weights = descents[model].trial
         pull = strengths[model, :, None] * weights
         loss = totals["loss"][place] + np.vdot(pull, weights) / 2
@@ -107,16 +105,26 @@ def _minimise(
             validation_losses[model] = totals["validation_loss"][place]
 
     for model in range(len(descents)):
-        advance(model, 0)
-    with suppress(RepeatError):
-        for _ in range(1, most_sums if setup.cell_noise else _NOISELESS_SUMS):
-            active = [model for model, descent in enumerate(descents) if not descent.is_done]
-            if not active:
-                break
-            totals = ask(request([descents[model].trial for model in active]))
-            for place, model in enumerate(active):
-                advance(model, place)
+        advance(model, totals, 0)
+    for _ in range(1, most_sums if setup.cell_noise else _NOISELESS_SUMS):
+        active = [model for model, descent in enumerate(descents) if not descent.is_done]
+        trials = [descents[model].trial for model in active]
+        if not active or not (totals := _ask_same_sites(ask, request(trials))):
+            break
+        for place, model in enumerate(active):
+            advance(model, totals, place)
     return [descent.weights for descent in descents], validation_losses
+
+
+def _ask_same_sites(ask: Ask, request: LinearLoss) -> Totals | None:
+    try:
+        return ask(request)
+    except RepeatError:
+        log.warning(
+            "The linear member stops short of its optimum, and so do its odds ratios: "
+            "one of its sites is away."
+        )
+        return None
 
 
 def _damped(sent: Floats, noise: Floats, size: int) -> Floats:
