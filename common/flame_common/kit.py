@@ -28,6 +28,7 @@ class KitSettings(Settings):
     role: Literal["server", "site"]
     host: str
     port: int = Field(ge=0, le=65535)
+    sites: int = Field(0, ge=0)  # in the federation when a site's kit was issued, if known
 
     @property
     def is_loopback(self) -> bool:
@@ -36,6 +37,20 @@ class KitSettings(Settings):
     @property
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def default_min_sites(federation: int) -> int:
+    """Three, or enough that a sum has two honest sites if under a third of all sites collude."""
+    return max(3, (federation - 1) // 3 + 2)
+
+
+def federation_size(folder: Path) -> int:
+    """As the kit in `folder` has it from the admin, since the coordinator might understate it."""
+    return _read_settings(folder).sites if (folder / SETTINGS).is_file() else 0
+
+
+def _read_settings(folder: Path) -> KitSettings:
+    return validate(KitSettings, read_settings(folder / SETTINGS), str(folder / SETTINGS))
 
 
 def check_site_name(name: str) -> None:
@@ -134,7 +149,7 @@ class Kit:
                     "the files that come back beside it."
                 )
             raise FlameError(f"{folder} is not a kit. Give a folder that `flame provision` wrote.")
-        settings = validate(KitSettings, read_settings(folder / SETTINGS), str(folder / SETTINGS))
+        settings = _read_settings(folder)
         if settings.role != role:
             raise FlameError(f"{folder} is a {settings.role}'s kit. Give the {role}'s own kit.")
         authority = read_certificate(folder / AUTHORITY)

@@ -8,6 +8,7 @@ from cryptography import x509
 from flame_common import kit
 from flame_common.errors import FlameError
 from flame_common.files import is_vacant
+from flame_common.settings_file import update
 from flame_common.study import MAX_SITES
 from flame_common.terminal import log
 from flame_server.authority import AUTHORITY_KEY, SERVER, Authority
@@ -39,12 +40,13 @@ def provision(
     for name in dict.fromkeys(revoke):
         authority.revoke(name)
         log.info("Revoked every certificate of %s.", name)
+    enrolled = authority.roster.sites
+    new = [name for name in sites if name not in enrolled]
+    _check_names(everyone := [*enrolled, *new, *asking])
+    authority.settings = update(authority.settings, sites=len(everyone))
     for name in renew:
         authority.renew(name)
         log.info("Renewed %s. Copy %s into the kit in use.", name, out / name / kit.CERTIFICATE)
-    enrolled = authority.roster.sites
-    new = [name for name in sites if name not in enrolled]
-    _check_names([*enrolled, *new, *asking])
     authority.add({name: out / name for name in new})
     for name in sites:
         news = "Send it to that hospital alone." if name in new else "It existed, and is unchanged."
@@ -52,6 +54,16 @@ def provision(
     for name, request in zip(asking, requests, strict=True):
         authority.sign(request)
         log.info("Signed for %s. Send %s; its files go beside that site's key.", name, out / name)
+    min_sites = kit.default_min_sites(len(everyone))
+    if enrolled and min_sites > kit.default_min_sites(len(enrolled)):
+        log.warning(
+            "Among %d sites, a sum needs %d to be safe if under a third collude. Ask the hospitals "
+            "with earlier kits to put `min_sites: %d` in their %s.",
+            len(everyone),
+            min_sites,
+            min_sites,
+            kit.POLICY,
+        )
     log.info("The server's kit is %s. If it runs from a copy, copy it again.", out / SERVER)
 
 

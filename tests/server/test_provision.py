@@ -7,7 +7,7 @@ import pytest
 
 from flame_client.enrolment import write_request
 from flame_common.errors import FlameError
-from flame_common.kit import Kit
+from flame_common.kit import Kit, default_min_sites, federation_size
 from flame_server.provision import provision
 from flame_server.roster import Roster, RosterFile
 from support.federation import files_in, issue
@@ -160,3 +160,19 @@ def test_a_roster_caught_in_mid_copy_leaves_the_last_one_in_force(kits):
     assert set(following.current().sites) == {"St Mary's"}
     path.write_bytes(path.read_bytes()[:100])
     assert set(following.current().sites) == {"St Mary's"}
+
+
+def test_a_kit_knows_its_federations_size_and_growth_is_pointed_out(kits, tmp_path, caplog):
+    issue(kits, sites=list("abcd"))
+    assert "min_sites" not in caplog.text
+    write_request("south", tmp_path / "south")
+    issue(kits, sites=["e"], sign=list((tmp_path / "south").glob("*.csr")))
+    sizes = [federation_size(kits / name) for name in ("north", "a", "e", "south")]
+    assert sizes == [2, 6, 8, 8]
+    assert "`min_sites: 4`" in caplog.text
+
+
+def test_the_default_min_sites_leaves_two_honest_sites_and_allows_a_bare_majority():
+    for sites in range(4, 501):
+        colluders = max(count for count in range(sites) if 3 * count < sites)
+        assert colluders + 2 <= default_min_sites(sites) <= sites // 2 + 1
