@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -23,7 +23,8 @@ from flame_server.status import Spending
 
 S = TypeVar("S", bound=Settings)
 _ENVELOPE_BYTES = 1 << 20
-MALFORMED = "sent a malformed reply, which was refused"
+_MALFORMED = "sent a malformed reply, which was refused"
+_OVERSIZED = "sent an oversized reply, which was refused"
 
 
 @dataclass
@@ -57,10 +58,10 @@ class Courier:
         request: Request,
         names: Sequence[str],
         circle: Circle | None = None,
-        maskings: Mapping[str, Masking] | None = None,
+        masking: Masking | None = None,
     ) -> list[Message]:
         self._asked = {self.attendance.present[name]: name for name in names}
-        messages = self._messages(request, list(self._asked), circle, maskings)
+        messages = self._messages(request, list(self._asked), circle, masking)
         self.contacts.ask(names, sum(array.nbytes for array in request.arrays.values()))
         self.spending.note(request)
         return messages
@@ -70,7 +71,7 @@ class Courier:
         request: Request,
         nodes: list[int],
         circle: Circle | None = None,
-        maskings: Mapping[str, Masking] | None = None,
+        masking: Masking | None = None,
     ) -> list[Message]:
         size = sum(array.nbytes for array in request.arrays.values()) + len(self.setup.text)
         if isinstance(request, SumRequest):
@@ -80,8 +81,7 @@ class Courier:
                 f"The study needs messages of {size >> 20} MB, and the limit is "
                 f"{MAX_MESSAGE_BYTES >> 20} MB. Use fewer features, levels or trees."
             )
-        own = [maskings[self._asked[node]] if maskings else None for node in nodes]
-        orders = pack_orders(request, self.setup, circle, own)
+        orders = pack_orders(request, self.setup, circle, [masking] * len(nodes))
         return [
             Message(o, node, request.message_type) for o, node in zip(orders, nodes, strict=True)
         ]
@@ -90,8 +90,8 @@ class Courier:
         self._allowed = self._timeout + round(extra_seconds)
         return self.grid.send_and_receive(messages, timeout=self._allowed)
 
-    def payloads(self, replies: Iterable[Message]) -> dict[str, bytes]:
-        """The answers to what was last addressed. Everyone else is named."""
+    def payloads(self, replies: Iterable[Message], size: int | None = None) -> dict[str, bytes]:
+        """The answers to the last request, of `size` bytes if given. Everyone else is named."""
         by_node = {reply.metadata.src_node_id: reply for reply in replies}
         payloads, self.earlier_sites = {}, []
         for node, name in self._asked.items():
@@ -108,10 +108,15 @@ class Courier:
                     self.attendance.lose(name)
             else:
                 try:
-                    payloads[name] = payload_of(reply.content)
-                    self._count(name, len(payloads[name]))
+                    payload = payload_of(reply.content)
                 except (KeyError, ValueError):
-                    self.miss(name, MALFORMED)
+                    self.miss(name, _MALFORMED)
+                    continue
+                self._count(name, len(payload))
+                if size is None or len(payload) == size:
+                    payloads[name] = payload
+                else:
+                    self.miss(name, _OVERSIZED if len(payload) > size else _MALFORMED)
         return payloads
 
     def _count(self, name: str, n_bytes: int) -> None:
@@ -127,7 +132,7 @@ class Courier:
             try:
                 answers[name] = kind.model_validate_json(payload)
             except ValueError:
-                self.miss(name, MALFORMED)
+                self.miss(name, _MALFORMED)
         return answers
 
     def miss(self, name: str, why: str) -> None:

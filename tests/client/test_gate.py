@@ -80,7 +80,6 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
     assert dict(replies).keys() - dict(sums) == {
         "Hello",
         "Describe",
-        "MakeOffer",
         "Unmask",
         "TrainAlone",
         "Deliver",
@@ -88,7 +87,7 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
     assert json.loads(dict(replies)["TrainAlone"]) == {"rows": 0, "alone": None, "federated": None}
     for (_, payload), unmasked in zip(sums, plain, strict=True):
         flipped = np.unpackbits(
-            np.frombuffer(payload, np.uint8) ^ np.frombuffer(unmasked, np.uint8)
+            np.frombuffer(payload, np.uint8, len(unmasked)) ^ np.frombuffer(unmasked, np.uint8)
         )
         assert abs(flipped.mean() - 0.5) < 3 / len(flipped) ** 0.5
 

@@ -118,7 +118,7 @@ def test_a_private_run_learns_and_spends_what_it_states(private_run):
 
     entries = audit_entries({"state": private_run.folder.parent / "scratch/kits/site-0/state"})
     free = {entry["request"] for entry in entries if "charge" not in entry}
-    assert free == {"Hello", "Describe", "MakeOffer", "Unmask", "Deliver"}
+    assert free == {"Hello", "Describe", "Unmask", "Deliver"}
     charges = [entry["charge"] for entry in entries if "charge" in entry]
     for part in range(3):
         releases = Counter(

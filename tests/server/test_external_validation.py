@@ -159,7 +159,7 @@ def test_one_sites_figures_leave_only_if_its_policy_says_so(tmp_path):
     set_policy(sites[3], release_metrics=True)
     assert deploy(tmp_path / "run", sites, **settings)["held_out"]["rows"] == 60
     asked = {entry["request"] for entry in audit_entries(sites[3])}
-    assert asked == {"Hello", "CanScore", "MakeOffer", "Score", "Unmask", "Deliver"}
+    assert asked == {"Hello", "CanScore", "Score", "Unmask", "Deliver"}
     assert all("site-004" not in (entry.get("sites") or ()) for entry in audit_entries(sites[0]))
 
 

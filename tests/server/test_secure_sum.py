@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import uuid
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,12 @@ from hypothesis import strategies as st
 
 from flame_client import answers, app
 from flame_client.gate.masker import identify
-from flame_common.errors import FlameError
 from flame_common.kit import Kit
 from flame_common.masking import shamir
-from flame_common.masking.circle import Circle, Identity
-from flame_common.requests import Spread
-from flame_common.sums import COUNT, MOMENT, REAL, UPDATE, Summand
-from flame_common.wire import pack, payload_of
+from flame_common.masking.shares import SealedShares
+from flame_common.requests import PlainRequest, SumRequest
+from flame_common.sums import REAL, UPDATE, FixedPoint, Summand
+from flame_common.wire import REQUESTS, pack, payload_of
 from flame_server.authority import Authority
 from flame_server.federation import QuorumError, RepeatError
 from support.local import kind_of
@@ -28,12 +28,20 @@ from support.sites import federate, make_sites
 from support.tables import patients
 
 SUMMANDS = {
-    "counts": (COUNT, 1e6),
+    "counts": (FixedPoint(32, 0), 1e6),
     "gradients": (UPDATE, 1e-4),
     "losses": (REAL, 1e3),
-    "squared_volumes": (MOMENT, 1e18),
 }
-STEPS = ["MakeOffer", "Spread", "Unmask"]
+STEPS = ["Chosen", "Unmask"]
+
+
+class Chosen(PlainRequest, SumRequest):
+    discloses = "chosen numbers"
+
+    number: int
+
+    def summands(self, schema):
+        return {name: Summand(encoding, (5,), 1, 0) for name, (encoding, _) in SUMMANDS.items()}
 
 
 def values_of(site):
@@ -56,16 +64,20 @@ def hundred(tmp_path_factory):
     return make_sites(tmp_path_factory.mktemp("sites"), [patients(12)] * 100, min_sites=1)
 
 
+@pytest.fixture(scope="module")
+def nine(tmp_path_factory):
+    return make_sites(tmp_path_factory.mktemp("sites"), [patients(12)] * 9)
+
+
 @pytest.fixture(autouse=True)
 def chosen_summands(monkeypatch):
-    shapes = {name: Summand(encoding, (5,)) for name, (encoding, _) in SUMMANDS.items()}
-    monkeypatch.setattr(Spread, "summands", lambda *_: shapes)
+    monkeypatch.setitem(REQUESTS, "Chosen", Chosen)
     number = lambda session: int(session.site.data.stem.partition("-")[2])  # noqa: E731
-    monkeypatch.setattr(answers, "summands", lambda session, *_: values_of(number(session)))
+    monkeypatch.setattr(answers, "summands", lambda _, session: values_of(number(session)))
 
 
 def question(number=0):
-    return Spread(arrays={"centre": np.array([float(number)])})
+    return Chosen(number=number)
 
 
 def new_run():
@@ -86,7 +98,7 @@ def losing(steps):
 
 @pytest.mark.parametrize(
     ("n_sites", "seed"),
-    [*itertools.product([2, 3, 4, 5, 8], range(3)), (17, 0), (18, 0), (40, 0), (100, 0)],
+    [*itertools.product([2, 3, 4, 5, 8], range(3)), (25, 0), (100, 0)],
 )
 def test_masked_sums_equal_plain_sums_with_dropout_at_each_step(hundred, n_sites, seed):
     rng = np.random.default_rng([n_sites, seed])
@@ -94,9 +106,7 @@ def test_masked_sums_equal_plain_sums_with_dropout_at_each_step(hundred, n_sites
     steps = dict(zip(leavers.tolist(), itertools.cycle(rng.permutation(STEPS)), strict=False))
     federation = federate(hundred[:n_sites], losing(steps), new_run())
     everyone = range(1, n_sites + 1)
-    assert_total_of(
-        federation.sum(question()), [s for s in everyone if steps.get(s) not in STEPS[:2]]
-    )
+    assert_total_of(federation.sum(question()), [s for s in everyone if steps.get(s) != "Chosen"])
     assert_total_of(federation.sum(question(1)), [s for s in everyone if s not in steps])
 
 
@@ -108,26 +118,79 @@ def test_any_threshold_of_shares_gives_the_secret_and_fewer_do_not(secret, thres
     assert threshold == 1 or shamir.combine(dict(some[1:])) != secret
 
 
-def test_a_ring_cut_into_arcs_is_not_unmasked():
-    members = [
-        Identity(name=str(n), certificate=b"", channel_key=bytes([n]), signature=b"")
-        for n in range(60)
-    ]
-    circle = Circle.of(members)
-    assert circle.can_unmask([str(n) for n in range(60) if n % 30 >= 7])
-    assert not circle.can_unmask([str(n) for n in range(60) if n % 30 >= 8])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_bare_majority_goes_on_whenever_the_others_are_lost(nine, seed):
+    """Under the default policy, and with losses in a sum's second and third attempts too."""
+    rng = np.random.default_rng(seed)
+    n_sites = int(rng.integers(4, 10))
+    leavers = rng.permutation(n_sites)[: n_sites - (n_sites // 2 + 1)] + 1
+    lifetimes = {site: rng.integers(1, 6) for site in leavers.tolist()}
+    received, in_last_sum = Counter(), set()
+
+    def intercept(site, message, answer):
+        received[site] += 1
+        if received[site] > lifetimes.get(site, math.inf):
+            return None
+        if kind_of(message) == "Unmask":
+            circle = json.loads(message.content["fields"]["circle"])
+            in_last_sum.update(int(member["name"][-3:]) for member in circle["members"])
+        return answer()
+
+    federation = federate(nine[:n_sites], intercept, new_run())
+    for number in range(4):
+        in_last_sum.clear()
+        assert_total_of(federation.sum(question(number)), in_last_sum)
+    assert in_last_sum == set(range(1, n_sites + 1)) - lifetimes.keys()
+
+
+@pytest.mark.parametrize(("n_sites", "dead"), [(3, [1]), (4, [4]), (5, [1, 3]), (9, [2, 3, 5, 7])])
+def test_a_minority_that_dies_before_unmasking_is_not_missed(nine, n_sites, dead):
+    federation = federate(nine[:n_sites], losing(dict.fromkeys(dead, "Unmask")), new_run())
+    assert_total_of(federation.sum(question()), range(1, n_sites + 1))
+
+
+def test_the_usual_sum_takes_two_round_trips(nine):
+    asked = []
+
+    def note(site, message, answer):
+        asked.append(kind_of(message))
+        return answer()
+
+    federate(nine[:3], note, new_run()).sum(question())
+    assert asked == ["Hello"] * 3 + ["Chosen"] * 3 + ["Unmask"] * 3
 
 
 def test_when_most_sites_drop_the_rest_are_asked_again_under_new_masks(hundred):
-    steps = dict.fromkeys([1, 2, 3, 4], "Spread")
+    steps = dict.fromkeys([1, 2, 3, 4], "Chosen")
     assert_total_of(
         federate(hundred[:7], losing(steps), new_run(), quorum=3).sum(question()), [5, 6, 7]
     )
 
 
-def test_too_few_unmaskers_give_an_error_not_a_wrong_total(hundred):
-    with pytest.raises(QuorumError, match="Too few sites"):
-        federate(hundred[:4], losing({1: "Unmask", 2: "Unmask"}), new_run()).sum(question())
+@pytest.mark.parametrize(("quorum", "error"), [(None, "needs 3 sites"), (2, "must come back")])
+def test_an_unmasking_that_fails_half_way_can_be_resumed(hundred, quorum, error):
+    run, intercept = new_run(), losing({1: "Unmask", 2: "Unmask"})
+    with pytest.raises(QuorumError, match=error):
+        federate(hundred[:4], intercept, run, quorum).sum(question())
+    assert_total_of(federate(hundred[:4], run=run).sum(question()), [1, 2, 3, 4])
+
+
+def test_an_unmasking_that_most_sites_miss_is_repeated_if_they_are_back(hundred):
+    missing = {1, 2, 3}
+
+    def miss_once(site, message, answer):
+        if kind_of(message) == "Unmask" and site in missing:
+            return missing.remove(site)
+        return answer()
+
+    assert_total_of(federate(hundred[:4], miss_once, new_run()).sum(question()), [1, 2, 3, 4])
+
+
+def test_a_sum_that_was_never_unmasked_can_be_resumed_with_other_sites(hundred):
+    run = new_run()
+    with pytest.raises(QuorumError):
+        federate(hundred[:3], losing({1: "Chosen", 2: "Chosen"}), run).sum(question())
+    assert_total_of(federate(hundred[2:6], run=run).sum(question()), [3, 4, 5, 6])
 
 
 def test_a_site_that_restarts_in_mid_sum_carries_on(hundred):
@@ -159,7 +222,7 @@ def test_masks_are_fresh_for_each_request(hundred):
     federation, payloads = federate(hundred[:3], intercept, new_run()), []
     for _ in range(2):
         federation.sum(question())
-        payloads.append(np.frombuffer(payload_of(seen[1, "Spread"][1].content), np.uint8))
+        payloads.append(np.frombuffer(payload_of(seen[1, "Chosen"][1].content), np.uint8))
     assert (payloads[0] == payloads[1]).mean() < 0.05
 
 
@@ -167,19 +230,23 @@ def test_one_mask_never_covers_two_answers(hundred, monkeypatch):
     seen, intercept = recording()
     federate(hundred[:3], intercept, new_run()).sum(question())
     monkeypatch.setattr(answers, "summands", lambda *_: values_of(99))
-    assert code_of(seen[1, "Spread"][2]()) == "MASKING"
+    assert code_of(seen[1, "Chosen"][2]()) == "MASKING"
 
 
 def test_a_late_reply_stays_masked(hundred):
-    """Its pair masks are rebuilt, so only its self mask hides it; no site gives a share of that."""
-    seen, intercept = recording(hold_back=[(5, "Spread")])
+    """It completes a sum that was asked again without it, and no site helps to unmask that."""
+    first = {}
+
+    def intercept(site, message, answer):
+        if kind_of(message) == "Chosen":
+            first.setdefault(site, (message, answer))
+        reply = answer()
+        return None if (site, kind_of(message)) == (5, "Chosen") else reply
+
     assert_total_of(federate(hundred[:5], intercept, new_run()).sum(question()), [1, 2, 3, 4])
-    for site in range(1, 5):
-        message, _, answer = seen[site, "Unmask"]
-        request = json.loads(message.content["fields"]["request"])
-        request["survivors"].append("site-005")
-        message.content["fields"]["request"] = json.dumps(request)
-        assert code_of(answer()) == "REPEAT"
+    for message, answer in map(first.get, range(1, 5)):
+        message.content["fields"].update({"kind": "Unmask", "request": "{}"})
+        assert code_of(answer()) == "MASKING"
 
 
 def test_a_retry_never_sums_one_question_over_other_sites(hundred):
@@ -208,27 +275,34 @@ def test_keys_are_bound_to_the_sites_certificates(hundred, tmp_path, forgery):
     attendance.identities[forged.name] = forged
     with pytest.raises(QuorumError):
         federation.sum(question())
-    assert [code_of(seen[site, "MakeOffer"][1]) for site in (1, 2)] == ["MASKING"] * 2
+    assert [code_of(seen[site, "Chosen"][1]) for site in (1, 2)] == ["MASKING"] * 2
 
 
-def test_a_false_share_is_noticed(hundred):
-    def lie(site, message, answer):
-        reply = answer()
-        if kind_of(message) != "Unmask":
-            return reply
-        unmasking = json.loads(payload_of(reply.content))
-        unmasking["shares"] = dict.fromkeys(unmasking["shares"], "A" * 44)
-        return Message(pack(json.dumps(unmasking).encode()), reply_to=message)
+def test_false_keys_to_shares_are_passed_over_and_never_give_a_wrong_total(hundred):
+    def lying(*liars):
+        def intercept(site, message, answer):
+            reply = answer()
+            if kind_of(message) != "Unmask" or site not in liars:
+                return reply
+            return Message(pack(bytes(len(payload_of(reply.content)))), reply_to=message)
 
-    with pytest.raises(FlameError, match="false share"):
-        federate(hundred[:3], lie, new_run()).sum(question())
+        return intercept
+
+    assert_total_of(federate(hundred[:3], lying(1), new_run()).sum(question()), [1, 2, 3])
+    with pytest.raises(QuorumError, match="could not be removed"):
+        federate(hundred[:3], lying(1, 2), new_run()).sum(question())
+
+
+@given(st.binary(max_size=200), st.dictionaries(st.integers(1, 3), st.binary(min_size=96)))
+def test_arbitrary_bytes_open_no_seed(data, released):
+    assert SealedShares.from_bytes(data).open(2, released) is None
 
 
 @pytest.mark.parametrize(("extra", "words"), [(-1, "malformed"), (1, "oversized")])
 def test_a_reply_of_the_wrong_size_is_refused_and_its_site_named(hundred, extra, words):
     def garble(site, message, answer):
         reply = answer()
-        if (site, kind_of(message)) != (2, "Spread"):
+        if (site, kind_of(message)) != (2, "Chosen"):
             return reply
         return Message(pack(bytes(len(payload_of(reply.content)) + extra)), reply_to=message)
 

@@ -42,6 +42,7 @@ class Entry(Settings):
     sha256: str
     text: str | None = None  # in full, whatever left in the clear
     sum_id: str | None = None
+    serial: int | None = None  # the sum's number in its run
     question: str | None = None
     sites: tuple[str, ...] | None = None  # whose total this site helped to unmask
     charge: Charge | None = None

@@ -12,12 +12,13 @@ from flame_common.splits import Part
 class History:
     def __init__(self) -> None:
         self._inputs: dict[str, Entry] = {}
+        self._latest: dict[tuple[str, str | None], Entry] = {}  # by run and question
         self._unmasked: dict[tuple[str, str | None], tuple[str, ...]] = {}
         self.charges: dict[str, dict[str, Charge]] = defaultdict(dict)  # by account and release
 
     def note(self, entry: Entry) -> None:
         if entry.sum_id and entry.sent == "masked sum":
-            self._inputs[entry.sum_id] = entry
+            self._inputs[entry.sum_id] = self._latest[entry.run, entry.question] = entry
         if entry.sites:
             self._unmasked[entry.run, entry.question] = entry.sites
         if entry.charge:
@@ -29,10 +30,20 @@ class History:
         if earlier and (earlier.sha256, earlier.question) != (entry.sha256, entry.question):
             raise RefusalError(Reason.MASKING, "A request would have used a mask a second time.")
 
-    def question_of(self, sum_id: str) -> str | None:
-        if sum_id not in self._inputs:
+    def check_order(self, run: str, question: str, sum_id: str, serial: int) -> None:
+        """All sites must agree which of two sums came last, or each could get enough helpers."""
+        latest = self._latest.get((run, question))
+        if latest and latest.sum_id != sum_id and serial <= (latest.serial or 0):
+            detail = "A sum is older than one that replaced it. Was the server's clock set back?"
+            raise RefusalError(Reason.MASKING, detail)
+
+    def question_to_unmask(self, sum_id: str) -> str | None:
+        """A sum that was asked again stays masked for ever, with any late reply to it."""
+        if not (given := self._inputs.get(sum_id)):
             raise RefusalError(Reason.MASKING, "This site gave nothing to the sum being unmasked.")
-        return self._inputs[sum_id].question
+        if self._latest[given.run, given.question].sum_id != sum_id:
+            raise RefusalError(Reason.MASKING, "The sum being unmasked was replaced by another.")
+        return given.question
 
     def check_same_sites(self, run: str, question: str | None, sites: Collection[str]) -> None:
         """Totals of one question over two groups of sites would give away those in between."""

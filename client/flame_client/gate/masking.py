@@ -3,9 +3,10 @@
 from flame_client.gate.audit import Charge
 from flame_client.gate.guard import Guard
 from flame_client.gate.masker import Masker
-from flame_client.gate.outgoing import Outgoing, as_keys, outgoing
-from flame_common.masking.circle import Masking, Unmasking
-from flame_common.masking.requests import MakeOffer, Unmask
+from flame_client.gate.outgoing import Outgoing, outgoing
+from flame_common.masking.circle import Masking
+from flame_common.masking.keys import digest
+from flame_common.masking.requests import Unmask
 from flame_common.refusals import Reason, RefusalError
 from flame_common.sums import Layout, Words
 from flame_common.wire import Order
@@ -18,27 +19,37 @@ class MaskingSteps:
 
     def respond(self, order: Order) -> Outgoing | None:
         """None for a request that is no step of masking."""
-        match order.request:
-            case MakeOffer():
-                masker, masking = self._masker_for(order)
-                return as_keys(masker.offer(masking.nonce))
-            case Unmask():
-                return self._unmask(order, order.request)
-        return None
+        if not isinstance(order.request, Unmask):
+            return None
+        (masker, masking), run = self._masker_for(order), order.setup.run
+        sum_id, sites = masker.circle.sum_id(run, masking.serial), tuple(masker.circle.seats)
+        question = self._history.question_to_unmask(sum_id.hex())
+        self._history.check_same_sites(run, question, sites)
+        details = {"sum_id": sum_id.hex(), "question": question, "sites": sites}
+        return outgoing(masker.release(sum_id), "keys", **details)
 
     def check(self, order: Order) -> None:
         """Before a sum is worked out."""
-        masker, _ = self._masker_for(order)
-        self._history.check_same_sites(order.setup.run, order.question.hex(), masker.circle.seats)
+        masker, masking = self._masker_for(order)
+        run, question = order.setup.run, order.question.hex()
+        self._history.check_same_sites(run, question, masker.circle.seats)
+        sum_id = masker.circle.sum_id(run, masking.serial)
+        self._history.check_order(run, question, sum_id.hex(), masking.serial)
 
     def mask(
         self, order: Order, layout: Layout, words: list[Words], charge: Charge | None
     ) -> Outgoing:
         masker, masking = self._masker_for(order)
-        masker.mask(masking, layout, words)
-        sum_id = masker.circle.sum_id(order.setup.run, masking.nonce).hex()
-        details = {"sum_id": sum_id, "question": order.question.hex(), "charge": charge}
-        payload, entry = outgoing(layout.to_bytes(words), "masked sum", **details)
+        sum_id = masker.circle.sum_id(order.setup.run, masking.serial)
+        asked = digest(order.question, order.content)
+        payload, entry = outgoing(
+            masker.mask(sum_id, asked, layout, words, self._guard.policy.min_sites),
+            "masked sum",
+            sum_id=sum_id.hex(),
+            serial=masking.serial,
+            question=order.question.hex(),
+            charge=charge,
+        )
         self._history.check_mask_is_fresh(entry)
         return payload, entry
 
@@ -50,13 +61,3 @@ class MaskingSteps:
         if not masker or masker.circle is not order.circle or masker.run != order.setup.run:
             masker = self._masker = Masker(guard.kit, guard.secret, order.setup.run, order.circle)
         return masker, order.masking
-
-    def _unmask(self, order: Order, request: Unmask) -> Outgoing:
-        (masker, masking), survivors = self._masker_for(order), sorted(set(request.survivors))
-        sum_id = masker.circle.sum_id(order.setup.run, masking.nonce).hex()
-        question = self._history.question_of(sum_id)
-        self._guard.check_sites(order, len(survivors))
-        self._history.check_same_sites(order.setup.run, question, survivors)
-        shares = masker.reveal(masking, survivors)
-        unmasking = Unmasking(shares=shares, next_offer=masker.offer(request.next_nonce))
-        return as_keys(unmasking, sum_id=sum_id, question=question, sites=survivors)

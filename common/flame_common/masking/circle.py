@@ -3,14 +3,10 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from flame_common.masking.keys import digest
 from flame_common.study import Settings
-
-# Each site masks with this many on either side of it, as in Bell et al. (2020), so a site's work
-# stops growing at 17 sites. Up to there everyone is everyone's neighbour.
-REACH = 8
 
 
 class Binary(Settings):
@@ -18,7 +14,7 @@ class Binary(Settings):
 
 
 class Identity(Binary):
-    """A site's key for sealing shares in one run, signed with the key of its certificate."""
+    """A site's key for masks and sealed messages in one run, signed with its certificate's key."""
 
     name: str
     certificate: bytes
@@ -26,24 +22,12 @@ class Identity(Binary):
     signature: bytes
 
 
-class Offer(Binary):
-    mask_key: bytes
-    seed_digest: bytes  # lets the coordinator tell a false share from a true one
-    sealed: dict[str, bytes]  # for each neighbour, its shares of the key and of the seed
-
-
-class Unmasking(Binary):
-    shares: dict[str, bytes]
-    next_offer: Offer
-
-
 class Circle(Binary):
     members: tuple[Identity, ...]
 
     @classmethod
     def of(cls, members: Collection[Identity]) -> "Circle":
-        """Seat sites by their keys, so that those which fail together do not sit together."""
-        return cls(members=tuple(sorted(members, key=lambda member: member.channel_key)))
+        return cls(members=tuple(sorted(members, key=lambda member: member.name)))
 
     @cached_property
     def text(self) -> str:
@@ -57,38 +41,22 @@ class Circle(Binary):
     def _digest(self) -> bytes:
         return digest(self.text)
 
-    def sum_id(self, run: str, nonce: str) -> bytes:
+    def sum_id(self, run: str, serial: int) -> bytes:
         """Every secret of one sum is derived from this."""
-        return digest(run, nonce, self._digest)
+        return digest(run, str(serial), self._digest)
 
-    def holders(self, name: str) -> list[str]:
-        """A site and its neighbours, who hold the shares of its secrets."""
-        size, seat = len(self.members), self.seats[name] - 1
-        nearby = {(seat + step) % size for step in range(-REACH, REACH + 1)}
-        return [self.members[index].name for index in sorted(nearby)]
+    def threshold(self, min_sites: int) -> int:
+        """How many sites must help to remove the self mask of a site with this `min_sites`.
 
-    def neighbours(self, name: str) -> list[str]:
-        return [other for other in self.holders(name) if other != name]
-
-    @property
-    def threshold(self) -> int:
-        """A majority, so that nobody can collect both of a site's secrets."""
-        return min(len(self.members), 2 * REACH + 1) // 2 + 1
-
-    def can_unmask(self, survivors: Collection[str]) -> bool:
-        """Whether each secret can be rebuilt, and the masks leave nothing but the one total."""
-        alive = set(survivors)
-        if alive == self.seats.keys():
-            return True
-        ring = "".join("x" if name in alive else " " for name in self.seats)
-        # A gap as wide as the reach could cut the ring into arcs, each with a total of its own.
-        is_whole = len(ring) <= 2 * REACH + 1 or " " * REACH not in ring * 2
-        held = (len(alive.intersection(self.holders(name))) for name in self.seats)
-        return alive <= self.seats.keys() and is_whole and min(held) >= self.threshold
+        That many include two honest ones, which then join no other circle for the question. A
+        circle of just `min_sites` may lose one: if that leaves one honest helper, the circle has
+        only two honest sites, and neither comes out unless the other is known already.
+        """
+        size = len(self.members)
+        return max(size // 2 + 1, min(min_sites, size - 1))
 
 
 class Masking(Binary):
-    """What one site needs to take a step of one sum, beside the circle."""
+    """What a site needs to take a step of one sum, beside the circle."""
 
-    nonce: str
-    offers: dict[str, Offer]  # its neighbours', each with only this site's sealed shares
+    serial: int = Field(gt=0, lt=2**63)  # higher for each new sum

@@ -6,7 +6,7 @@ from functools import lru_cache
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
 
 from flame_common.sums import Layout, Words
 
@@ -25,6 +25,11 @@ def digest(*parts: str | bytes) -> bytes:
 
 def derive(secret: bytes, *purpose: str | bytes) -> bytes:
     return HKDF(hashes.SHA256(), KEY_BYTES, salt=None, info=digest(*purpose)).derive(secret)
+
+
+def expand(key: bytes, purpose: bytes) -> bytes:
+    """A quicker `derive`, for a key that is uniformly random already."""
+    return HKDFExpand(hashes.SHA256(), KEY_BYTES, purpose).derive(key)
 
 
 def agree(private: X25519PrivateKey, public: bytes, *purpose: str | bytes) -> bytes:

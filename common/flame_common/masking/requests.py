@@ -1,20 +1,10 @@
-"""The steps of a masked sum that a coordinator asks for, besides the sum itself."""
+"""The step of a masked sum that a coordinator asks for, besides the sum itself."""
 
 from flame_common.requests import PlainRequest
 
 
-class MakeOffer(PlainRequest):
-    """Get ready for a masked sum. Answered with an `Offer`."""
-
-    discloses = "masking keys"
-    held_out_may_answer = True
-
-
 class Unmask(PlainRequest):
-    """These sites answered the sum. Answered with an `Unmasking`."""
+    """The whole circle answered the sum. Answered with the keys to a site's shares."""
 
-    discloses = "shares of masking keys"
+    discloses = "keys to shares of masks"
     held_out_may_answer = True
-
-    survivors: tuple[str, ...]
-    next_nonce: str
