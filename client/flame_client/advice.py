@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from flame_common.cohort import Cohort
-from flame_common.columns import Kind
+from flame_common.columns import Kind, factorize
 from flame_common.errors import suggest
 from flame_common.kit import MAPPING
 from flame_common.label_requests import Notify
 from flame_common.schema import Number, Schema
 from flame_common.tables import column_key
+from flame_common.tables.numerals import is_number
 from flame_common.terminal import log, some
 from flame_common.unlike_columns import unlike_columns
 
@@ -31,7 +32,7 @@ def on_units(cohort: Cohort, schema: Schema) -> list[str]:
         f"The kit's {MAPPING} can convert units and codes. If this site's are at fault, tell the "
         "admin: the study has started with them as they are."
     )
-    return [f"At this site, {sentence}" for sentence in found] + [remedy] * bool(found)
+    return [f"At this site, {sentence}" for sentence in found] + ([remedy] if found else [])
 
 
 def on_disagreements(cohort: Cohort, notice: Notify) -> Iterator[str]:
@@ -44,12 +45,16 @@ def on_disagreements(cohort: Cohort, notice: Notify) -> Iterator[str]:
             f"have, so the study goes without.{hints} If only the name differs here, map it in the "
             f"kit's {MAPPING}, and tell the admin."
         )
-    for name, levels in notice.coded_apart.items():
+    for name, shared in notice.coded_apart.items():
         found = own.get(column_key(name))
         if found and cohort.kinds.get(found) is not Kind.EMPTY:
+            # Words come first, since one among numbers is the likeliest fault.
+            labels = sorted(factorize(cohort.table[found])[1], key=is_number)
             yield (
-                f"The sites write '{name}' in different ways ({some(levels, 12)}). Agree on one "
-                f"with the admin; the kit's {MAPPING} can recode this site's."
+                f"The sites write '{name}' in different ways. This site has {some(labels)}"
+                + (f", and sites share {some(shared, 12)}. " if shared else ". ")
+                + "If they mean the same, agree on one way with the admin; the kit's "
+                f"{MAPPING} can recode this site's."
             )
 
 
@@ -62,7 +67,7 @@ def on_rare_labels(cohort: Cohort, min_patients: int) -> list[str]:
     rare = [repr(label) for label in counts.index[counts < min_patients]]
     sentence = (
         f"Fewer than {min_patients} patients here have {some(rare)} in '{cohort.settings.target}', "
-        "so this site does not name that class. Correct it if it is a slip. Otherwise another "
-        "site must name it, or the admin must list it under `classes`."
+        "so this site names that class only if other sites have it too. Correct it if it is a "
+        "slip. If no other site has it, the admin must list it under `classes`."
     )
-    return [sentence] * bool(rare)
+    return [sentence] if rare else []

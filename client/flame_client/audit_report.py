@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,26 @@ from flame_client.gate.audit import HEAD, LOG, AuditLog, Entry
 from flame_client.gate.history import History
 from flame_client.policy import Policy
 from flame_common.refusals import explain
-from flame_common.terminal import log, some
+from flame_common.terminal import log
 from flame_common.wire import REQUESTS
 
-# Logs of earlier releases also name requests that are no longer made.
-_CONTENTS = {
+# What these requests held in the logs that do not state their noise.
+_EARLIER = {
+    "Census": "counts of rows, classes and categories, and column totals",
     "Spread": "column variances",
     "CountBelow": "counts that locate medians",
-    **{name: kind.discloses for name, kind in REQUESTS.items()},
+    "LinearLoss": "gradients of the linear member",
+}
+_FIELDS = {
+    "id": "the name of the patient key",
+    "labels": "class labels",
+    "ignored": "which of the ignored columns the table has",
+    "min_sites": "the policy's min_sites",
+    "min_patients": "the policy's min_patients",
+    "has_thin": "that some shared label has few patients here",
+    "rows": "the number of test rows",
+    "alone": "test figures of this site's own model",
+    "federated": "test figures of the federated model",
 }
 
 
@@ -56,19 +69,20 @@ def report(state: Path, policy: Policy) -> None:
 
 def _describe_run(entries: list[Entry]) -> list[str]:
     lines = []
+    cell_noise = min((e.cell_noise for e in entries if e.cell_noise is not None), default=None)
     for sent, title in (("masked sum", "Masked"), ("unmasked sum", "NOT masked")):
         if sums := [entry for entry in entries if entry.sent == sent]:
             megabytes = sum(entry.n_bytes for entry in sums) / 1e6
             lines.append(f"{title}: {len(sums):,} answers to sums, {megabytes:.1f} MB")
-            kinds = Counter(_CONTENTS.get(entry.request, entry.request) for entry in sums)
+            kinds = Counter(_contents(entry, cell_noise) for entry in sums)
             lines += [f"  {count:,} × {contents}" for contents, count in kinds.items()]
     if groups := [len(entry.sites) for entry in entries if entry.sites]:
-        lines.append(f"Each was revealed only within a total of at least {min(groups)} sites.")
+        lines.append(f"This site helped to unmask only totals of at least {min(groups)} sites.")
     texts = (entry.text for entry in entries if entry.sent == "clear text")
     for text in dict.fromkeys(filter(None, texts)):
-        lines += _describe_clear_text(json.loads(text))
+        lines += [f"In the clear, {what}" for what in _clear_contents(json.loads(text))]
     if keys := sum(entry.sent == "keys" for entry in entries):
-        lines.append(f"Messages with only masking keys or their shares: {keys:,}")
+        lines.append(f"Messages with only keys or their shares: {keys:,}")
     refusals = Counter(explain(e.text) for e in entries if e.sent == "refusal")
     lines += [
         f"Refused {n} × with a code that says: this site {why}" for why, n in refusals.items()
@@ -76,17 +90,43 @@ def _describe_run(entries: list[Entry]) -> list[str]:
     if charges := [entry.charge for entry in entries if entry.charge]:
         epsilon = max(charge.epsilon for charge in charges)
         lines.append(f"Differential privacy: ε = {epsilon:.3g} at δ = {charges[0].delta:g}")
+    elif any(entry.sent.endswith("sum") for entry in entries):
+        lines.append(f"{_on_noise(cell_noise)} The run was not differentially private.")
     return lines
 
 
-def _describe_clear_text(answer: dict[str, Any]) -> list[str]:
-    columns = answer.get("columns", {})
-    named = {
-        "column names and kinds": list(columns),
-        "class labels": answer.get("labels"),
-        **{f"labels of '{name}'": column["levels"] for name, column in columns.items()},
-        **{f"labels of '{name}'": levels for name, levels in answer.get("levels", {}).items()},
-    }
-    return [
-        f"In the clear, {what}: {some(values, 100)}" for what, values in named.items() if values
-    ]
+def _contents(entry: Entry, cell_noise: float | None) -> str:
+    if cell_noise is None and entry.request in _EARLIER:
+        return _EARLIER[entry.request]
+    words = REQUESTS[entry.request].discloses if entry.request in REQUESTS else entry.request
+    return words if cell_noise or entry.charge else words.replace("noisy ", "")
+
+
+def _on_noise(cell_noise: float | None) -> str:
+    if cell_noise is None:
+        return "The log does not state the noise. At most the histograms had any."
+    if not cell_noise:
+        return "No answer had noise."
+    return f"The noisy answers had this site's share of a privacy.cell_noise of {cell_noise:g}."
+
+
+def _clear_contents(answer: dict[str, Any]) -> Iterator[str]:
+    """All of an answer, in full. A field that has no words here is shown by its name."""
+    columns = answer.pop("columns", {})
+    if kinds := [f"{name} ({own['kind']})" for name, own in columns.items() if "kind" in own]:
+        yield f"column names and kinds: {', '.join(kinds)}"
+    labels = {name: own.get("shared") or own.get("levels") for name, own in columns.items()}
+    for name, named in (labels | answer.pop("levels", {})).items():
+        if named:
+            yield f"labels of '{name}': {', '.join(named)}"
+    for name, own in columns.items():
+        if own.get("kept"):
+            yield f"how many common labels of '{name}' stayed here: {own['kept']}"
+        if own.get("is_unmatched"):
+            yield f"that most rows of '{name}' have labels that are not shared"
+        if own.get("is_empty"):
+            yield f"that no training row has a value in '{name}'"
+    for field, value in answer.items():
+        if value:
+            shown = ", ".join(value) if isinstance(value, list) else json.dumps(value)
+            yield f"{_FIELDS.get(field, field)}: {shown}"

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import grpc
+import pandas as pd
 
 from flame_client import advice
 from flame_client.diagnosis import diagnose
+from flame_client.leaving import could_leave
 from flame_client.link import open_channel
 from flame_client.policy import Policy
 from flame_common.cohort import Cohort
@@ -51,7 +53,9 @@ def check(
     mapping = attempt("Mapping", lambda: _mapping(kit_folder)) or SiteMapping()
     policy = attempt("Policy", lambda: _policy(kit_folder, policy_file, study, mapping))
     if data:
-        advice.warn(attempt("Table", lambda: _table(data, study, policy, mapping)) or ())
+        table = attempt("Table", lambda: _table(data, study, mapping, policy))
+        if policy and table is not None:
+            _show_what_could_leave(table, policy)
     else:
         log.info("No table was checked; give it with --data.")
     return not problems
@@ -106,20 +110,18 @@ def _policy(
 
 
 def _table(
-    data: Path, study: CohortSettings | None, policy: Policy | None, mapping: SiteMapping
-) -> tuple[list[str], str]:
-    """Returns warnings, beside the finding."""
+    data: Path, study: CohortSettings | None, mapping: SiteMapping, policy: Policy | None
+) -> tuple[Cohort | pd.DataFrame, str]:
     if not data.is_file():
         raise FlameError(f"There is no file {data}. Check --data.")
     if not study:
         later = "try again when the server is up, or give the study's file with --study."
         try:
-            rows, columns = mapping.read_table(
-                data, TableFormat(), as_text=(), expect=()
-            ).frame.shape
+            frame = mapping.read_table(data, TableFormat(), as_text=(), expect=()).frame
         except FlameError as error:  # a study can name the sheet, or the columns of a bare file
             raise FlameError(f"{error} The study may settle this: {later}") from None
-        return [], f"{rows:,} rows and {columns} columns can be read. For a full check, {later}"
+        rows, columns = frame.shape
+        return frame, f"{rows:,} rows and {columns} columns can be read. For a full check, {later}"
     cohort = Cohort.read(data, study, mapping)
     cohort.check()
     if policy:
@@ -131,4 +133,16 @@ def _table(
     finding = (
         f"{cohort.summary()}. Classes: {classes}. Left out: {some(left_out, 30) or 'nothing'}."
     )
-    return advice.on_rare_labels(cohort, policy.min_patients) if policy else [], finding
+    return cohort, finding
+
+
+def _show_what_could_leave(table: Cohort | pd.DataFrame, policy: Policy) -> None:
+    if isinstance(table, Cohort):
+        advice.warn(advice.on_rare_labels(table, policy.min_patients))
+        lines = list(could_leave(table, policy))
+    else:
+        names = ", ".join(name for name in table.columns if not policy.forbids(name))
+        lines = [f"Column names: {names}", "Which labels could leave depends on the study."]
+    log.info("\nWhat could leave in the clear (the policy's forbidden_columns keeps one at home):")
+    for line in lines:
+        log.info("  %s", line)

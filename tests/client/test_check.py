@@ -1,5 +1,6 @@
 """`flame-client check` and the diagnosis behind it, against servers on loopback."""
 
+import re
 import shutil
 import socket
 import threading
@@ -12,11 +13,11 @@ from flame_client.check import check
 from flame_client.diagnosis import diagnose
 from flame_common.kit import Kit, read_certificate
 from flame_common.settings_file import update
-from flame_common.study import CohortSettings
+from flame_common.study import CohortSettings, Privacy
 from flame_common.terminal import showing
 from flame_server.link.service import open_link
 from support.federation import free_port, issue, redirect
-from support.tables import patients
+from support.tables import STAGES, patients
 
 STUDY = CohortSettings(name="memory", target="stage", ignore=("smoker",))
 
@@ -37,7 +38,8 @@ class Desk:
         """Each part's line, less its name."""
         with showing():
             passed = check(self.kit, self.table, state or self.folder / "state", None, study)
-        shown = self._capsys.readouterr().out.splitlines()
+        findings, _, self.leaving = self._capsys.readouterr().out.partition("\nWhat could leave")
+        shown = findings.splitlines()
         lines = [line for line in shown if not line.startswith("Warning")]  # the server's own
         assert passed == all(line.startswith("OK") for line in lines)
         parts = ((line.split()[0], *line[9:].split(": ", 1)) for line in lines)
@@ -68,6 +70,23 @@ def test_before_the_server_is_up_a_study_file_checks_the_table(desk):
     assert is_problem(found["Connection"], f"Nothing is listening at 127.0.0.1:{desk.port}")
     assert found["Table"].startswith("OK") and "--study" in found["Table"]
     assert "Classes:" in desk.check(STUDY)["Table"]
+
+
+def test_every_name_and_label_that_could_leave_is_listed(desk):
+    wards = [f"ward-{n}" for n in range(30)]
+    table = patients(900).assign(ward=wards * 30, job="nurse", note=[f"n{n}" for n in range(900)])
+    table.to_csv(desk.table, index=False)
+    (desk.kit / "policy.yaml").write_text("forbidden_columns: job")
+
+    def listed(study):
+        desk.check(study)
+        return set(re.findall(r"[\w-]+", desk.leaving))
+
+    names = {"patient_id", "age", "volume", "sex", "ward", "note"}
+    for study in (STUDY, update(STUDY, privacy=Privacy(epsilon=1))):
+        assert listed(study) >= {*names, *wards, *STAGES, "F", "M"}
+        assert not listed(study) & {"job", "nurse", "n1", "smoker", "never"}
+    assert names <= listed(None) and "job" not in listed(None)
 
 
 def test_a_table_with_no_header_is_left_for_the_study_to_settle(desk):

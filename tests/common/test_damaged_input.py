@@ -146,7 +146,7 @@ def test_a_damaged_description_is_refused_or_agreed_on(tmp_path, rng):
         except ValueError:  # which the courier reports as a malformed reply
             continue
         with suppress(FlameError):
-            draft = agree({"a": sound, "b": other}, Study(target="stage"))
+            draft = agree(federation, {"a": sound, "b": other}, Study(target="stage"))
             assert {"AD", "CN", "MCI"} <= set(draft.schema.classes)
 
 

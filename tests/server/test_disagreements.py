@@ -41,10 +41,17 @@ def staged(folder, tables, **settings):
 
 def test_other_spellings_of_names_levels_and_labels_change_nothing(tmp_path, caplog):
     tables = [table.assign(stage=table["stage"].eq("AD").astype(int)) for table in three()]
-    tidy = prepared(tmp_path / "a", tables)
+
+    def without_noise(folder, tables):
+        federation = federate(
+            make_sites(folder, tables, min_cell_noise=0), privacy={"cell_noise": 0}
+        )
+        return prepare(federation, Study(target="stage"))
+
+    tidy = without_noise(tmp_path / "a", tables)
     last = tables[2].assign(sex=tables[2]["sex"].str.lower(), stage=tables[2]["stage"] * 1.0)
     last = last.iloc[:, ::-1].rename(columns={"smoker": " smoker ", "stage": "STAGE"})
-    untidy = prepared(tmp_path / "b", [*tables[:2], last])
+    untidy = without_noise(tmp_path / "b", [*tables[:2], last])
     assert set(untidy.inputs.features) == set(tidy.inputs.features)
     assert (untidy.rows, untidy.inputs.classes) == (tidy.rows, ("0", "1"))
     assert not untidy.warnings and not caplog.text
@@ -63,13 +70,33 @@ def test_the_operator_learns_of_a_column_that_their_site_lacks(tmp_path, caplog)
 def test_levels_that_are_coded_apart_are_pointed_out_to_both_sides(tmp_path, caplog, codes):
     tables = three(sex=lambda table: table["sex"].map(codes))
     (warning,) = prepared(tmp_path, tables, categorical=("sex",)).warnings
-    assert "F, M at site-001, site-002" in warning and "at site-003" in warning
-    assert "The sites write 'sex' in different ways" in caplog.text
+    assert (
+        "F, M at site-001, site-002, but 2 labels that no other site shares at site-003" in warning
+    )
+    own = ", ".join(sorted(map(str, codes.values())))
+    assert f"'sex' in different ways. This site has {own}, and sites share F, M." in caplog.text
 
 
-def test_words_at_one_site_and_numbers_at_another_are_shown(tmp_path):
-    with pytest.raises(FlameError, match=r"'sex' .* text at site-001, site-002 \(F, M\).*mapping"):
+@pytest.mark.parametrize(
+    ("codings", "said"),
+    [
+        (["FM", "FM", "xy", "xy"], "F, M at site-001, site-002, but x, y at site-003, site-004"),
+        (["01", "01", "21"], "but 1 and 1 label that no other site shares at site-003"),
+        (["FM", "xy"], "at site-001, site-002 have labels that no other site shares"),
+    ],
+)
+def test_codings_are_compared_without_the_labels_that_stay_at_home(tmp_path, codings, said):
+    tables = [patients(120, n).assign(sex=[a, b, b] * 40) for n, (a, b) in enumerate(codings)]
+    settings = {"categorical": ("sex",)}
+    federation = federate(make_sites(tmp_path, tables, min_sites=2), **settings)
+    (warning,) = prepare(federation, Study(target="stage", **settings)).warnings
+    assert said in warning
+
+
+def test_words_at_one_site_and_numbers_at_another_are_shown_to_the_operators(tmp_path, caplog):
+    with pytest.raises(FlameError, match=r"'sex' .* text at site-001, site-002, .*mapping") as stop:
         prepared(tmp_path, three(sex=[1, 2] * 60))
+    assert "This site has F, M" in caplog.text and "F, M" not in str(stop.value)
 
 
 def test_a_column_that_is_empty_or_part_words_at_one_site_is_pointed_out(tmp_path):
@@ -147,7 +174,7 @@ def test_rows_with_no_label_are_counted_and_a_class_too_rare_to_split_is_named(t
     tables[0].loc[:6, "stage"] = [None] * 6 + ["FTD"]
     found = prepared(tmp_path, tables, classes=("CN", "MCI", "AD", "FTD"))
     assert (found.unlabelled, sum(map(sum, found.rows.values()))) == (6, 354)
-    assert "Class 'FTD' is too rare to split: it has 1 row and no" in found.warnings[0]
+    assert "Class 'FTD' has fewer than 5 training patients" in found.warnings[0]
 
 
 def test_a_class_too_rare_to_release_is_named_to_its_operator_alone(tmp_path, caplog):
@@ -190,16 +217,17 @@ def test_no_usable_row_at_any_site_is_a_clear_failure(tmp_path):
 
 
 def test_a_round_with_no_training_row_fails_clearly_and_the_last_one_is_kept(tmp_path):
-    first, *others = three()
-    tables = [first.assign(held=np.arange(120) % 5 == 0), *(t.assign(held=True) for t in others)]
-    sites, settings = make_sites(tmp_path, tables, min_sites=1), {"split__column": "held"}
+    held = [np.arange(120) % 5 == 0] * 2 + [True] * 3
+    tables = [patients(120, n).assign(held=own) for n, own in enumerate(held)]
+    sites = make_sites(tmp_path, tables, min_sites=1)
+    settings = {"split__column": "held", "federation__quorum": 3}
 
-    def lose_the_first(site, message, answer):
-        is_lost = site == 1 and kind_of(message) == "Train" and round_of(message) > 1
+    def lose_those_that_train(site, message, answer):
+        is_lost = site <= 2 and kind_of(message) == "Train" and round_of(message) > 1
         return None if is_lost else answer()
 
     with pytest.raises(FlameError, match="No site that answered round 2 has training rows"):
-        deploy(tmp_path / "run", sites, lose_the_first, trees__mode="none", **settings)
+        deploy(tmp_path / "run", sites, lose_those_that_train, trees__mode="none", **settings)
     arrays = RunFolder(tmp_path / "run").restore().arrays
     assert [line["round"] for line in rounds_of(tmp_path / "run")] == [1]
     assert arrays and all(np.isfinite(array).all() for array in arrays.values())

@@ -7,6 +7,7 @@ from flame_client.answers import (  # noqa: F401  (each registers its answers)
     fusion,
     histories,
     importance,
+    labels,
     linear,
     statistics,
     trees,

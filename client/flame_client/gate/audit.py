@@ -46,6 +46,7 @@ class Entry(Settings):
     question: str | None = None
     sites: tuple[str, ...] | None = None  # whose total this site helped to unmask
     charge: Charge | None = None
+    cell_noise: float | None = None  # the study's
     previous: str = ""  # SHA-256 of the line before
 
 

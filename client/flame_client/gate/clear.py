@@ -3,15 +3,16 @@
 import numpy as np
 
 from flame_client import advice
-from flame_client.answers import alone, private
+from flame_client.answers import alone, labels, private
 from flame_client.answers.description import describe
 from flame_client.gate.guard import Guard
-from flame_client.gate.outgoing import Outgoing, in_clear
+from flame_client.gate.label_key import deal_key
+from flame_client.gate.outgoing import Outgoing, as_keys, in_clear
 from flame_client.policy import Policy
 from flame_client.site import Session
 from flame_common.alone_requests import Comparison, TrainAlone
 from flame_common.history_requests import CanScore
-from flame_common.label_requests import Describe, Notify
+from flame_common.label_requests import DealKey, Describe, NameLabels, Notify
 from flame_common.private_requests import NameLevels
 from flame_common.refusals import Reason, RefusalError
 from flame_common.requests import Deliver, Receipt
@@ -22,16 +23,23 @@ from flame_common.wire import Order
 
 def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
     request, policy = order.request, guard.policy
+    cell_noise = order.setup.cohort.privacy.cell_noise  # noted when a site joins a study
     match request:
         case Describe():
             guard.check_sites(order, order.sites)
-            return in_clear(describe(session.cohort, policy))
+            advice.warn(advice.on_rare_labels(session.cohort, policy.min_patients))
+            return in_clear(describe(session.cohort, policy), cell_noise=cell_noise)
+        case DealKey():
+            return as_keys(deal_key(guard, session, request))
+        case NameLabels():
+            _check_naming(policy, session, request)
+            return in_clear(labels.name_labels(request, session))
         case Notify():
             advice.warn(advice.on_disagreements(session.cohort, request))
             return in_clear(Receipt())
         case CanScore():
             guard.check_sites(order, order.sites)
-            return in_clear(Receipt())
+            return in_clear(Receipt(), cell_noise=cell_noise)
         case Deliver():
             session.site.receive(session, request.model())
             return in_clear(Receipt())
@@ -44,6 +52,17 @@ def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
             levels = private.name_levels(session, request, random, policy.min_patients)
             return in_clear(levels, charge=charge)
     raise RefusalError(Reason.REQUEST, f"This site has no answer to {type(request).__name__}.")
+
+
+def _check_naming(policy: Policy, session: Session, request: NameLabels) -> None:
+    counted = request.counted
+    if session.setup.cohort.privacy.epsilon:
+        raise RefusalError(Reason.BUDGET, "The study states an ε, which exact counts would break.")
+    if counted.min_patients < policy.min_patients:
+        detail = f"A request would name labels of fewer than {policy.min_patients} patients."
+        raise RefusalError(Reason.REQUEST, detail)
+    policy.check_sites(len(counted.key.sites))
+    policy.check_features(session.cohort, counted.columns)
 
 
 def _compare(policy: Policy, session: Session, request: TrainAlone) -> Comparison:

@@ -1,20 +1,21 @@
 """From the sites' descriptions to one list of classes and features, matched by name."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from flame_common.columns import NEVER_FEATURES, Kind, natural_order
 from flame_common.errors import FlameError, suggest
 from flame_common.label_requests import ColumnDescription, Description, Notify
 from flame_common.limits import check_classes
+from flame_common.requests import Receipt
 from flame_common.schema import Category, Feature, Number, Schema
 from flame_common.study import Study
 from flame_common.tables import column_key
-from flame_common.tables.numerals import is_number
 from flame_common.terminal import some
 from flame_server.federation import Federation
-from flame_server.preprocessing.disagreements import find_disagreements
+from flame_server.preprocessing.disagreements import Disagreements
 from flame_server.preprocessing.histories import with_trends
+from flame_server.preprocessing.labels import share_labels
 
 
 @dataclass(frozen=True)
@@ -27,36 +28,42 @@ class Draft:
 
 
 def agree(federation: Federation, descriptions: Mapping[str, Description], study: Study) -> Draft:
-    classes = tuple(
-        study.classes or natural_order(n for d in descriptions.values() for n in d.labels)
-    )
-    check_classes(len(classes), study.target)
-    if len(classes) < 2 and not study.privacy.epsilon:
-        found = f"only the class '{classes[0]}'" if classes else "no class"
-        raise FlameError(
-            f"'{study.target}' has {found} that enough patients share. A classifier needs at "
-            "least two; check the target, or list the classes under `classes`."
-        )
     by_name = _match_columns(descriptions)
     ignored = {name for description in descriptions.values() for name in description.ignored}
     for name in study.ignore:
         if name not in ignored:
             raise FlameError(f"No table has the column '{name}' to ignore.{suggest(name, by_name)}")
 
-    features = []
     left_out = dict.fromkeys(study.ignore, "ignored")
     if study.id_column:
         left_out[study.id_column] = "id"
     if (time := study.visits.time) and column_key(time) not in map(column_key, by_name):
         left_out.setdefault(time, "the visits' time, unless listed under features")
+    disagreements = Disagreements(descriptions, by_name, study)
+    textual = []
     for name, by_site in by_name.items():
+        kinds = {column.kind for column in by_site.values()} - {Kind.EMPTY}
         if len(by_site) < len(descriptions):
             left_out[name] = "not at every site"
-        elif isinstance(judged := _judge(name, by_site), str):
-            left_out[name] = judged
-        else:
-            features.append(judged)
-    warnings, notice = find_disagreements(descriptions, by_name, features, study)
+        elif why := _why_unusable(kinds):
+            left_out[name] = why
+        elif kinds != {Kind.NUMBER} and Kind.UNJUDGED not in kinds:
+            _require_one_kind(federation, name, by_site)
+            textual.append(name)
+
+    labels = share_labels(federation, textual, study)
+    shared_classes = labels[study.target].shared if study.target in labels else ()
+    classes = _classes(descriptions, shared_classes, study)
+    features: list[Feature] = []
+    for name in by_name:
+        if name in textual and (labels[name].is_local or not labels[name].shared):
+            left_out[name] = "labels that too few sites or patients share"
+        elif name in textual:
+            features.append(Category(name=name, levels=labels[name].shared, mode=None))
+        elif name not in left_out:
+            features.append(Number(name=name, median=0, mean=0, scale=1))
+    disagreements.compare(features, {name: labels[name] for name in textual})
+
     ids = sorted(description.id for description in descriptions.values() if description.id)
     first_identifier = next((name for name, why in left_out.items() if why == "id"), None)
     schema = Schema(
@@ -65,9 +72,25 @@ def agree(federation: Federation, descriptions: Mapping[str, Description], study
         preprocessing=study.preprocessing,
         labels=study.classes if isinstance(study.classes, dict) else {},
     )
-    return Draft(
-        with_trends(schema, study), ids[0] if ids else first_identifier, left_out, warnings, notice
-    )
+    patient_key = ids[0] if ids else first_identifier
+    schema = with_trends(schema, study)
+    return Draft(schema, patient_key, left_out, disagreements.warnings, disagreements.notice)
+
+
+def _classes(
+    descriptions: Mapping[str, Description], shared: Iterable[str], study: Study
+) -> tuple[str, ...]:
+    """Unlike a feature's label, a class may be common at a single site."""
+    common = (label for description in descriptions.values() for label in description.labels)
+    classes = tuple(study.classes or natural_order([*common, *shared]))
+    check_classes(len(classes), study.target)
+    if len(classes) < 2 and not study.privacy.epsilon:
+        found = f"only the class '{classes[0]}'" if classes else "no class"
+        raise FlameError(
+            f"'{study.target}' has {found} that enough patients share. A classifier needs at "
+            "least two; check the target, or list the classes under `classes`."
+        )
+    return classes
 
 
 def _match_columns(
@@ -82,30 +105,21 @@ def _match_columns(
     return by_name
 
 
-def _judge(name: str, by_site: Mapping[str, ColumnDescription]) -> Feature | str:
-    """The feature that a column makes, or why it makes none."""
-    kinds = {column.kind for column in by_site.values()} - {Kind.EMPTY}
+def _why_unusable(kinds: Collection[Kind]) -> str | None:
     if not kinds:
         return "empty"
-    for kind, why in NEVER_FEATURES.items():
-        if kind in kinds:
-            return why
-    if kinds == {Kind.NUMBER} or Kind.UNJUDGED in kinds:
-        return Number(name=name, median=0, mean=0, scale=1)
+    return next((why for kind, why in NEVER_FEATURES.items() if kind in kinds), None)
+
+
+def _require_one_kind(
+    federation: Federation, name: str, by_site: Mapping[str, ColumnDescription]
+) -> None:
+    kinds = {column.kind for column in by_site.values()}
     if Kind.CODES not in kinds and kinds & {Kind.NUMBER, Kind.STRAY_TEXT}:
-        textual = [
-            s for s, column in by_site.items() if column.kind in (Kind.TEXT, Kind.STRAY_TEXT)
-        ]
-        words = [
-            level for site in textual for level in by_site[site].levels if not is_number(level)
-        ]
+        federation.offer(Notify(unshared=(), coded_apart={name: ()}), Receipt)
+        textual = [s for s, own in by_site.items() if own.kind in (Kind.TEXT, Kind.STRAY_TEXT)]
         raise FlameError(
-            f"'{name}' holds numbers, but also text at {some(textual)}"
-            + f" ({some(natural_order(words), 4)})" * bool(words)
-            + ". Correct or recode it there (see the kit's mapping.yaml), list that text under "
-            "`missing`, or list the column under `categorical` or `ignore`."
+            f"'{name}' holds numbers, but also text at {some(textual)}, where the operator has "
+            "been shown it. Correct or recode it there (see the kit's mapping.yaml), list that "
+            "text under `missing`, or list the column under `categorical` or `ignore`."
         )
-    levels = natural_order(level for column in by_site.values() for level in column.levels)
-    if not levels:
-        return "values too rare to share"
-    return Category(name=name, levels=tuple(levels), mode=None)

@@ -1,16 +1,18 @@
 """Noticing that sites write the same classes or levels in different ways, as M, male and 1."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from flame_common.errors import FlameError
+from flame_common.label_requests import ColumnLabels
 from flame_common.tables import value_key
-from flame_common.terminal import some
+from flame_common.terminal import counted, some
 
 _RECODE = "recode them in that site's table, or in the mapping.yaml of its kit"
 # Long lists, of drugs or diagnoses, differ between any two hospitals.
 _MOST_IN_A_CODING = 12
+_UNNAMED = "\0"  # starts the stand-in for a label that stayed at its site
 _Test = Callable[[frozenset[str], frozenset[str]], bool]
 
 
@@ -38,11 +40,19 @@ def _find_clash(
             continue
         if not any(keys & (one - other) and keys & (other - one) for keys in everyone):
             first, second = (
-                f"{some(list(values_by_site[sites[keys][0]]))} at {some(sites[keys], 3)}"
+                f"{_in_words(values_by_site[sites[keys][0]])} at {some(sites[keys], 3)}"
                 for keys in (one, other)
             )
             return Clash(f"{first}, but {second}", len(other) > 1 and not one & other)
     return None
+
+
+def _in_words(values: Collection[str]) -> str:
+    named = [value for value in values if not value.startswith(_UNNAMED)]
+    unnamed = f"{counted(len(values) - len(named), 'label')} that no other site shares"
+    if len(named) == len(values):
+        return some(named)
+    return f"{some(named)} and {unnamed}" if named else unnamed
 
 
 def check_labels(labels_by_site: Mapping[str, Collection[str]], target: str) -> list[str]:
@@ -58,13 +68,18 @@ def check_labels(labels_by_site: Mapping[str, Collection[str]], target: str) -> 
     return [message]
 
 
-def clash_of_levels(levels_by_site: Mapping[str, Collection[str]]) -> Clash | None:
+def clash_of_levels(by_site: Mapping[str, ColumnLabels]) -> Clash | None:
     """A site names only its common levels, so a few that differ are no sign of another coding."""
 
     def looks_recoded(one: frozenset[str], other: frozenset[str]) -> bool:
-        is_shifted = len(one) == len(other) == 2 and "".join(one | other).isdigit()  # 0/1 and 1/2
+        named = "".join(key for key in one | other if not key.startswith(_UNNAMED))
+        is_shifted = len(one) == len(other) == 2 and named.isdigit()  # 0/1 and 1/2
         return is_shifted or len(other - one) > len(one & other)
 
+    levels_by_site = {
+        site: [*own.shared, *(f"{_UNNAMED}{site} {number}" for number in range(own.kept))]
+        for site, own in by_site.items()
+    }
     return _find_clash(levels_by_site, looks_recoded)
 
 
@@ -72,4 +87,12 @@ def describe_levels(column: str, clash: Clash) -> str:
     return (
         f"'{column}' holds {clash.text}, and the model takes these for different things. "
         f"If they mean the same, {_RECODE}."
+    )
+
+
+def describe_unmatched(column: str, sites: Sequence[str], *, is_left_out: bool) -> str:
+    outcome = "the column is left out" if is_left_out else "the model cannot tell them apart"
+    return (
+        f"Most rows of '{column}' at {some(sites)} have labels that no other site shares. Those "
+        f"labels have not left, and {outcome}. If they are another spelling, {_RECODE}."
     )

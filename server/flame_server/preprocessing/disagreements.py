@@ -9,58 +9,94 @@ from flame_common.label_requests import ColumnDescription, Description, Notify
 from flame_common.schema import Category, Feature
 from flame_common.study import Study
 from flame_common.terminal import some
-from flame_server.preprocessing.codings import check_labels, clash_of_levels, describe_levels
+from flame_server.preprocessing import codings
+from flame_server.preprocessing.labels import Labels
 
 _MOST_SAID = 10
 
 
-def find_disagreements(
-    descriptions: Mapping[str, Description],
-    by_name: Mapping[str, Mapping[str, ColumnDescription]],
-    features: Sequence[Feature],
-    study: Study,
-) -> tuple[list[str], Notify | None]:
-    """Return the admin's warnings, and what the operators are told."""
-    if len(study.data) == 1 and not study.site_column:  # shares of one table, dealt at random
-        return [], None
-    lacking = {
-        name: [site for site in descriptions if site not in by_site]
-        for name, by_site in by_name.items()
-        if len(by_site) < len(descriptions)
-    }
-    warnings = _by_sites(lacking, "{} is left out: it is missing or withheld at {}.")
-    if len(lacking) > len(by_name) / 2:
-        raise FlameError(
-            f"The sites share only {len(by_name) - len(lacking)} of {len(by_name)} columns. "
-            f"{warnings[0]} Align their names, in the tables or in each kit's mapping.yaml, or "
-            "list the shared ones under `features`."
+class Disagreements:
+    """The admin's warnings, and what the operators are told.
+
+    Making one raises for what the descriptions alone rule out, before any label is counted.
+    """
+
+    def __init__(
+        self,
+        descriptions: Mapping[str, Description],
+        by_name: Mapping[str, Mapping[str, ColumnDescription]],
+        study: Study,
+    ) -> None:
+        self.warnings: list[str] = []
+        self._by_name = by_name
+        self._unshared: tuple[str, ...] = ()
+        self._coded_apart: dict[str, tuple[str, ...]] = {}
+        is_dealt_at_random = len(study.data) == 1 and not study.site_column
+        self._can_differ = len(descriptions) > 1 and not is_dealt_at_random
+        if self._can_differ:
+            self._compare_classes(descriptions, study.target)
+            self._compare_columns(list(descriptions))
+
+    @property
+    def notice(self) -> Notify | None:
+        notice = Notify(unshared=self._unshared, coded_apart=self._coded_apart)
+        return notice if self._unshared or self._coded_apart else None
+
+    def _compare_classes(self, descriptions: Mapping[str, Description], target: str) -> None:
+        labels = {site: description.labels for site, description in descriptions.items()}
+        if warnings := codings.check_labels(labels, target):
+            self.warnings += warnings
+            self._coded_apart[target] = tuple(natural_order(chain(*labels.values())))
+
+    def _compare_columns(self, sites: Sequence[str]) -> None:
+        lacking = {
+            name: [site for site in sites if site not in by_site]
+            for name, by_site in self._by_name.items()
+            if len(by_site) < len(sites)
+        }
+        warnings = _by_sites(lacking, "{} is left out: it is missing or withheld at {}.")
+        if len(lacking) > (columns := len(self._by_name)) / 2:
+            raise FlameError(
+                f"The sites share only {columns - len(lacking)} of {columns} columns. "
+                f"{warnings[0]} Align their names, in the tables or in each kit's mapping.yaml, "
+                "or list the shared ones under `features`."
+            )
+        self.warnings += warnings
+        # The name of a column that few sites have is not passed on to the rest.
+        self._unshared = tuple(name for name, at in lacking.items() if 2 * len(at) <= len(sites))
+
+    def compare(self, features: Sequence[Feature], labels: Mapping[str, Labels]) -> None:
+        """`labels` also has the columns that were left out for their labels."""
+        if not self._can_differ:
+            return
+        categories = [feature for feature in features if isinstance(feature, Category)]
+        self.warnings += _by_sites(self._sites_with(Kind.EMPTY, features), "{} is empty at {}.")
+        self.warnings += _by_sites(
+            self._sites_with(Kind.NUMBER, categories),
+            "{} holds numbers at {}, but also words elsewhere, so it is read as categories. List "
+            "the words under `missing` if that is what they mean, or else the column under "
+            "`categorical`.",
         )
+        said = {name: text for name, own in labels.items() if (text := _on_labels(name, own))}
+        self.warnings += list(said.values())[:_MOST_SAID]
+        if unsaid := list(said)[_MOST_SAID:]:
+            self.warnings.append(f"The sites' levels also differ in {some(unsaid)}.")
+        levels = {category.name: category.levels for category in categories}
+        self._coded_apart |= {name: levels.get(name, ()) for name in said}
 
-    def sites_with(kind: Kind, chosen: Iterable[Feature]) -> dict[str, list[str]]:
-        return {f.name: [s for s, c in by_name[f.name].items() if c.kind is kind] for f in chosen}
+    def _sites_with(self, kind: Kind, features: Iterable[Feature]) -> dict[str, list[str]]:
+        return {
+            feature.name: [s for s, c in self._by_name[feature.name].items() if c.kind is kind]
+            for feature in features
+        }
 
-    categories = [feature for feature in features if isinstance(feature, Category)]
-    warnings += _by_sites(sites_with(Kind.EMPTY, features), "{} is empty at {}.")
-    warnings += _by_sites(
-        sites_with(Kind.NUMBER, categories),
-        "{} holds numbers at {}, but also words elsewhere, so it is read as categories. List the "
-        "words under `missing` if that is what they mean, or else the column under `categorical`.",
-    )
-    coded_apart: dict[str, tuple[str, ...]] = {}
-    for feature in categories:
-        if clash := clash_of_levels({site: c.levels for site, c in by_name[feature.name].items()}):
-            warnings += [describe_levels(feature.name, clash)] * (len(coded_apart) < _MOST_SAID)
-            coded_apart[feature.name] = feature.levels
-    if len(coded_apart) > _MOST_SAID:
-        warnings.append(f"The sites' levels also differ in {some(list(coded_apart)[_MOST_SAID:])}.")
-    labels = {site: description.labels for site, description in descriptions.items()}
-    if about_labels := check_labels(labels, study.target):
-        warnings = about_labels + warnings
-        coded_apart[study.target] = tuple(natural_order(chain(*labels.values())))
-    # The name of a column that few sites have is not passed on to the rest.
-    unshared = tuple(name for name, sites in lacking.items() if 2 * len(sites) <= len(descriptions))
-    notice = Notify(unshared=unshared, coded_apart=coded_apart)
-    return warnings, notice if unshared or coded_apart else None
+
+def _on_labels(name: str, labels: Labels) -> str | None:
+    if not labels.is_local and (clash := codings.clash_of_levels(labels.by_site)):
+        return codings.describe_levels(name, clash)
+    if labels.unmatched:
+        return codings.describe_unmatched(name, labels.unmatched, is_left_out=labels.is_local)
+    return None
 
 
 def _by_sites(sites_by_column: Mapping[str, Sequence[str]], sentence: str) -> list[str]:

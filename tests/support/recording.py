@@ -1,0 +1,16 @@
+"""Patches for a real server's process, so that it keeps every reply that it receives."""
+
+from pathlib import Path
+
+from flame_common.wire import payload_of
+
+RECEIVED = "received.bin"  # in the process's working folder
+
+
+def _record(content):
+    with Path(RECEIVED).open("ab") as file:
+        file.write(payload_of(content))
+    return payload_of(content)
+
+
+RECORDING = {f"flame_server.{module}.payload_of": _record for module in ("courier", "attendance")}
