@@ -9,7 +9,7 @@ import struct
 import numpy as np
 import pytest
 
-from flame_client.answers import statistics
+from flame_client import answers
 from flame_client.audit_report import report
 from flame_client.policy import Policy
 from flame_common import flower
@@ -65,8 +65,9 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
     sums = [(kind, payload) for kind, payload in replies if issubclass(REQUESTS[kind], SumRequest)]
     assert set(dict(sums)) == {
         "Census",
-        "Spread",
-        "CountBelow",
+        "CountValues",
+        "CountDigits",
+        "Moments",
         "Train",
         "Validate",
         "CountBins",
@@ -115,7 +116,7 @@ def test_an_exceptions_text_stays_with_the_operator(tmp_path, monkeypatch, caplo
         assert b"Canaryname" not in flower.to_bytes(reply)
         return reply
 
-    monkeypatch.setattr(statistics, "census", fail)
+    monkeypatch.setattr(answers, "summands", fail)
     with pytest.raises(FlameError, match="its operator has the details") as raised:
         deploy(tmp_path / "run", make_sites(tmp_path, tables()), record)
     assert "Canaryname" not in str(raised.value)
@@ -220,7 +221,7 @@ def test_audit_sums_up_in_plain_words(audited):
     output = run("flame-client", "audit", "--kit", audited["kit"], cwd=None).stdout
     assert f"is intact: {len(audit_entries(audited))} entries" in output
     assert "Study 'staging'" in output
-    assert "6 × network updates" in output
+    assert "6 × noisy network updates" in output
     assert "at least 3 sites" in output
     assert "labels of 'sex': F, M" in output
     assert "NOT masked" not in output

@@ -127,7 +127,7 @@ def test_a_damaged_request_is_refused_without_a_traceback(recorded, rng, caplog)
 
 @pytest.mark.parametrize(
     ("kind", "name", "shape"),
-    [("Grow", "splits.values", (0, 2, 10**9)), ("CountBelow", "cuts", (10**9, 0, 31))],
+    [("Grow", "splits.values", (0, 2, 10**9)), ("CountDigits", "edges", (10**9, 0, 11))],
 )
 def test_an_empty_array_cannot_ask_for_gigabytes(recorded, kind, name, shape):
     gate, requests = recorded

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.federation import consortium, entering, files_in, issue, namespace, rounds_in
+from support.sites import give_secrets
 from support.tables import patients
 
 ROOT = Path(__file__).parents[2]
@@ -75,7 +76,7 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
     tables = {name: public_data / "heart" / f"processed.{name}.data" for name in HOSPITALS}
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
     env = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
-    settings = ["--seed=7", "--set=network.rounds=8", "--set=privacy.cell_noise=0"]
+    settings = ["--seed=7", "--set=network.rounds=8"]
 
     with consortium(tmp_path, ()) as desk:
 
@@ -90,7 +91,7 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
         for name, table in tables.items():  # each hospital is sent its kit
             shutil.move(desk.kits / name, tmp_path / name)
             shutil.copy(table, tmp_path)
-            (tmp_path / name / "policy.yaml").write_text("min_cell_noise: 0")
+        give_secrets((tmp_path / name / "state" for name in HOSPITALS), seed=7)
         (desk.kits / "ca-key.pem").unlink()
 
         clients = [operator(name, "flame-client run") for name in HOSPITALS[:3]]

@@ -109,7 +109,8 @@ def test_the_chosen_split_is_the_best_of_all_by_brute_force(seed):
 def cuts_of(values):
     def ask(request):
         bins = np.searchsorted(request.arrays["edges"], values.astype(np.float32))
-        return {"bins": np.bincount(bins, minlength=len(request.arrays["edges"]) + 2)}
+        counts = np.bincount(bins, minlength=len(request.arrays["edges"]) + 2)
+        return {"bins": counts[request.arrays["wanted"]]}
 
     number = Number(name="x", median=np.median(values), mean=values.mean(), scale=values.std())
     cuts = find_bins(ask, Schema(classes=(), features=(number,)), len(values), noise=0).cuts[0]

@@ -55,7 +55,7 @@ def on_rows(monkeypatch):
         rows = SimpleNamespace(labels=labels, setup=SimpleNamespace(inputs=schema))
 
         def ask(request):
-            answer = answers.answer(rows, request)
+            answer = answers.on_rows(rows, request)
             return {n: np.reshape(answer[n], s.shape) for n, s in request.summands(schema).items()}
 
         return ask, model

@@ -17,7 +17,8 @@ def test_importance_is_one_sum_and_equals_that_of_the_pooled_rows(tmp_path):
         asked.append(kind_of(message))
         return answer()
 
-    run = study_on(tmp_path, table, intercept=note, sites=3, importance_rows=999)
+    settings = {"sites": 3, "importance_rows": 999, "privacy__cell_noise": 0}
+    run = study_on(tmp_path, table, intercept=note, **settings)
     training = table[pd.read_csv(run.folder / "split.csv")["part"] == "train"]
     pooled = run.model.explain(training, EFFORT).importance()
     importance = run.metrics["importance"]

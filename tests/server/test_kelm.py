@@ -56,7 +56,7 @@ def test_the_federated_kelm_equals_the_pooled_solve_from_one_masked_sum(tmp_path
         return answer()
 
     settings = {"network__model": name, "network__kelm_lambda": ridge, "network__rounds": 1}
-    run = study_on(tmp_path, *sites, intercept=note, **ALONE, **settings)
+    run = study_on(tmp_path, *sites, intercept=note, privacy__cell_noise=0, **ALONE, **settings)
     assert kinds.count("KernelMoments") == len(sites)
 
     model = load_model(run.folder)

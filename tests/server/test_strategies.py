@@ -29,6 +29,7 @@ from support.tables import patients
 
 ALL = list(STRATEGIES)
 PLAIN = {
+    "privacy__cell_noise": 0,
     "trees__mode": "none",
     "split__test": 0,
     "split__validation": 0,

@@ -18,6 +18,7 @@ from flame_common.kit import SETTINGS
 from flame_server.provision import provision
 from support import federation_child
 from support.commands import BIN, wait_for
+from support.sites import give_secrets
 from support.tables import patients
 
 PATIENCE = 180  # seconds; only a broken test waits this long
@@ -116,6 +117,7 @@ class Consortium:
         self._programs = []
         if sites:
             issue(self.kits, self.port, sites=self.sites)
+            give_secrets(self.kits / site / "state" for site in sites)
         for number, site in enumerate(sites):
             self.write_table(site, patients(120 + 10 * number, seed=number))
 

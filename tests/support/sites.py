@@ -5,6 +5,9 @@ from pathlib import Path
 
 import yaml
 
+from flame_common.files import write_atomically
+from flame_common.kit import SECRET
+from flame_common.masking.keys import digest
 from flame_common.requests import Setup
 from flame_common.settings_file import load_study, validate
 from flame_common.study import CohortSettings, FederationSettings
@@ -18,7 +21,7 @@ from support.tables import QUICK, save
 
 
 def make_sites(folder, tables, **policy):
-    """Node configs of deployed sites: random secrets, and the default policy but for `policy`."""
+    """Node configs of deployed sites, with the default policy but for `policy`."""
     authority = Authority.create(folder / "kits", "127.0.0.1", 1, days=1)
     kits = {f"site-{n:03}": authority.folder / f"site-{n}" for n in range(1, len(tables) + 1)}
     authority.add(kits)
@@ -26,9 +29,16 @@ def make_sites(folder, tables, **policy):
         {"kit": str(kit), "data": str(path), "state": str(kit / "state")}
         for kit, path in zip(kits.values(), save(folder, *tables), strict=True)
     ]
+    give_secrets(Path(site["state"]) for site in sites)
     for site in sites if policy else ():
         set_policy(site, **policy)
     return sites
+
+
+def give_secrets(states, seed=0):
+    """Those of a simulation's sites, so that the noise, and with it each test, repeats."""
+    for number, state in enumerate(states):
+        write_atomically(state / SECRET, digest(f"simulation {seed} {number}"), private=True)
 
 
 def set_policy(site, **policy):

@@ -1,15 +1,14 @@
 """The real grower on arrays held in one place."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 
 from flame_client import answers
 from flame_client.site import Rows, Session
+from flame_common.requests import Setup
 from flame_common.schema import Number, Schema
 from flame_common.splits import Part
-from flame_common.study import TreeSettings
+from flame_common.study import CohortSettings, TreeSettings
 from flame_common.trees.bins import find_bins
 from flame_common.trees.grower import Grower, Plan
 from flame_server.defaults import resolve_trees
@@ -20,14 +19,15 @@ def pooled(inputs, labels, validation=0):
     table = pd.DataFrame(inputs.astype(np.float64)).add_prefix("x")
     features = [Number(name=name, median=0, mean=0, scale=1) for name in table]
     schema = Schema(classes=[str(c) for c in range(labels.max() + 1)], features=features)
-    session, cut = Session(None, SimpleNamespace(inputs=schema), None), len(labels) - validation
+    setup = Setup(run="0" * 32, cohort=CohortSettings(target="y"), inputs=schema).without_noise()
+    session, cut = Session(None, setup, None), len(labels) - validation
     for part, rows in ((Part.TRAIN, slice(cut)), (Part.VALIDATION, slice(cut, None))):
         own = table[rows], labels[rows], np.arange(len(labels))[rows]
         session._rows[part] = Rows(*own, session.setup, "pooled")
 
     def ask(request):
         ask.last = request
-        answer = answers.summands(session, request, min_patients=1)
+        answer = answers.summands(request, session)
         summands = request.summands(schema)
         return {n: np.reshape(answer[n], s.shape).astype(float) for n, s in summands.items()}
 
