@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.fusion_requests import Calibrate, Decide, FusionRequest, Sweep
+from flame_common.fusion_requests import Calibrate, Decide, FusionRequest, Sweep, slope_unit
 from flame_common.model import Member
 from flame_common.requests import MAX_LOSS, Answer
 from flame_common.scores import confusion, log_of, softmax
@@ -35,7 +35,7 @@ def _calibrate(request: Calibrate, members: ByMember, labels: Labels, n_classes:
             errors = predicted - np.eye(n_classes)[labels]
             centred = logs - (predicted * logs).sum(axis=1, keepdims=True)
             # Each row's terms are held to the bounds that the request declares.
-            centred = np.clip(centred, -MAX_LOSS, MAX_LOSS)
+            centred = np.clip(slope_unit(slope) * centred, -MAX_LOSS, MAX_LOSS)
             mixed = np.clip(predicted * centred, -MAX_LOSS / 4, MAX_LOSS / 4)
             hessian = np.empty((n_classes + 1, n_classes + 1))
             hessian[0, 0] = np.minimum((mixed * centred).sum(axis=1), MAX_LOSS**2 / 4).sum()

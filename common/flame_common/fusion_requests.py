@@ -15,6 +15,10 @@ from flame_common.sums import Summand, cells, pooled
 PULL_TO_EVEN = 1.5
 
 
+def slope_unit(slope: float) -> float:
+    return max(slope, 0.25)  # a smaller unit would leave little but noise
+
+
 class FusionRequest(ModelRequest, SumRequest):
     message_type = "evaluate"
 
@@ -28,7 +32,8 @@ class FusionRequest(ModelRequest, SumRequest):
 class Calibrate(FusionRequest):
     """The log loss, with its derivatives, of each member under each of its `candidates`.
 
-    A candidate is a slope and then an offset for each class.
+    A candidate is a slope and then an offset for each class. The slope's derivatives are in units
+    of `slope_unit`, so that their bounds do not cut into an overconfident member's.
     """
 
     discloses = "noisy validation losses for calibration"

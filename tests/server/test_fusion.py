@@ -147,6 +147,25 @@ def test_a_required_recall_is_met_without_flagging_everyone(on_rows):
     assert recall_score(labels, predicted, average=None)[2] == pytest.approx(0.9, abs=0.04)
 
 
+def test_noise_does_not_pass_off_a_missed_patient_as_found(on_rows):
+    missed, flagged = [], []
+    for seed in range(30):
+        labels, probabilities = witnesses(seed, 150, 1.5)
+        exact, model = on_rows(labels, probabilities)
+        rng = np.random.default_rng(seed)
+
+        def ask(request, exact=exact, rng=rng):
+            return {name: rng.normal(total, 0.5) for name, total in exact(request).items()}
+
+        study = Study(seed=seed, fusion={"recall": {"AD": 1}})
+        weights, _ = choose_decisions(ask, model, study, (50, 50, 50))
+        is_flagged = (probabilities * weights).argmax(axis=1) == 2
+        missed.append((~is_flagged[labels == 2]).sum())
+        flagged.append(is_flagged.mean())
+    assert sum(missed) <= 6  # the search's own winners miss 15
+    assert np.mean(flagged) < 0.75
+
+
 def test_the_objective_accuracy_predicts_the_likeliest_class(on_rows):
     _, probabilities, predicted = decide(on_rows, objective="accuracy")
     assert np.array_equal(predicted, probabilities.argmax(axis=1))

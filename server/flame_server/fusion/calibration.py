@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flame_common.fusion_requests import Calibrate
+from flame_common.fusion_requests import Calibrate, slope_unit
 from flame_common.model import Calibration, Member, Model
 from flame_common.requests import Ask
 from flame_common.study import Study
@@ -58,8 +58,11 @@ def calibrate(
         moved = candidates - start[:, None]
         losses = totals["loss"] + (moved @ curvature * moved).sum(axis=2) / 2
         best = np.arange(len(start)), losses.argmin(axis=1)
-        found, gradient = candidates[best], totals["gradient"][best] + precision * moved[best]
-        step = np.linalg.solve(totals["hessian"][best] + curvature, -gradient[..., None])
+        found, units = candidates[best], np.ones_like(start)
+        units[:, 0] = [slope_unit(slope) for slope in found[:, 0]]
+        gradient = totals["gradient"][best] / units + precision * moved[best]
+        hessian = totals["hessian"][best] / units[:, None] / units[..., None] + curvature
+        step = np.linalg.solve(hessian, -gradient[..., None])
         candidates = found[:, None] + np.array(_STEP_SIZES)[:, None] * step.mT
         candidates[..., 0] = np.maximum(candidates[..., 0], LEAST_SLOPE)
     return {

@@ -24,6 +24,7 @@ _GENERATIONS = 6  # each is a sum
 # counts weigh as much as those at this many validation rows.
 _ROWS_TO_TRUST = 2000
 _LUCK = 0.5  # standard errors by which uneven weights must beat even ones
+_FAVOURS = np.geomspace(1, 100, 150)
 
 
 def _position(name: str, classes: Sequence[str], key: str) -> int:
@@ -105,9 +106,25 @@ def choose_decisions(
         reason = "found by the genetic algorithm"
         if max(history) < -2:
             log.warning("No decision weights reach fusion.recall; the closest are kept.")
+        elif required:
+            weights = _secure_recall(ask, model, weights, required)
     weights = weights / weights.mean()
     by_class = dict(zip(classes, weights.tolist(), strict=True))
     return tuple(by_class.values()), {"objective": objective, "weights": by_class, "reason": reason}
+
+
+def _secure_recall(ask: Ask, model: Model, weights: Floats, required: dict[int, float]) -> Floats:
+    """Among hundreds of candidates, the winner's recall is often met by noise alone. So the
+    required classes are favoured step by step, and counted afresh."""
+    positions, ladder = list(required), np.tile(weights, (len(_FAVOURS), 1))
+    ladder[:, positions] *= _FAVOURS[:, None]
+    observed = ask(Decide.carrying(model, candidates=ladder.tolist()))["observed"]
+    rows = np.rint(observed.sum(axis=2).mean(axis=0))[positions]
+    needed = np.ceil(rows * list(required.values()) - 1e-9)
+    # Hits only rise up the ladder, so their running shortfall peaks where they become enough.
+    shortfalls = needed - 0.5 - observed[:, positions, positions]
+    steps = np.pad(shortfalls.cumsum(axis=0), ((1, 0), (0, 0))).argmax(axis=0)
+    return np.asarray(ladder[steps[steps < len(ladder)].max(initial=0)])
 
 
 def _first_generation(
