@@ -1,0 +1,11 @@
+format_version: 1
+min_sites: 3
+min_patients: 6
+min_cohort: 20
+forbidden_columns: [ward]
+allowed_studies: [staging]
+require_masking: true
+min_cell_noise: 0.5
+release_metrics: true
+epsilon_budget: null
+max_delta: 1.0e-6
