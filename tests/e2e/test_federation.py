@@ -91,6 +91,8 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
         for name, table in tables.items():  # each hospital is sent its kit
             shutil.move(desk.kits / name, tmp_path / name)
             shutil.copy(table, tmp_path)
+            # As in a simulation, an input then needs values at two sites.
+            (tmp_path / name / "policy.yaml").write_text("min_sites: 2")
         give_secrets((tmp_path / name / "state" for name in HOSPITALS), seed=7)
         (desk.kits / "ca-key.pem").unlink()
 

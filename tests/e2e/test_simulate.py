@@ -77,9 +77,12 @@ def test_the_same_seed_gives_the_same_model_by_any_route(finished, tmp_path):
     assert model_files(other.folder) != expected
 
 
-def test_the_order_and_names_of_sites_change_nothing(tmp_path):
+def test_the_order_and_names_of_sites_change_nothing_but_the_noise(tmp_path):
     tables = [patients(60 + 30 * n, n) for n in range(3)]
-    settings = {"network__strategy": "scaffold", "privacy__cell_noise": 0}  # noise follows the order
+    settings = {
+        "network__strategy": "scaffold",
+        "privacy__cell_noise": 0,
+    }
     first = study_on(tmp_path / "a", *tables, **settings)
     second = study_on(tmp_path / "b", *tables[::-1], **settings)
     assert model_files(first.folder) == model_files(second.folder)

@@ -170,6 +170,7 @@ def test_a_forbidden_column_gives_no_trend_and_no_time(tmp_path, column):
 def test_the_adnimerge_study_reads_an_export_with_its_quirks(tmp_path):
     table, outcomes = adnimerge()
     settings = {"data": save(tmp_path, pd.concat([table, table.head(3)])), **LINEAR}
+    settings["privacy.cell_noise"] = 0
     run = simulate_locally(tmp_path, settings, ROOT / "configs" / "adnimerge.yaml")
     assert run.metrics["conversion"] == {"years": 3, "landmark": 0, **outcomes.value_counts()}
     assert run.metrics["test"]["models"]["fused"]["roc_auc"] > 0.85
@@ -178,10 +179,14 @@ def test_the_adnimerge_study_reads_an_export_with_its_quirks(tmp_path):
     trained = table.iloc[split["row"][split["part"] == "train"] - 1].query("VISCODE == 'bl'")
     features = {feature.name: feature for feature in run.model.manifest.inputs.features}
     assert features["DX_bl"].levels == ("EMCI", "LMCI")
-    assert features["RAVLT_forgetting"].mean == pytest.approx(trained["RAVLT_forgetting"].mean())
+    forgetting = features["RAVLT_forgetting"]
+    assert forgetting.limits[0] < 0  # no code for a gap here
+    held = trained["RAVLT_forgetting"].clip(*forgetting.limits)
+    assert forgetting.mean == pytest.approx(held.mean())
     for name in ("MMSE", "ICV", "ABETA", "PTAU"):
         values = pd.to_numeric(trained[name].astype(str).str.lstrip("<>"), errors="coerce")
-        assert features[name].mean == pytest.approx(values[values >= 0].mean())
+        held = values[values >= 0].clip(*features[name].limits)
+        assert features[name].mean == pytest.approx(held.mean())
 
 
 @pytest.mark.skipif(not PAQUID.exists(), reason="needs paquid.csv")

@@ -245,6 +245,7 @@ def test_divergence_everywhere_fails_clearly_and_keeps_the_last_model(tmp_path, 
 
 def test_early_stopping_keeps_the_best_round(tmp_path):
     settings = {"trees__mode": "none", "network__patience": 3, "fusion__refit": False}
+    settings["privacy__cell_noise"] = 0  # a study with other settings draws other noise
     run = study_on(tmp_path / "a", patients(), network__rounds=200, **settings)
     scores = [line["validation"]["macro_f1"] for line in rounds_of(run.folder)][1:]
     kept = run.metrics["network"]["kept_round"]
