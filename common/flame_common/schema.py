@@ -31,7 +31,8 @@ class Number(Settings):
     scale: float = Field(gt=0)
     text_is_gap: bool = False  # under differential privacy, where no cell may raise an error
     gaps: float | None = None  # roughly, the share of training rows with no value
-    # Values that enough training patients reach. One beyond a limit is read as that limit.
+    # At, or a little beyond, values that enough training patients reach. One past a limit is read
+    # as that limit.
     limits: tuple[float, float] | None = None
 
     @property

@@ -47,7 +47,7 @@ def _size(shift: Shift) -> float:
 def _of_number(feature: Number, values: pd.Series) -> list[Shift]:
     if not values.count():
         return []
-    mean = float(values.mean())
+    mean = float(values.clip(*feature.limits or ()).mean())  # as the training mean was taken
     return [Shift(feature.name, "mean", feature.mean, mean, (mean - feature.mean) / feature.scale)]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from flame_client.answers import trees
+from flame_client import answers
 from flame_common.trees.cells import Cells
 from flame_common.trees.requests import CountBins, Grow
 from flame_server.federation import Federation
@@ -33,9 +33,10 @@ def record_a_run(folder, policy, **settings):
         parts.append((exact, original(cells, walk, rows, np.ones_like(terms[:, :1]))))
         return exact
 
-    def count_bins(*arguments, original=trees.count_bins):
-        answer = original(*arguments)
-        parts.append((answer["bins"][:, None], answer["bins"][:, None]))
+    def summands(request, session, original=answers.summands):
+        answer = original(request, session)
+        if isinstance(request, CountBins):
+            parts.append((answer["bins"][:, None], answer["bins"][:, None]))
         return answer
 
     def total(federation, request, original=Federation.sum):
@@ -43,15 +44,14 @@ def record_a_run(folder, policy, **settings):
         totals = original(federation, request)
         if type(request) in records:
             exact, count = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
-            records[type(request)].append(
-                (totals[request.cells].reshape(exact.shape), exact, count)
-            )
+            seen = totals["bins" if isinstance(request, CountBins) else "histograms"]
+            records[type(request)].append((seen.reshape(exact.shape), exact, count))
         return totals
 
     sites = make_sites(folder, [patients(120, seed) for seed in range(5)], **policy)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Cells, "add_up", add_up)
-        patch.setattr(trees, "count_bins", count_bins)
+        patch.setattr(answers, "summands", summands)
         patch.setattr(Federation, "sum", total)
         deploy(folder / "run", sites, network__model="none", **settings)
     return [

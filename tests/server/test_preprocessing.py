@@ -14,26 +14,87 @@ def features_of(run):
     return {feature.name: feature for feature in run.model.manifest.inputs.features}
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_statistics_equal_pandas_on_the_training_rows(tmp_path, seed):
+@pytest.mark.parametrize(("seed", "noise"), [(0, 0), (1, 0), (2, 0.5), (3, 0.5)])
+def test_statistics_equal_pandas_on_the_training_rows(tmp_path, seed, noise):
     rng = np.random.default_rng(seed)
     rows = 301 + seed
     table = patients(rows, seed).assign(
         skewed=rng.lognormal(0, 2, rows),
         tiny=rng.normal(3e-9, 1e-9, rows),
         offset=rng.normal(1.7e9, 1, rows),
-        rare=(rng.random(rows) < 0.05).astype(int),
+        negative=rng.normal(-40, 30, rows),
+        rare=(rng.random(rows) < 0.08).astype(int),
     )
-    run = study_on(tmp_path, table, seed=seed, **NETWORK_ONLY)
+    run = study_on(tmp_path, table, seed=seed, privacy__cell_noise=noise, **TREES_ONLY)
     training = table[pd.read_csv(run.folder / "split.csv")["part"] == "train"]
     features = features_of(run)
-    for name in ("age", "score", "volume", "skewed", "tiny", "offset", "rare"):
-        column, fitted = training[name], features[name]
-        assert fitted.mean == pytest.approx(column.mean(), rel=1e-12, abs=0)
-        assert fitted.scale == pytest.approx(column.std(ddof=0), rel=1e-6, abs=0)
-        assert abs(fitted.median - column.median()) < 1e-4 * fitted.scale
-    assert features["age"].median == training["age"].median()
+    for name in ("age", "score", "volume", "skewed", "tiny", "offset", "negative", "rare"):
+        fitted = features[name]
+        column = training[name].dropna().clip(*fitted.limits)
+        assert abs(fitted.mean - column.mean()) < (0.03 if noise else 1e-6) * fitted.scale
+        assert fitted.scale == pytest.approx(column.std(ddof=0), rel=0.05 if noise else 1e-6, abs=0)
+        assert max((column < fitted.median).mean(), (column > fitted.median).mean()) < 0.53
+        assert (column != training[name].dropna()).mean() < 0.05
+    assert features["rare"].limits == features["rare"].two_codes == (0, 1)
     assert features["smoker"].mode == training["smoker"].mode()[0]
+
+
+def planted(tmp_path, change, **settings):
+    """A study of three sites. `change` edits their rows, of which the first 240 train."""
+    table = patients(360).assign(part=np.repeat(["train", "validation", "test"], [240, 60, 60]))
+    change(table)
+    sites = (table[first::3] for first in range(3))
+    return study_on(tmp_path, *sites, split__column="part", **TREES_ONLY | settings)
+
+
+def test_no_input_rests_on_a_few_patients_or_one_site(tmp_path):
+    def change(table):
+        row = table.index
+        table["lone"], table["pair"], table["nine"] = (row < 1) * 1, (row >= 2) * 1, (row < 9) * 1
+        table["lone_dose"] = (row == 5) * 37.5
+        table["lone_value"] = np.where(row == 5, 37.5, np.nan)
+        table["one_site"] = np.where(row % 3 == 0, table["age"], np.nan)
+        table["flag"] = row % 5 // 3
+        table["twin"] = np.where(row == 4, 0, table["flag"])
+        table["opposite"] = np.where((table["flag"] == 1) | (row == 0), "no", "yes")
+        table.loc[7, "score"] = 1e6
+        table.loc[8, "smoker"] = "pipe"
+
+    run = planted(tmp_path, change)
+    few = "constant, or fewer than 5 patients differ"
+    assert run.metrics["left_out"] == {
+        "patient_id": "id",
+        **dict.fromkeys(["lone", "pair", "lone_dose"], few),
+        "lone_value": "fewer than 5 patients have a value",
+        "one_site": "values at fewer than 2 sites",
+        **dict.fromkeys(["twin", "opposite = no", "opposite = yes"], "all but the same as flag"),
+    }
+    features = features_of(run)
+    assert list(features) == ["age", "score", "volume", "sex", "smoker", "nine", "flag"]
+    assert features["score"].limits[1] < 40
+    # A row of no level would be the intercept less the levels, so it reads as the commonest.
+    rows = patients(2).assign(smoker=["pipe", features["smoker"].mode], nine=0, flag=0)
+    schema = run.model.manifest.inputs
+    smoking = [name.startswith("smoker") for name in schema.input_names]
+    odd, usual = schema.network_inputs(rows, "")[:, smoking]
+    assert odd.tolist() == usual.tolist()
+
+
+def test_a_listed_class_of_few_patients_is_named_and_only_tested_on(tmp_path):
+    def change(table):
+        table.loc[[0, 1, 2, 250, 350], "stage"] = "FTD"
+
+    run = planted(tmp_path, change, classes=["CN", "MCI", "AD", "FTD"], linear__enabled=True)
+    assert "Class 'FTD' has fewer than 5 training patients" in run.metrics["warnings"][0]
+    assert run.metrics["test"]["models"]["fused"]["per_class"]["FTD"]["support"] == 1
+    assert "FTD" not in run.model.predict(patients(360))
+
+
+def test_one_patient_with_very_many_rows_does_not_set_the_noise_for_all(tmp_path):
+    table = patients(400)
+    table = pd.concat([table, table, table[:1].loc[[0] * 12]], ignore_index=True)
+    run = study_on(tmp_path, table, **TREES_ONLY)
+    assert run.metrics["scope"]["rows_a_patient"] == 2
 
 
 def test_test_rows_decide_nothing(tmp_path):
@@ -72,13 +133,12 @@ def test_what_is_left_out_is_said(tmp_path):
         "blank": "empty",
         "note": "names or free text",
         "seen": "dates",
-        "ward": "constant",
-        "unit": "constant",
+        **dict.fromkeys(["ward", "unit"], "constant, or fewer than 5 patients differ"),
     }
 
 
 def test_a_tick_box_is_kept_and_a_blank_means_no(tmp_path):
-    table = patients().assign(tick=["x", None] * 200, one=[None, 1] * 200)
+    table = patients().assign(tick=["x", None] * 200, one=[None, 1, 1, None] * 100)
     schema = study_on(tmp_path, table, **NETWORK_ONLY).model.manifest.inputs
     inputs = pd.DataFrame(schema.network_inputs(table[:2], ""), columns=schema.input_names)
     assert inputs[["tick = x", "one = 1"]].to_numpy().tolist() == [[1, 0], [0, 1]]

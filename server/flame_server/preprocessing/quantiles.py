@@ -1,6 +1,6 @@
-"""Each number's median and limits, found a decimal digit at a time from noisy counts.
+"""Each number's median and its outer values, found a decimal digit at a time from noisy counts.
 
-A limit is a value that enough patients reach or pass. Nothing is counted twice, and a range that
+Enough patients reach or pass each outer value. Nothing is counted twice, and a range that
 holds few patients is not looked into, so no patient's own value shows.
 """
 
@@ -13,7 +13,7 @@ from flame_common.requests import Ask, Setup
 Floats = NDArray[np.float64]
 LOW, MEDIAN, HIGH = range(3)
 _MOST_DIGITS = 14
-_PRECISION = 1e-3  # as a share of the distance between the limits
+_PRECISION = 1e-3  # as a share of the distance between the outer values
 _RANKS_FOR_MEDIAN = 200
 # Each decade's lower end is a whole number times a power of ten, which is also its digits' step.
 _WHOLES = np.concatenate([np.full(len(EXPONENTS) - 1, -10), [-10, 0], np.ones(len(EXPONENTS) - 1)])
@@ -21,10 +21,10 @@ _STEPS = np.concatenate([EXPONENTS[-2::-1], [EXPONENTS[0] - 1] * 2, EXPONENTS[:-
 
 
 def find_quantiles(ask: Ask, setup: Setup, decades: Floats) -> Floats:
-    """(numbers, 3): the lower limit, the median and the upper limit, from the decades' counts."""
+    """(numbers, 3): the lower value, the median and the upper value, from the decades' counts."""
     noise, fewest, totals = setup.cell_noise, setup.scope.min_rows, decades.sum(axis=1)
     # One search for each of the three values of each number. `rank` counts from its range's
-    # outer end: from above for the upper limit, and otherwise from below.
+    # outer end: from above for the upper value, and otherwise from below.
     number, target = np.indices((len(decades), 3)).reshape(2, -1)
     rank = np.where(target == MEDIAN, totals[number] / 2, fewest)
     enough = np.maximum(fewest, (target == MEDIAN) * totals[number] / _RANKS_FOR_MEDIAN)
@@ -52,7 +52,10 @@ def find_quantiles(ask: Ask, setup: Setup, decades: Floats) -> Floats:
         low[open_], high[open_] = edges[searches, digit], edges[searches, cell]
         whole[open_], step[open_] = 10 * (whole[open_] + digit), step[open_] - 1
 
-    found = np.select([target == LOW, target == HIGH], [high, low], (low + high) / 2)
+    # A range with many patients is by now narrow, and its lower end is a round number. One with
+    # few gives an outer value its inner end.
+    sparse = np.select([target == LOW, target == HIGH], [high, low], (low + high) / 2)
+    found = np.where(count > enough, low, sparse)
     return np.asarray(found.reshape(-1, 3))
 
 

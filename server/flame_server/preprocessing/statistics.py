@@ -16,6 +16,8 @@ from flame_server.preprocessing.quantiles import find_quantiles
 from flame_server.preprocessing.twins import find_twins
 
 Floats = NDArray[np.float64]
+# Limits at the very values that enough patients reach cost small cohorts up to 0.02 of AUC.
+_MARGIN = 0.25  # of the distance between those values
 
 
 class FeatureFit:
@@ -25,6 +27,7 @@ class FeatureFit:
         self._federation, self._draft = federation, federation.setup.inputs
         self._scope, self._noise = federation.setup.scope, federation.setup.cell_noise
         self._present: dict[str, float] = {}
+        self._reached: dict[str, tuple[float, float]] = {}
         self.left_out: dict[str, str] = {}
         self.warnings: list[str] = []
 
@@ -64,7 +67,9 @@ class FeatureFit:
                 low, median, high = next(quantiles)
                 only_value = value_key(float(f"{median:.12g}"))
                 median = min(max(median, low), high)
-                fitted = update(feature, median=median, limits=(low, high)) if low < high else None
+                self._reached[name], margin = (low, high), _MARGIN * (high - low)
+                limits = low - margin, high + margin
+                fitted = update(feature, median=median, limits=limits) if low < high else None
             else:
                 counts = {level: next(level_counts) for level in feature.levels}
                 only_value = max(counts, key=lambda level: counts[level])
@@ -116,17 +121,16 @@ class FeatureFit:
 
     def _scaled(self, number: Number, distances: float, squares: float) -> Number:
         assert number.limits
-        (low, high), present = number.limits, self._present[number.name]
-        width, least = high - low, self._scope.min_rows / present / 2
-        # In units of the range, with 0 at the lower limit.
-        mean = (number.median - low) / width + distances / present
-        mean = min(max(mean, least), 1 - least)
-        variance = squares / present - (distances / present) ** 2
-        # No values within the limits vary more than those that lie only at them.
-        if (mean * (1 - mean) - variance) * present < max(self._noise, 1e-3):
-            variance = mean * (1 - mean)
-        scale = width * math.sqrt(max(variance, least / 2))
-        return update(number, mean=low + width * mean, scale=scale)
+        (low, high), present = self._reached[number.name], self._present[number.name]
+        width, shift = number.limits[1] - number.limits[0], distances / present
+        mean, variance = number.median + width * shift, width**2 * (squares / present - shift**2)
+        # Enough patients lie at each end, so only noise could give a mean or variance beyond this.
+        least = (high - low) * self._scope.min_rows / present / 2
+        inner = min(max(mean, low + least), high - least)
+        at_the_ends = (inner - low) * (high - inner)
+        if (at_the_ends - variance) * present < (high - low) ** 2 * max(self._noise, 1e-3):
+            return update(number, mean=inner, scale=math.sqrt(at_the_ends), limits=(low, high))
+        return update(number, mean=mean, scale=math.sqrt(max(variance, (high - low) * least / 2)))
 
     def _warn_of_giveaways(self, schema: Schema, by_class: Floats) -> None:
         """Features whose one-column rule makes under a sixth of the mistakes of plain guessing."""

@@ -1,0 +1,142 @@
+"""Ways to rebuild a synthetic patient from a study's totals. Each returns candidate rows.
+
+They are told more than a coordinator knows: which patient is special, and every patient's value in
+the columns that make them so.
+"""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import nnls
+
+from flame_common.linear_requests import LinearLoss
+from flame_common.network_requests import Train
+from flame_common.preprocessing_requests import CLASS_BINS, Moments, n_groups
+from flame_common.trees.requests import HESSIAN_SCALE, Grow
+from flame_common.trees.splits import Walk
+from support.transcript import of_kind
+
+FIRST_LAYER = 512  # units of dnn5
+
+
+def explained(candidates, truths, class_means):
+    """The share of the class mean's squared error that the best-scaled candidates remove.
+
+    Each argument has a row for each patient.
+    """
+
+    def beyond_the_mean(rows):
+        rows, means = (
+            np.ravel(rows),
+            np.column_stack([np.ravel(class_means), np.ones(np.size(rows))]),
+        )
+        return rows - means @ np.linalg.lstsq(means, rows)[0]
+
+    candidates = candidates / np.maximum(np.linalg.norm(candidates, axis=1, keepdims=True), 1e-12)
+    found, truth = beyond_the_mean(candidates), beyond_the_mean(truths)
+    return (found @ truth) ** 2 / max((found @ found) * (truth @ truth), 1e-12)
+
+
+def isolating(known, patient):
+    """The combination of the known columns and the intercept that comes nearest to one patient."""
+    design = np.column_stack([known, np.ones(len(known))])
+    return np.linalg.lstsq(design, np.arange(len(known)) == patient)[0]
+
+
+def from_hessians(seen, columns, combination):
+    """That combination of the Hessian's rows is the patient's row."""
+    size, total = len(seen[-1].setup.inputs.input_names) + 1, 0
+    for each in of_kind(seen, LinearLoss):
+        if each.request.hessian == "full":
+            hessian, (rows, others) = np.zeros((size, size)), np.triu_indices(size)
+            hessian[rows, others] = hessian[others, rows] = each.totals["hessian"].sum(axis=0)
+            total = total + combination @ hessian[[*columns, -1], :-1]
+    return total + np.zeros(size - 1)
+
+
+def first_layer_updates(seen):
+    size = len(seen[-1].setup.inputs.input_names)
+    updates = (each.totals["update"] for each in of_kind(seen, Train) if not each.request.refit)
+    return [update[: FIRST_LAYER * size].reshape(FIRST_LAYER, size) for update in updates]
+
+
+def from_network(seen, columns, combination):
+    """In the first layer it gives the patient's error at each unit, which picks out their row."""
+    return sum(
+        (update[:, columns] @ combination[:-1]) @ update / np.square(update).sum()
+        for update in first_layer_updates(seen)
+    )
+
+
+def linear_gradients(seen, refit):
+    return [
+        each.totals["gradient"] for each in of_kind(seen, LinearLoss) if each.request.refit == refit
+    ]
+
+
+def from_first_gradient(seen, label):
+    """At the start a class's gradient is minus the sum of its rows."""
+    return -linear_gradients(seen, refit=False)[0][:-1, 0, label]
+
+
+def from_refit(seen, label):
+    """At the first fit's optimum only the penalty and the validation rows pull."""
+    refits = [each for each in of_kind(seen, LinearLoss) if each.request.refit]
+    weights, gradient = refits[0].request.arrays["weights"], refits[0].totals["gradient"]
+    return -gradient[:-1, 0, label], weights[:-1, 0, label]
+
+
+def class_sums_of_histograms(seen, label):
+    """The sum of a class's standardised rows over the sites that were there at the start."""
+    (moments,), schema, sums = of_kind(seen, Moments), seen[-1].setup.inputs, {}
+    drafts, fitted = moments.setup.inputs.features, {f.name: f for f in schema.features}
+    counts = np.split(
+        moments.totals["by_class"][:, label], np.cumsum([n_groups(f) for f in drafts])
+    )
+    for draft, own in zip(drafts, counts, strict=False):
+        (low, high), feature = draft.limits, fitted[draft.name]
+        centres = np.interp(
+            np.arange(CLASS_BINS) + 0.5, [0, CLASS_BINS / 2, CLASS_BINS], [low, draft.median, high]
+        )
+        sums[draft.name] = own[:-1] @ (centres - feature.mean) / feature.scale
+    return np.array([sums[name] for name in schema.input_names])
+
+
+def completed_by_network(seen, halves):
+    """Given half of each patient's values, the span of the updates suggests the other half."""
+    updates = np.vstack([update / np.linalg.norm(update) for update in first_layer_updates(seen)])
+    products, half = updates.T @ updates, halves.shape[1]
+    ridge = np.trace(products) / len(products) * np.eye(half)
+    return [
+        halves @ np.linalg.solve(products[:half, :half] + share * ridge, products[:half, half:])
+        for share in (1e-6, 0.01, 1)
+    ]
+
+
+def all_patterns(names):
+    return pd.DataFrame(itertools.product([0.0, 1.0], repeat=len(names)), columns=names)
+
+
+def table_from_trees(seen):
+    """With few flags, each cell is a linear equation in the counts of (class, pattern)."""
+    rounds = [each for each in of_kind(seen, Grow) if not each.request.refit]
+    schema = rounds[0].setup.inputs
+    columns = schema.tree_inputs(all_patterns(schema.feature_names), "").T.copy()
+    walk, n = Walk(columns, rounds[0].request.depth), columns.shape[1]
+    products, sides = np.zeros((2 * n, 2 * n)), np.zeros(2 * n)
+    for each in rounds:
+        request = each.request
+        walk.follow(request.splits, request.steps)
+        risk = 1 / (1 + np.exp(-walk.scores.sum(axis=1) - request.start[0]))
+        member = request.layout_of_cells.add_up(walk, np.arange(n), np.eye(n, dtype=np.float32))
+        curvature = HESSIAN_SCALE * risk * (1 - risk)
+        for column, terms in enumerate([(-risk, 1 - risk), (curvature, curvature)]):
+            design = np.hstack([member * term for term in terms])
+            products += design.T @ design
+            sides += design.T @ each.totals["histograms"][:, column]
+    # Least squares with a weak prior of even counts, none below zero.
+    mean = float(of_kind(seen, Moments)[0].totals["by_class"].sum()) / len(columns) / (2 * n)
+    prior = max(rounds[0].setup.cell_noise ** 2, 1e-6) / mean
+    root = np.linalg.cholesky(products + prior * np.eye(2 * n))
+    return nnls(root.T, np.linalg.solve(root, sides + prior * mean))[0].reshape(2, n)
