@@ -128,5 +128,5 @@ def _clear_contents(answer: dict[str, Any]) -> Iterator[str]:
             yield f"that no training row has a value in '{name}'"
     for field, value in answer.items():
         if value:
-            shown = ", ".join(value) if isinstance(value, list) else json.dumps(value)
+            shown = ", ".join(value) if isinstance(value, list) else value
             yield f"{_FIELDS.get(field, field)}: {shown}"

@@ -2,11 +2,14 @@
 
 import json
 import logging
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from flame_client import app
 from flame_client.audit_report import report
 from flame_client.policy import Policy
 from flame_common import flower
@@ -26,6 +29,7 @@ from flame_common.settings_file import update
 from flame_common.study import Study
 from flame_server.federation import QuorumError
 from flame_server.preprocessing import labels as coordinator
+from flame_server.preprocessing import prepare
 from flame_server.preprocessing.agreement import agree
 from support.local import kind_of, study_on
 from support.sites import audit_entries, federate, make_sites, set_policy
@@ -171,6 +175,28 @@ def test_the_others_go_on_when_a_site_is_lost(tmp_path, step):
     assert lost and levels(draft) == {"general", "thin"}
 
 
+def test_the_outcome_needs_no_memory_and_is_the_same_in_any_run(tmp_path):
+    def as_a_new_process(site, message, answer):
+        app._gate.cache_clear()
+        return answer()
+
+    sites = make_sites(tmp_path, with_wards(*[{"thin": 2, "thinner": 1}] * 3))
+    draft, _ = agreed(sites, as_a_new_process)
+    assert levels(draft) == {"general", "thin"} and agreed(sites, run="1" * 32)[0] == draft
+
+
+def test_no_exact_count_is_given_under_epsilon(tmp_path):
+    sites = make_sites(tmp_path, with_wards({}, {}, {}))
+    federation = federate(sites, privacy={"epsilon": 1})
+    key = coordinator._deal_key(federation)
+    count = CountLabels(key=key, columns=("ward",), with_target=True, min_patients=5, most_labels=9)
+    naming = NameLabels(counted=count, sites=(), arrays={"full": np.zeros((3, 0), int)})
+    with pytest.raises(QuorumError, match="privacy budget"):
+        federation.sum(count)
+    with pytest.raises(QuorumError, match="privacy budget"):
+        federate(sites, privacy={"epsilon": 1}).collect(naming, SharedLabels)
+
+
 @pytest.fixture
 def counted(tmp_path):
     """A federation, a request to count its wards, and the true totals."""
@@ -228,3 +254,20 @@ def test_the_audit_shows_every_label_that_left(tmp_path, caplog):
         report(tmp_path / "kits" / "site-1" / "state", Policy())
     shown = {word.strip(",") for word in caplog.text.split()}
     assert shown >= {*wards, *STAGES, "patient_id", "volume"} and "mine" not in shown
+
+
+def test_the_audit_claims_only_the_noise_that_a_run_had(tmp_path, caplog):
+    def audit(state):
+        with caplog.at_level(logging.INFO, "flame"):
+            caplog.clear()
+            report(Path(state), Policy())
+        return caplog.text
+
+    stored = Path(__file__).parents[1] / "stored" / "format-1" / "site-state"
+    earlier = audit(shutil.copytree(stored, tmp_path / "stored"))
+    assert "labels of 'smoker': current, former, never" in earlier and "noisy" not in earlier
+    for noise in (0, 0.5):
+        sites = make_sites(tmp_path / str(noise), with_wards({}, {}, {}), min_cell_noise=0)
+        prepare(federate(sites, privacy={"cell_noise": noise}), Study(target="stage"))
+        said = audit(sites[0]["state"])
+        assert ("× noisy" in said, "No answer had noise" in said) == (noise > 0, noise == 0)
