@@ -11,7 +11,7 @@ from flame_common.cohort import Cohort
 from flame_common.columns import NEVER_FEATURES, Kind
 from flame_common.errors import suggest
 from flame_common.histories.trends import source_column
-from flame_common.kit import POLICY
+from flame_common.kit import POLICY, default_min_sites, federation_size
 from flame_common.mapping import SiteMapping
 from flame_common.refusals import Reason, RefusalError
 from flame_common.settings_file import read_settings, update, validate
@@ -57,7 +57,10 @@ class Policy(Settings):
     def read(cls, kit: Path, file: Path | None = None) -> "Policy":
         """The policy in `file`, or else the kit's, or else the defaults."""
         path = file or kit / POLICY
-        return validate(cls, read_settings(path), str(path)) if file or path.exists() else cls()
+        policy = validate(cls, read_settings(path), str(path)) if file or path.exists() else cls()
+        if "min_sites" in policy.model_fields_set:
+            return policy
+        return update(policy, min_sites=default_min_sites(federation_size(kit)))
 
     def under(self, mapping: SiteMapping) -> "Policy":
         """A forbidden column stays forbidden when the mapping gives it the study's name."""

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from flame_client.enrolment import write_request
+from flame_client.policy import Policy
 from flame_common.errors import FlameError
 from flame_common.kit import Kit, default_min_sites, federation_size
 from flame_server.provision import provision
@@ -176,3 +177,11 @@ def test_the_default_min_sites_leaves_two_honest_sites_and_allows_a_bare_majorit
     for sites in range(4, 501):
         colluders = max(count for count in range(sites) if 3 * count < sites)
         assert colluders + 2 <= default_min_sites(sites) <= sites // 2 + 1
+
+
+def test_a_site_takes_min_sites_from_its_kit_unless_its_policy_sets_it(tmp_path):
+    issue(tmp_path / "kits", 8443, sites=list("abcdefghi"))
+    kit = tmp_path / "kits" / "a"
+    assert Policy.read(kit).min_sites == 4
+    (kit / "policy.yaml").write_text("min_sites: 3")
+    assert Policy.read(kit).min_sites == 3
