@@ -64,6 +64,7 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
     assert len(replies) == sum(len(audit_entries(site)) for site in sites)
     sums = [(kind, payload) for kind, payload in replies if issubclass(REQUESTS[kind], SumRequest)]
     assert set(dict(sums)) == {
+        "CountLabels",
         "Census",
         "CountValues",
         "CountDigits",
@@ -82,6 +83,8 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
     assert dict(replies).keys() - dict(sums) == {
         "Hello",
         "Describe",
+        "DealKey",
+        "NameLabels",
         "Unmask",
         "TrainAlone",
         "Deliver",

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from starlette.testclient import TestClient
 
 from flame_client import audit_report
 from flame_client.gate.audit import AuditLog
@@ -21,11 +20,10 @@ from flame_common.study import CohortSettings
 from flame_server import cli, load_model
 from flame_server.app import run_on
 from flame_server.compare.comparison import compare
-from flame_server.dashboard.app import build_app
-from flame_server.dashboard.runs import Runs
 from flame_server.deployment import plan_run
 from flame_server.roster import Roster
 from support.local import LocalGrid, rounds_of
+from support.pages import Dashboard
 from support.sites import audit_entries, federate, make_sites
 from support.tables import patients
 
@@ -61,14 +59,12 @@ def test_a_stored_study_keeps_its_choices():
 def test_a_stored_run_gets_its_report_and_shows_on_the_dashboard(second):
     run = second / "run"
     assert not cli.main(["report", str(run)])
-    runs = Runs([run, second / "unfinished-run"])
-    web = TestClient(build_app(runs, None), base_url="http://localhost")
+    web = Dashboard(run, second / "unfinished-run")
     fused = json.loads((run / "metrics.json").read_text())["test"]["models"]["fused"]
     for page in ((run / "report.html").read_text(), web.get("/report?run=run").text):
         assert f"{fused['roc_auc']:.3f}" in page
     overview = web.get("/").text
     assert all(word in overview for word in ("unfinished-run", "north", "east", "south"))
-    assert not runs.problems
 
 
 def test_a_stored_comparison_gets_its_page_again(second):

@@ -216,5 +216,8 @@ def test_the_papers_study_runs_on_its_shape_and_names_classes_rightly(tmp_path):
 def test_the_leaking_id_of_the_public_alzheimers_table_is_left_out(tmp_path, public_data):
     table = pd.read_csv(public_data / "alzheimers_disease_data.csv")
     result = study_on(tmp_path, table, target="Diagnosis", trees__rounds=100)
-    assert result.metrics["left_out"] == {"PatientID": "id", "DoctorInCharge": "constant"}
+    assert result.metrics["left_out"] == {
+        "PatientID": "id",
+        "DoctorInCharge": "constant, or fewer than 5 patients differ",
+    }
     assert 0.92 < result.metrics["test"]["models"]["fused"]["roc_auc"] < 0.98

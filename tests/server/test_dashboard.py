@@ -1,11 +1,9 @@
 """The status that a coordinator publishes, and the dashboard's answers, with no browser."""
 
-import asyncio
 import json
 import shutil
 import time
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -16,33 +14,19 @@ from flame_common.splits import Part
 from flame_server.charts import training
 from flame_server.contacts import Contacts
 from flame_server.dashboard.access import Address, choose_token
-from flame_server.dashboard.app import build_app
 from flame_server.dashboard.runs import Runs
 from flame_server.dashboard.tensorboard_logs import following
 from flame_server.dashboard.view import RunView
 from flame_server.federation import QuorumError
 from flame_server.run_record import RunRecord
 from support.local import kind_of, rounds_of
-from support.pages import SCRIPT, STORED, copy_of, hostile_run
+from support.pages import SCRIPT, STORED, Dashboard, copy_of, hostile_run
 from support.sites import audit_entries, deploy, make_sites, set_policy
 from support.tables import STAGES, patients
 
 TOKEN = "a-token-for-these-tests"
 PAGES = ("/", "/live", "/metrics", "/report?run=run", "/dashboard.js")
 TREES_ONLY = {"network__model": "none", "trees__rounds": 4}
-
-
-class Dashboard:
-    """Its app, asked with no socket in between."""
-
-    def __init__(self, *runs, token=None):
-        transport = httpx.ASGITransport(build_app(Runs(runs), token))
-        self._client = httpx.AsyncClient(
-            transport=transport, base_url="http://localhost:8050", follow_redirects=True
-        )
-
-    def get(self, address, method="GET", **options):
-        return asyncio.run(self._client.request(method, address, **options))
 
 
 def view_of(run):

@@ -1,10 +1,15 @@
 """Runs for the pages to show."""
 
+import asyncio
 import json
 import shutil
 from functools import cache
 from pathlib import Path
 
+import httpx
+
+from flame_server.dashboard.app import build_app
+from flame_server.dashboard.runs import Runs
 from support.local import study_on
 from support.tables import patients
 
@@ -12,6 +17,19 @@ STORED = Path(__file__).parents[1] / "stored" / "format-1" / "run"
 SCRIPT, IMAGE, FORMULA = "<script>alert(1)</script>", "<img src=x onerror=alert(2)>", "=cmd()"
 # Markup to matplotlib and to Jinja, and a script that matplotlib's font lacks.
 LEVEL = "$\\nope{$ {{ 7*7 }} 女"
+
+
+class Dashboard:
+    """Its app, asked with no socket in between."""
+
+    def __init__(self, *runs, token=None):
+        transport = httpx.ASGITransport(build_app(Runs(runs), token))
+        self._client = httpx.AsyncClient(
+            transport=transport, base_url="http://localhost:8050", follow_redirects=True
+        )
+
+    def get(self, address, method="GET", **options):
+        return asyncio.run(self._client.request(method, address, **options))
 
 
 @cache
