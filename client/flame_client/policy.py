@@ -71,7 +71,7 @@ class Policy(Settings):
         rules = [
             f"sums of at least {self.min_sites} sites",
             "masked" if self.require_masking else "masked or not",
-            f"labels shared by at least {self.min_patients} patients",
+            f"labels shared by at least {self.min_patients} patients at two or more sites",
         ]
         if self.release_metrics:
             rules.append("this site's own test figures are released")

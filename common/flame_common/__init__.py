@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Flower and Ray call out unless told not to, and they read these when first imported.
 os.environ.update(

@@ -11,6 +11,7 @@ from flame_common.sums import Summand, cells, pooled
 
 HessianForm = Literal["full", "diagonal"]
 _NARROW, _WIDEST, _PATIENTS_AN_INPUT, _MOST_CELLS = 64, 400, 4, 500_000
+_LEAST_BOUND = 4
 
 
 class LinearLoss(FeatureSum):
@@ -20,7 +21,7 @@ class LinearLoss(FeatureSum):
     and is over the training rows even in a refit: the difference would be the validation rows'.
     """
 
-    discloses = "losses, gradients and curvature of the linear member"
+    discloses = "noisy losses, gradients and curvature of the linear member"
     message_type = "train"
     same_sites = True
 
@@ -45,8 +46,10 @@ class LinearLoss(FeatureSum):
         if self.hessian:
             products = bounds**2
             if self.hessian == "full":
-                products = np.outer(bounds, bounds)[np.triu_indices(len(bounds))]
-            # The difference of two of its rows can be one patient's whole row.
+                # The rows of a few flags, added and subtracted, can be one patient's whole row.
+                # Their own small bounds would give too little noise to hide it.
+                loose = np.maximum(bounds, _LEAST_BOUND)
+                products = np.outer(loose, loose)[np.triu_indices(len(bounds))]
             summands["hessian"] = cells((n_blocks(schema), len(products)), products / 4)
         return summands
 

@@ -42,6 +42,12 @@ class Number(Settings):
         return min(max(self.mean - low, high - self.mean) / self.scale, _FARTHEST)
 
     @property
+    def is_two_valued(self) -> bool:
+        """Values within limits vary most when they all lie at the limits."""
+        low, high = self.limits or (self.mean, self.mean)
+        return math.isclose(self.scale**2, (self.mean - low) * (high - self.mean))
+
+    @property
     def two_codes(self) -> tuple[int, int] | None:
         """Such as 0 and 1, if the deviation shows that training met only those."""
         low = math.floor(self.mean)

@@ -25,6 +25,7 @@ def plan_trees(study: Study, prepared: Prepared) -> Plan:
     settings, counts, sites = study.trees, prepared.class_counts(), len(prepared.sites)
     if not study.privacy.epsilon:
         noise = study.privacy.cell_noise * prepared.scope.rows_a_patient
+        settings = update(settings, depth=prepared.tree_depth(study))
         return Plan(settings, counts, study.seed, noise, sites=sites)
     rounds, depth = min(settings.rounds, _PRIVATE_ROUNDS), min(settings.depth, _PRIVATE_DEPTH)
     noise = PrivacyPlan(study.privacy).trees(rounds, beside_network=study.network.model != "none")

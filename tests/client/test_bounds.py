@@ -84,7 +84,8 @@ def test_every_sum_on_the_closed_list_is_tried(transcripts):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_one_more_patient_stays_within_every_bound(transcripts, study, tmp_path):
+def test_one_more_patient_stays_within_every_bound(transcripts, study, tmp_path, monkeypatch):
+    monkeypatch.setattr("flame_client.answers.labels.open_key", lambda *_: (bytes(32), "site-1"))
     rng, table = np.random.default_rng(0), STUDIES[study][0](60)
     table = table.astype(dict.fromkeys(table.select_dtypes("number"), float))
     table[PART_COLUMN] = table["patient_id"].astype(int) % 3

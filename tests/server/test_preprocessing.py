@@ -160,7 +160,7 @@ def test_a_site_that_lacks_a_class_shares_the_studys_order(tmp_path):
 
 
 def test_a_column_that_one_site_lacks_is_named(tmp_path):
-    run = study_on(tmp_path, patients(100, 1), patients(100, 2).drop(columns="age"))
+    run = study_on(tmp_path, patients(100, 1), patients(100, 2).drop(columns="age"), **NETWORK_ONLY)
     assert run.metrics["warnings"] == [
         "'age' is left out: it is missing or withheld at hospital-2."
     ]

@@ -81,10 +81,12 @@ def from_first_gradient(seen, label):
 
 
 def from_refit(seen, label):
-    """At the first fit's optimum only the penalty and the validation rows pull."""
-    refits = [each for each in of_kind(seen, LinearLoss) if each.request.refit]
-    weights, gradient = refits[0].request.arrays["weights"], refits[0].totals["gradient"]
-    return -gradient[:-1, 0, label], weights[:-1, 0, label]
+    """Near the first fit's optimum the training rows and the penalty cancel, so what the refit's
+    first gradient gains on the first fit's own at those weights is the validation rows'."""
+    sums = of_kind(seen, LinearLoss)
+    refit = next(each for each in sums if each.request.refit)
+    last = sums[sums.index(refit) - 1]
+    return (last.totals["gradient"][:-1, -1] - refit.totals["gradient"][:-1, 0])[:, label]
 
 
 def class_sums_of_histograms(seen, label):
@@ -104,9 +106,20 @@ def class_sums_of_histograms(seen, label):
 
 
 def completed_by_network(seen, halves):
-    """Given half of each patient's values, the span of the updates suggests the other half."""
-    updates = np.vstack([update / np.linalg.norm(update) for update in first_layer_updates(seen)])
-    products, half = updates.T @ updates, halves.shape[1]
+    return _completed(
+        [update / np.linalg.norm(update) for update in first_layer_updates(seen)], halves
+    )
+
+
+def completed_by_gradients(seen, halves):
+    gradients = (each.totals["gradient"][:-1, :, 0].T for each in of_kind(seen, LinearLoss))
+    return _completed([each / np.linalg.norm(each) for each in gradients], halves)
+
+
+def _completed(mixtures, halves):
+    """Given half of each patient's values, mixtures of all the rows suggest the other half."""
+    mixtures = np.vstack(mixtures)
+    products, half = mixtures.T @ mixtures, halves.shape[1]
     ridge = np.trace(products) / len(products) * np.eye(half)
     return [
         halves @ np.linalg.solve(products[:half, :half] + share * ridge, products[:half, half:])

@@ -9,7 +9,7 @@ from flame_common.sums import Totals
 from flame_server.federation import Federation
 
 
-@dataclass
+@dataclass(eq=False)
 class Seen:
     request: SumRequest
     setup: Setup

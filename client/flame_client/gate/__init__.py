@@ -58,11 +58,12 @@ class Gate:
             return Message(self._refuse(refusal).to_error(), reply_to=message)
 
     def _reply(self, message: Message) -> tuple[Message, Entry]:
-        about = {}
+        about: dict[str, object] = {}
         try:
             order = unpack_order(message.content)
             setup, kind = order.setup, type(order.request).__name__
             about = {"run": setup.run, "study": setup.cohort.name, "request": kind}
+            about["cell_noise"] = setup.cohort.privacy.cell_noise
             payload, entry = self._release(order)
             reply = Message(pack(payload), reply_to=message)
         except Exception as failure:

@@ -23,12 +23,11 @@ from flame_common.wire import Order
 
 def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
     request, policy = order.request, guard.policy
-    cell_noise = order.setup.cohort.privacy.cell_noise  # noted when a site joins a study
     match request:
         case Describe():
             guard.check_sites(order, order.sites)
             advice.warn(advice.on_rare_labels(session.cohort, policy.min_patients))
-            return in_clear(describe(session.cohort, policy), cell_noise=cell_noise)
+            return in_clear(describe(session.cohort, policy))
         case DealKey():
             return as_keys(deal_key(guard, session, request))
         case NameLabels():
@@ -39,7 +38,7 @@ def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
             return in_clear(Receipt())
         case CanScore():
             guard.check_sites(order, order.sites)
-            return in_clear(Receipt(), cell_noise=cell_noise)
+            return in_clear(Receipt())
         case Deliver():
             session.site.receive(session, request.model())
             return in_clear(Receipt())

@@ -56,7 +56,7 @@ class Privacy(Settings):
     secure_aggregation: bool = True
     """Mask every sum, so that the coordinator sees only totals."""
     cell_noise: float = Field(0.5, ge=0, le=100)
-    """Noise in each cell of the trees' histograms, where one patient adds at most 1. 0 is none."""
+    """Noise in each number of a total, as a share of the most that one patient adds. 0 is none."""
     epsilon: float | None = Field(None, ge=0.1, le=100)
     """Patient-level differential privacy for all that the run releases. Unset: none."""
     delta: float = Field(1e-6, ge=1e-12, le=0.01)

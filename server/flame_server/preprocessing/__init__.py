@@ -12,6 +12,7 @@ from flame_common.requests import Receipt, Scope
 from flame_common.schema import Schema
 from flame_common.splits import Part
 from flame_common.study import Settings, Study
+from flame_common.trees.depth import safe_depth
 from flame_server.conversions import count_conversions, require_both_outcomes
 from flame_server.federation import Federation
 from flame_server.held_out import HeldOut
@@ -43,6 +44,12 @@ class Prepared(Settings):
             counts += added
         counts[list(self.scope.rare_classes)] = 0
         return tuple(counts.tolist())
+
+    def tree_depth(self, study: Study) -> int:
+        if not study.privacy.cell_noise:  # then the cells give the rows away at any depth
+            return study.trees.depth
+        patients = sum(self.class_counts()) / self.scope.rows_a_patient
+        return min(study.trees.depth, safe_depth(self.inputs, patients))
 
     @property
     def can_refit(self) -> bool:
@@ -77,6 +84,13 @@ def prepare(federation: Federation, study: Study) -> Prepared:
     prepared = Prepared(sites=federation.sites, min_sites=min_sites, id=draft.id, **found)
     _require_features(prepared.inputs, prepared.left_out)
     check_inputs(len(prepared.inputs.input_names))
+    is_grown = study.trees.mode == "federated" and not study.privacy.epsilon
+    if is_grown and (depth := prepared.tree_depth(study)) < study.trees.depth:
+        warning = (
+            f"The trees are held to a depth of {depth}: the features have so few combinations "
+            "that the histograms of deeper trees could be solved for patients' rows."
+        )
+        prepared = prepared.model_copy(update={"warnings": (*prepared.warnings, warning)})
     federation.use_schema(prepared.inputs)
     held_out.check(prepared.inputs)
     return prepared

@@ -47,10 +47,10 @@ def _high_shares(feature: Feature) -> dict[str, float]:
     """For each of a feature's two-valued inputs, the share of rows with the higher value."""
     gaps = feature.gaps or 0
     if isinstance(feature, Number):
-        low, high = feature.limits or (0, 0)
-        share = (feature.mean - low) / (high - low)
-        if not math.isclose(feature.scale**2, (feature.mean - low) * (high - feature.mean)):
+        if not (feature.limits and feature.is_two_valued):
             return {}
+        low, high = feature.limits
+        share = (feature.mean - low) / (high - low)
         return {feature.name: share * (1 - gaps) + gaps * (feature.median > feature.mean)}
     filled = gaps if feature.mode else 0
     return {
