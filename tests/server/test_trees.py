@@ -68,7 +68,9 @@ def test_a_reference_table_takes_the_place_of_pooled_rows(tmp_path):
     flipped = patients(300, seed=9).drop(columns="patient_id")
     flipped["stage"] = flipped["stage"].map({"CN": "AD", "MCI": "MCI", "AD": "CN"})
     (reference,) = save(tmp_path / "own", flipped)
-    run = study_on(tmp_path, patients(), trees__reference=reference, network__rounds=10)
+    # A warm start would teach the network the flipped labels too.
+    settings = {"network__rounds": 10, "network__warm_start_epochs": 0}
+    run = study_on(tmp_path, patients(), trees__reference=reference, **settings)
     assert not run.metrics["pooled_rows"]
     assert run.metrics["test"]["models"]["trees"]["accuracy"] < 0.4
     assert run.metrics["fusion"]["weights"]["network"] == 1
