@@ -39,25 +39,30 @@ def log_losses(labels: NDArray[np.intp], probabilities: NDArray[np.float64]) -> 
     return np.bincount(labels, -log_of(own), probabilities.shape[1]).astype(np.float64)
 
 
-def score_histograms(
-    labels: NDArray[np.intp], probabilities: NDArray[np.float64], n_bins: int = SCORE_BINS
-) -> NDArray[np.intp]:
-    """For each class, its probability's histogram among other rows [0] and its own rows [1].
-
-    Bins are even in asinh(logit): fine near one half, yet able to rank 0.9999 below 0.99999.
-    """
-    n_classes = probabilities.shape[1]
+def score_positions(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+    """From 0 to 1, even in asinh(logit): fine near one half, yet 0.9999 is well below 0.99999."""
     with np.errstate(divide="ignore"):
         logits = np.log(probabilities) - np.log1p(-np.minimum(probabilities, 1))
-    position = np.arcsinh(np.clip(logits, -_LOGIT_LIMIT, _LOGIT_LIMIT)) / np.arcsinh(_LOGIT_LIMIT)
-    bins = np.minimum(((position + 1) / 2 * n_bins).astype(np.intp), n_bins - 1)
+    spread = np.arcsinh(np.clip(logits, -_LOGIT_LIMIT, _LOGIT_LIMIT)) / np.arcsinh(_LOGIT_LIMIT)
+    return np.asarray((spread + 1) / 2)
+
+
+def probabilities_at(positions: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The inverse of `score_positions`."""
+    return np.asarray(1 / (1 + np.exp(-np.sinh((2 * positions - 1) * np.arcsinh(_LOGIT_LIMIT)))))
+
+
+def score_histograms(
+    labels: NDArray[np.intp],
+    probabilities: NDArray[np.float64],
+    n_bins: int = SCORE_BINS,
+    weights: NDArray[np.float64] | None = None,
+) -> NDArray[np.float64]:
+    """For each class, its probability's histogram among other rows [0] and its own rows [1]."""
+    n_classes = probabilities.shape[1]
+    bins = np.minimum((score_positions(probabilities) * n_bins).astype(np.intp), n_bins - 1)
     classes = np.arange(n_classes)
     cells = (classes * 2 + (labels[:, None] == classes)) * n_bins + bins
-    counts = np.bincount(cells.ravel(), minlength=n_classes * 2 * n_bins)
-    return counts.reshape(n_classes, 2, n_bins)
-
-
-def bin_centres(n_bins: int) -> NDArray[np.float64]:
-    """The probability in the middle of each bin of `score_histograms`."""
-    position = (2 * np.arange(n_bins) + 1) / n_bins - 1
-    return np.asarray(1 / (1 + np.exp(-np.sinh(position * np.arcsinh(_LOGIT_LIMIT)))))
+    by_cell = None if weights is None else np.repeat(weights, n_classes)
+    counts = np.bincount(cells.ravel(), by_cell, n_classes * 2 * n_bins)
+    return counts.reshape(n_classes, 2, n_bins).astype(np.float64)

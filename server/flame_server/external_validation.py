@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common import __version__
@@ -17,11 +16,10 @@ from flame_common.files import write_atomically
 from flame_common.histories.outcomes import count_outcomes
 from flame_common.model import Model, load_model
 from flame_common.schema import Schema
-from flame_common.scores import confusion, score_histograms
+from flame_common.scoring import score_rows
 from flame_common.study import CohortSettings
 from flame_common.terminal import log
 from flame_server import summaries
-from flame_server.metrics import summarise
 from flame_server.shift import find_shifts
 
 _FORMAT = {"format": "flame-evaluation", "format_version": 1}
@@ -42,6 +40,10 @@ def evaluate_file(run: Path, file: Path, out: Path | None = None) -> dict[str, A
         if histories.outcomes is not None:
             span = cohort.settings.conversion.model_dump(include={"years", "landmark"})
             conversion = span | count_outcomes(histories.outcomes)
+    uncalibrated = model.with_manifest(calibrations={})
+    as_trained = {
+        name: uncalibrated.probabilities(name, table, file.name) for name in model.members
+    }
     evaluation = {
         **_FORMAT,
         "flame_version": __version__,
@@ -52,7 +54,7 @@ def evaluate_file(run: Path, file: Path, out: Path | None = None) -> dict[str, A
         "rows": len(labels),
         "unlabelled": cohort.unlabelled,
         "conversion": conversion,
-        "models": _figures(model, table, labels, file.name),
+        "models": score_rows(model, as_trained, labels)["models"],
         "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name)],
     }
     write_atomically(out, json.dumps(evaluation, indent=1, allow_nan=False).encode())
@@ -94,26 +96,6 @@ def _labels(cohort: Cohort, schema: Schema) -> NDArray[np.intp]:
             "Relabel such rows, or leave their label empty."
         )
     return np.repeat(np.arange(len(groups)), list(map(len, groups)))[found]
-
-
-def _figures(
-    model: Model, table: pd.DataFrame, labels: NDArray[np.intp], source: str
-) -> dict[str, Any]:
-    """As in a run's test: each member as it was trained, and the fused model as it predicts."""
-    classes, as_trained = model.manifest.inputs.classes, model.with_manifest(calibrations={})
-    members = {name: as_trained.probabilities(name, table, source) for name in model.members}
-    fused = model.fuse({name: model.calibrated(name, p) for name, p in members.items()})
-    scored = {str(name): (p, p.argmax(axis=1)) for name, p in members.items()}
-    scored["fused"] = fused, model.decide(fused)
-    return {
-        name: summarise(
-            confusion(labels, predicted, len(classes)).astype(np.float64),
-            score_histograms(labels, probabilities).astype(np.float64),
-            classes,
-            seed=0,
-        )
-        for name, (probabilities, predicted) in scored.items()
-    }
 
 
 def _show(evaluation: dict[str, Any]) -> None:

@@ -79,6 +79,10 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         "Sweep",
         "Decide",
         "Score",
+        "ScoreHistograms",
+        "Placements",
+        "GroupSizes",
+        "GroupConfusions",
     }
     assert dict(replies).keys() - dict(sums) == {
         "Hello",

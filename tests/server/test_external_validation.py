@@ -95,12 +95,40 @@ def test_a_model_folder_knows_the_labels_behind_its_classes(tmp_path):
     assert found["models"]["fused"]["per_class"]["ill"]["support"] == table["stage"].ne("CN").sum()
 
 
+def assert_same_figures(federated, local):
+    """Exactly, but for the noise in the AUCs."""
+    assert list(federated) == list(local)
+    for ours, theirs in zip(federated.values(), local.values(), strict=True):
+        assert ours["roc_auc"] == pytest.approx(theirs["roc_auc"], abs=0.005)
+        interval = theirs["intervals"]["roc_auc"]
+        assert ours["intervals"]["roc_auc"] == pytest.approx(interval, abs=0.01)
+        assert without_aucs(ours) == without_aucs(theirs)
+
+
+def without_aucs(figures):
+    if not isinstance(figures, dict):
+        return figures
+    return {key: without_aucs(value) for key, value in figures.items() if key != "roc_auc"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "n_members"), [(LINEAR, 1), ({**SMALL, "linear.enabled": True}, 3)]
+)
+def test_a_runs_figures_are_those_of_flame_evaluate_on_its_test_rows(tmp_path, settings, n_members):
+    table = patients(1000)
+    run = study_on(tmp_path, table, sites=3, **settings)
+    tested = table.iloc[pd.read_csv(run.folder / "split.csv").query("part == 'test'")["row"] - 1]
+    local = evaluate_file(run.folder, *save(tmp_path, tested), tmp_path / "e.json")
+    assert len(local["models"]) == n_members + 1
+    assert_same_figures(run.metrics["test"]["models"], local["models"])
+
+
 def test_a_held_out_hospital_gives_the_figures_of_its_file(run, tmp_path):
     held_out = run.metrics["held_out"]
     assert (held_out["rows"], held_out["sites"], held_out["names"]) == (200, 1, ["hospital-3"])
     assert run.metrics["sites"] == ["hospital-1", "hospital-2"]
     local = evaluate_file(run.folder, *save(tmp_path, elsewhere()), tmp_path / "e.json")
-    assert held_out["models"] == local["models"]
+    assert_same_figures(held_out["models"], local["models"])
     assert set(pd.read_csv(run.folder / "split.csv").query("file == 3")["part"]) == {"held out"}
 
 
@@ -159,7 +187,8 @@ def test_one_sites_figures_leave_only_if_its_policy_says_so(tmp_path):
     set_policy(sites[3], release_metrics=True)
     assert deploy(tmp_path / "run", sites, **settings)["held_out"]["rows"] == 60
     asked = {entry["request"] for entry in audit_entries(sites[3])}
-    assert asked == {"Hello", "CanScore", "Score", "Unmask", "Deliver"}
+    scoring = {"Score", "ScoreHistograms", "Placements", "GroupSizes", "GroupConfusions"}
+    assert asked - scoring == {"Hello", "CanScore", "Unmask", "Deliver"}
     assert all("site-004" not in (entry.get("sites") or ()) for entry in audit_entries(sites[0]))
 
 

@@ -4,30 +4,66 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 from sklearn import calibration, metrics
 
+from flame_common.evaluation_requests import Placements, Score, ScoreHistograms
 from flame_common.metrics import label_metrics
-from flame_common.scores import confusion, score_histograms
-from flame_server.curves import class_curves
-from flame_server.metrics import mcnemar, summarise, wilson_interval
+from flame_common.requests import Scope, Setup
+from flame_common.schema import Schema
+from flame_common.scoring import Protection, score_classifier
+from flame_common.scoring.predictions import Predictions
+from flame_common.scoring.uncertainty import mcnemar, wilson_interval
+from flame_common.study import CohortSettings
 
 
-def predictions(seed, rows, n_classes, skill=1.5, sharpness=1.0):
+def predictions(seed, rows, n_classes, skill=1.5, sharpness=1.0, shares=None, step=0):
     rng = np.random.default_rng(seed)
-    labels = rng.choice(n_classes, rows, p=rng.dirichlet(np.full(n_classes, 4)))
-    odds = np.exp(
-        sharpness * (rng.normal(size=(rows, n_classes)) + skill * np.eye(n_classes)[labels])
-    )
-    return labels, odds / odds.sum(axis=1, keepdims=True)
+    labels = rng.choice(n_classes, rows, p=shares or rng.dirichlet(np.full(n_classes, 4)))
+    scores = rng.normal(size=(rows, n_classes)) + skill * np.eye(n_classes)[labels]
+    odds = np.exp(sharpness * (np.round(scores / step) * step if step else scores))
+    return labels, (odds / odds.sum(axis=1, keepdims=True)).round(12 if step else 99)
+
+
+def scored(
+    labels, probabilities, noise=0, seed=0, patients=None, rows=1, epsilon_noise=0, log=None
+):
+    """From the sums of three sites, with the noise that each request declares."""
+    schema = Schema(classes=tuple(map(str, range(probabilities.shape[1]))), features=())
+    cohort = CohortSettings(target="y", privacy={"cell_noise": noise})
+    setup = Setup(run="0" * 32, cohort=cohort, inputs=schema, scope=Scope(rows_a_patient=rows))
+    patients = np.arange(len(labels)) if patients is None else patients
+    sites = [
+        Predictions(
+            labels[s], patients[s], probabilities[None, s], probabilities[None, s].argmax(2), rows
+        )
+        for s in (patients % 3 == site for site in range(3))
+    ]
+    rng = np.random.default_rng(seed)
+
+    def ask(request):
+        answers, totals = [site.ask(request) for site in sites], {}
+        for name, summand in request.summands(schema).items():
+            deviation = (
+                request.noise * request.sensitivity(schema)
+                if request.noise
+                else setup.noise(summand)
+            )
+            totals[name] = rng.normal(sum(answer[name] for answer in answers), deviation)
+        if log is not None:
+            log.append((request, answers))
+        return totals
+
+    return score_classifier(ask, schema.classes, 0, Protection.of(setup, epsilon_noise, lambda: 1))
+
+
+def sklearn_auc(labels, probabilities):
+    scores = probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
+    return metrics.roc_auc_score(labels, scores, multi_class="ovr")
 
 
 def from_three_sites(labels, probabilities):
-    n_classes = probabilities.shape[1]
-    sites = np.array_split(np.arange(len(labels)), 3)
-    cells = sum(confusion(labels[s], probabilities[s].argmax(1), n_classes) for s in sites)
-    bins = sum(score_histograms(labels[s], probabilities[s]) for s in sites)
-    return summarise(cells.astype(float), bins.astype(float), tuple(map(str, range(n_classes))), 0)
+    return scored(labels, probabilities)["models"]["fused"]
 
 
 @given(st.integers(0, 10**6), st.integers(6, 200), st.integers(2, 6))
@@ -54,12 +90,89 @@ def test_label_metrics_equal_scikit_learns(seed, rows, n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
-@pytest.mark.parametrize("sharpness", [0.1, 1, 6])
+@pytest.mark.parametrize("sharpness", [0.003, 1, 6])
 def test_auc_from_histograms_equals_scikit_learns(n_classes, sharpness):
     labels, probabilities = predictions(1, 400, n_classes, sharpness=sharpness)
-    scores = probabilities[:, 1] if n_classes == 2 else probabilities
-    expected = metrics.roc_auc_score(labels, scores, multi_class="ovr")
-    assert from_three_sites(labels, probabilities)["roc_auc"] == pytest.approx(expected, abs=5e-4)
+    expected = sklearn_auc(labels, probabilities)
+    assert from_three_sites(labels, probabilities)["roc_auc"] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "n_classes", "model", "error"),
+    [
+        (40, 2, {"shares": [0.6, 0.4]}, 0.015),
+        (300, 2, {"shares": [0.7, 0.3], "skill": 0.3}, 0.002),
+        (300, 2, {"shares": [0.7, 0.3], "skill": 3, "sharpness": 3}, 0.002),
+        (300, 2, {"shares": [0.7, 0.3], "sharpness": 0.003}, 0.002),
+        (300, 5, {"shares": [0.2] * 5}, 0.002),
+        (1000, 2, {"shares": [0.7, 0.3], "step": 1.5}, 0.002),
+        (3000, 2, {"shares": [0.98, 0.02]}, 0.002),
+    ],
+)
+def test_auc_under_noise_is_near_scikit_learns(rows, n_classes, model, error):
+    errors = []
+    for seed in range(10):
+        pair = predictions(seed, rows, n_classes, **model)
+        errors.append(scored(*pair, 0.5, seed)["models"]["fused"]["roc_auc"] - sklearn_auc(*pair))
+    assert 0 < np.sqrt(np.mean(np.square(errors))) < error
+
+
+@pytest.mark.parametrize("noise", [{"noise": 0.5}, {"noise": 30}, {"epsilon_noise": 2}])
+def test_auc_intervals_cover_the_true_value_whatever_the_noise(noise):
+    truth, covered = norm.cdf(0.7), []  # the scores' difference is ±0.7, with variance 2
+    for seed in range(100):
+        pair = predictions(seed, 300, 2, skill=0.7, shares=[0.6, 0.4])
+        low, high = scored(*pair, seed=seed, **noise)["models"]["fused"]["intervals"]["roc_auc"]
+        covered.append(low < truth < high)
+    assert np.mean(covered) >= 0.88
+
+
+def test_bins_are_few_and_most_patients_share_theirs_with_others():
+    log = []
+    scored(*predictions(0, 300, 2, shares=[0.7, 0.3]), noise=0.5, log=log)
+    passes = [answers for request, answers in log if type(request) is ScoreHistograms]
+    assert 2 <= len(passes) <= 3
+    for answers in passes:
+        rows = sum(answer["histograms 1"] for answer in answers).sum(axis=(0, 1))
+        assert len(rows) <= 300 / 8 and rows[rows < 3].sum() < 0.05 * 300
+
+
+def test_a_class_of_few_patients_is_not_ranked_however_many_rows_they_have():
+    labels, probabilities = predictions(0, 300, 3, shares=[0.45, 0.45, 0.1])
+    patients, log = np.where(labels == 2, 300 + np.arange(300) % 4, np.arange(300)), []
+    figures = scored(labels, probabilities, 0.5, patients=patients, log=log)
+    fused = figures["models"]["fused"]
+    assert figures["withheld_classes"] == ["2"] and list(figures["curves"]) == ["0", "1"]
+    assert fused["per_class"]["2"]["roc_auc"] is None
+    assert fused["confusion"] == metrics.confusion_matrix(labels, probabilities.argmax(1)).tolist()
+    assert {request.ranked for request, _ in log[1:]} == {(0, 1)}
+    assert list(scored(labels, probabilities, patients=patients)["curves"]) == ["0", "1", "2"]
+
+
+def test_of_two_classes_one_rare_one_withholds_both():
+    probabilities = predictions(0, 100, 2)[1]
+    figures = scored((np.arange(100) < 4).astype(int), probabilities, 0.5)
+    assert figures["withheld_classes"] == ["0", "1"] and not figures["curves"]
+    assert figures["models"]["fused"]["roc_auc"] is None
+
+
+def test_a_patient_with_many_rows_moves_no_noisy_sum_past_its_bound():
+    labels, probabilities = predictions(0, 340, 2)
+    labels[300:], probabilities[300:], log = 1, [0.999, 0.001], []
+    scored(labels, probabilities, 0.5, patients=np.minimum(np.arange(340), 300), rows=2, log=log)
+    own = probabilities[None, 300:]
+    patient = Predictions(labels[300:], np.zeros(40, int), own, own.argmax(2), rows_a_patient=2)
+    schema = Schema(classes=("0", "1"), features=())
+    assert patient.ask(Score())["confusion"].sum() == 40
+    assert type(log[-1][0]) is Placements
+    for request, _ in log[1:]:
+        for name, summand in request.summands(schema).items():
+            assert 0 < np.abs(patient.ask(request)[name]).max() <= 2 * summand.bound + 1e-9, name
+
+
+def test_noise_under_epsilon_cannot_carry_counts_that_it_does_not_cover():
+    with pytest.raises(ValueError, match="does not cover"):
+        Score(members=("trees",), noise=1)
 
 
 def test_intervals_equal_a_bootstrap_of_rows():
@@ -91,8 +204,7 @@ def test_models_that_never_disagree_do_not_differ():
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_curves_from_histograms_equal_scikit_learns(n_classes):
     labels, probabilities = predictions(3, 5000, n_classes)
-    histograms = score_histograms(labels, probabilities).astype(float)
-    curves = class_curves(histograms, tuple(map(str, range(n_classes))))
+    curves = scored(labels, probabilities)["curves"]
     assert len(curves) == n_classes
     for index, ours in enumerate(curves.values()):
         pair = labels == index, probabilities[:, index]
@@ -114,12 +226,29 @@ def test_curves_from_histograms_equal_scikit_learns(n_classes):
         assert ours["calibration"]["observed"] == pytest.approx(observed[:shown], abs=0.02)
 
 
-def test_curves_from_noisy_counts_still_rise_from_corner_to_corner():
-    labels, probabilities = predictions(4, 400, 2)
-    noise = np.random.default_rng(0).normal(0, 8, (2, 2, 32))
-    for curve in class_curves(
-        score_histograms(labels, probabilities, 32) + noise, "ab", 8
-    ).values():
+def test_curves_under_noise_are_near_scikit_learns():
+    labels, probabilities = predictions(3, 1500, 2, shares=[0.7, 0.3])
+    curves = scored(labels, probabilities, 0.5)["curves"]
+    for index, ours in enumerate(curves.values()):
+        pair = labels == index, probabilities[:, index]
+        false_rate, recall, _ = metrics.roc_curve(*pair)
+        theirs = np.interp(np.linspace(0.05, 1), false_rate, recall)
+        found = np.interp(np.linspace(0.05, 1), ours["false_positive_rate"], ours["recall"])
+        assert found == pytest.approx(theirs, abs=0.025)
+        expected = metrics.average_precision_score(*pair)
+        assert ours["average_precision"] == pytest.approx(expected, abs=0.015)
+        observed, predicted = calibration.calibration_curve(*pair, n_bins=10)
+        assert ours["calibration"]["predicted"] == pytest.approx(predicted, abs=0.002)
+        assert ours["calibration"]["observed"] == pytest.approx(observed, abs=0.02)
+    few = scored(labels[:60], probabilities[:60], 0.5)["curves"]["1"]
+    assert few["average_precision"] is None
+
+
+@pytest.mark.parametrize("noise", [{"noise": 8}, {"epsilon_noise": 4}])
+def test_curves_from_noisy_counts_still_rise_from_corner_to_corner(noise):
+    curves = scored(*predictions(4, 400, 2), **noise)["curves"]
+    assert len(curves) == 2
+    for curve in curves.values():
         for axis in (curve["false_positive_rate"], curve["recall"]):
             assert (axis[0], axis[-1]) == (0, 1) and axis == sorted(axis)
 

@@ -10,11 +10,10 @@ import pytest
 
 from flame_common.errors import FlameError
 from flame_common.model import load_model
-from flame_common.scores import confusion, score_histograms
+from flame_common.scoring import score_classifier
+from flame_common.scoring.predictions import Predictions
 from flame_server import report
 from flame_server.charts import drawing
-from flame_server.curves import class_curves
-from flame_server.metrics import summarise
 from flame_server.report.finding import find
 from support.local import study_on
 from support.pages import STORED, copy_of, hostile_run
@@ -29,14 +28,10 @@ def words_of(run):
 
 
 def scored(labels, probabilities, classes):
-    cells = confusion(labels, probabilities.argmax(1), len(classes)).astype(float)
-    histograms = score_histograms(labels, probabilities).astype(float)
-    return {
-        "rows": len(labels),
-        "sites": 3,
-        "models": {"fused": summarise(cells, histograms, classes, 0)},
-        "curves": class_curves(histograms, classes),
-    }
+    own = probabilities[None]
+    return score_classifier(
+        Predictions(labels, np.arange(len(labels)), own, own.argmax(2)).ask, classes, 0
+    )
 
 
 def finding_for(cells):
@@ -89,6 +84,29 @@ def test_a_run_of_the_released_version_gets_a_report(tmp_path):
     text = words_of(run)
     assert "of 60 test rows" in text and "17% network and 83% trees" in text
     assert "Training rows were pooled" in text and "No patient’s row" not in text
+
+
+def test_what_was_withheld_is_named_with_the_reason(tmp_path):
+    table = patients(400).assign(ward=np.resize(["east"] * 40 + ["west"] * 39 + ["annex"], 400))
+    table.loc[:14, "stage"] = "FTD"
+    wards = {"ward": ["east", "west", "annex", "roof"]}
+    split = {"split__column": "part", "ignore": "ward", "report__subgroups": wards}
+    table["part"] = np.resize(["train"] * 3 + ["validation", "test"], 400)
+    text = words_of(study_on(tmp_path, table, **split, **TREES_ONLY).folder)
+    assert "curves are withheld for FTD: they would rest on fewer than 5 test patients" in text
+    assert "ROC-AUC is the mean over the other classes" in text
+    assert re.search(r"Withheld, as there are fewer than 5 test patients[^:]*: annex\.", text)
+    assert "found by subtraction: west." in text and "No figures for roof." in text
+    assert "so they are approximate" in text
+
+
+def test_subgroups_of_an_earlier_release_still_show(tmp_path):
+    test = json.loads((STORED / "metrics.json").read_text())["test"]
+    cells = test["models"]["fused"]["confusion"]
+    group = {"rows": 40, "accuracy": 0.75, "macro_f1": 0.7, "confusion": cells}
+    test["subgroups"] = {"sex": {"F": group, "M": None}}
+    report.write_report(run := copy_of(STORED, tmp_path / "run", test=test))
+    assert "F 40 75% (60–86%)" in words_of(run) and "No figures for M" in words_of(run)
 
 
 def test_a_run_with_no_test_rows_says_that_it_is_untested(tmp_path):

@@ -10,6 +10,7 @@ from flame_client.answers import (  # noqa: F401  (each registers its answers)
     labels,
     linear,
     statistics,
+    subgroups,
     trees,
 )
 from flame_client.answers.registry import answer

@@ -1,39 +1,28 @@
-"""How the finished model does on a site's test rows, as counts."""
+"""How the finished model does on a site's test rows, as sums."""
 
 import numpy as np
 
-from flame_client.answers import subgroups
 from flame_client.answers.predictions import by_member
 from flame_client.answers.registry import answer
 from flame_client.site import Rows, Session
-from flame_common.evaluation_requests import Score
+from flame_common.evaluation_requests import Score, ScoreHistograms
+from flame_common.model import Member, Model
 from flame_common.requests import Answer
-from flame_common.scores import confusion, score_histograms
+from flame_common.scoring.predictions import Predictions
 from flame_common.splits import Part
 
 
 @answer.register
-def _score(request: Score, session: Session) -> Answer:
-    return score(session.rows(Part.TEST), request, session.setup.scope.min_patients)
+def _score(request: Score | ScoreHistograms, session: Session) -> Answer:
+    return score(session.rows(Part.TEST), request)
 
 
-def score(rows: Rows, request: Score, min_patients: int | None = None) -> Answer:
-    """Subgroups need the policy's `min_patients`."""
-    model = request.model()
+def score(rows: Rows, request: Score | ScoreHistograms) -> Answer:
+    return predictions_on(rows, request.model(), request.members).answer(request)
+
+
+def predictions_on(rows: Rows, model: Model, members: tuple[Member, ...] = ()) -> Predictions:
     as_trained = by_member(model.with_manifest(calibrations={}), rows)
-    scored = [*(as_trained[name] for name in request.members), model.fuse(by_member(model, rows))]
-    predicted = [*(p.argmax(axis=1) for p in scored[:-1]), model.decide(scored[-1])]
-    n_classes = scored[-1].shape[1]
-    found = {
-        "confusion": np.array([confusion(rows.labels, each, n_classes) for each in predicted]),
-        "histograms": np.array([score_histograms(rows.labels, p, request.n_bins) for p in scored]),
-    }
-    if request.paired:
-        right = np.array(predicted) == rows.labels
-        alone, fused = right[:-1], right[-1]
-        found["discordant"] = np.stack([fused & ~alone, alone & ~fused], axis=1).sum(axis=2)
-    if request.groupings:
-        assert min_patients is not None
-        fewest = max(min_patients, request.min_group)
-        found["subgroups"] = subgroups.confusions(rows, predicted[-1], request.groupings, fewest)
-    return found
+    # With no noise to bound, all of a patient's rows count in full.
+    most = rows.setup.scope.rows_a_patient if rows.setup.cell_noise else np.inf
+    return Predictions.of(model, members, as_trained, rows.labels, rows.patients, most)

@@ -13,4 +13,4 @@ class ReportSettings(Settings):
     bands: dict[str, tuple[float, ...]] = Field({})
     """Numeric columns to give results by, each with its cut points: `{age: [65, 80]}`."""
     min_group: int = Field(5, ge=2)
-    """A site withholds a subgroup with fewer test patients than this, or than its policy says."""
+    """A subgroup needs this many test patients over all sites, or more if a policy says so."""

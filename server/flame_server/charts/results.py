@@ -2,7 +2,6 @@
 
 from flame_server.charts.drawing import Chart, Key, Mark, Series, bars, colour, dots, lines
 from flame_server.charts.style import BLUE, GREY, PALETTE
-from flame_server.metrics import wilson_interval
 from flame_server.pages import named
 from flame_server.run_record import Json
 
@@ -34,8 +33,9 @@ def curves(test: Json) -> list[Chart]:
         curve, auc, tint = stored[name], by_class[name]["roc_auc"], colour(index)
         key = Key(f"{name} ({auc:.2f})" if auc is not None else name, tint)
         roc.append(Series(key, curve["false_positive_rate"], curve["recall"]))
-        key = Key(f"{name} ({curve['average_precision']:.2f})", tint)
-        precision.append(Series(key, curve["recall"], curve["precision"]))
+        if (average := curve["average_precision"]) is not None:
+            key = Key(f"{name} ({average:.2f})", tint)
+            precision.append(Series(key, curve["recall"], curve["precision"]))
         if (bands := curve["calibration"])["rows"]:
             key = Key(name, tint, "joined")
             calibration.append(Series(key, bands["predicted"], bands["observed"]))
@@ -56,7 +56,12 @@ def curves(test: Json) -> list[Chart]:
             precision,
             "Found (recall)",
             "Right when flagged (precision)",
-            note="In brackets, the average precision.",
+            note="In brackets, the average precision."
+            + (
+                " A class with too few rows for the noise is left out."
+                if len(precision) < len(roc)
+                else ""
+            ),
             shares=True,
         ),
         lines(
@@ -83,11 +88,11 @@ def sites_alone(by_site: Json) -> Chart:
 
 def subgroups(test: Json) -> Chart | None:
     rows = [
-        (f"{column}: {name}", [Mark(Key("", colour(index)), share, wilson_interval(share * n, n))])
+        (f"{column}: {name}", [Mark(Key("", colour(index)), group["accuracy"], interval)])
         for index, (column, groups) in enumerate(test.get("subgroups", {}).items())
         for name, group in groups.items()
         if group
-        for share, n in [(group["accuracy"], group["rows"])]
+        for interval in [group["accuracy_interval"]]
     ]
     if not rows:
         return None

@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.metrics import Floats, label_metrics
-from flame_common.scores import confusion, score_histograms
+from flame_common.scores import confusion
+from flame_common.scoring import score_classifier
+from flame_common.scoring.predictions import Predictions
 from flame_common.splits import Part
 from flame_server.compare.folder import Trained
 from flame_server.compare.fusing import Fusion
 from flame_server.compare.jobs import Job
 from flame_server.compare.plan import Arm
 from flame_server.compare.rows import Rows
-from flame_server.metrics import summarise
 from flame_server.preprocessing import Prepared
 
 
@@ -45,13 +46,12 @@ class Scorer:
             probabilities = fusion.on_test_rows(model)
             predicted = model.decide(probabilities)
             chosen = model.manifest.weights if len(arm.jobs) > 1 else first.facts["tuned"]
-        labels = rows.labels_of(Part.TEST)
-        histograms = score_histograms(labels, probabilities).astype(np.float64)
-        classes = self.prepared.inputs.classes
-        figures = summarise(self._confusion(predicted), histograms, classes, arm.study.seed)
+        labels, patients = rows.labels_of(Part.TEST), rows.patients[rows.parts == Part.TEST]
+        ask = Predictions(labels, patients, probabilities[None], predicted[None]).ask
+        scored = score_classifier(ask, self.prepared.inputs.classes, arm.study.seed)
+        figures: dict[str, Any] = dict(scored["models"]["fused"])
         for time in ("seconds", "cpu_seconds"):
             figures[time] = sum(trained.facts[time] for trained in fusion.members.values())
-        patients = rows.patients[rows.parts == Part.TEST]
         return Score(arm, figures, chosen, patients, predicted == labels)
 
     def stability(self, arm: Arm) -> Iterator[dict[str, Any]]:

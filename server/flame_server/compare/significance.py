@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.metrics import Floats
-from flame_server.metrics import mcnemar
+from flame_common.scoring.uncertainty import mcnemar
 
 LEVEL = 0.05
 COLUMNS = ("first", "second", "only_first", "only_second", "p", "p_holm")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from flame_common.errors import FlameError
 from flame_common.files import write_atomically
+from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.terminal import log
 from flame_server.charts import results, training
-from flame_server.metrics import wilson_interval
 from flame_server.pages import render
 from flame_server.report.finding import class_rows, find, question
 from flame_server.run_record import Json, RunRecord
@@ -25,7 +25,9 @@ def write_report(path: Path) -> None:
 
 
 def report_of(run: RunRecord) -> str:
-    metrics = run.metrics
+    metrics: Json = run.metrics | {
+        key: _completed(run.metrics.get(key)) for key in ("test", "held_out")
+    }
     if not metrics["test"] and metrics.get("held_out"):  # those rows are then the only test
         metrics = metrics | {"test": metrics["held_out"], "held_out": None}
     if metrics["privacy"]["epsilon"]:
@@ -40,7 +42,6 @@ def report_of(run: RunRecord) -> str:
         finding=find(metrics),
         class_rows=class_rows,
         strongest_odds=_strongest_odds,
-        wilson_interval=wilson_interval,
         charts={
             "members": results.members(test) if test else [],
             "curves": results.curves(test) if test else [],
@@ -52,6 +53,19 @@ def report_of(run: RunRecord) -> str:
             "importance": results.importance(importance) if importance else None,
         },
     )
+
+
+def _completed(scored: Json | None) -> Json | None:
+    """With the keys that runs of earlier releases lack."""
+    if not scored:
+        return None
+    defaults: Json = {"cell_noise": 0, "withheld_classes": [], "withheld_groups": {}}
+    scored = defaults | deepcopy(scored)
+    for groups in scored.get("subgroups", {}).values():
+        for group in filter(None, groups.values()):
+            interval = wilson_interval(group["accuracy"] * group["rows"], group["rows"])
+            group.setdefault("accuracy_interval", interval)
+    return scored
 
 
 def _legible(scored: Json | None) -> Json | None:

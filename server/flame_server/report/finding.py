@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.terminal import counted
-from flame_server.metrics import wilson_interval
 from flame_server.pages import count, listed, named, percent
 from flame_server.run_record import Json
 

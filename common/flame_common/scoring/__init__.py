@@ -1,0 +1,144 @@
+"""A model's figures from sums: for a run, held-out sites, a site alone and `flame evaluate`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.evaluation_requests import Score
+from flame_common.metrics import Floats, class_metrics, label_metrics
+from flame_common.model import Member, Model
+from flame_common.requests import Ask, Setup
+from flame_common.scoring.auc import Auc
+from flame_common.scoring.figures import Figures, ModelFigures
+from flame_common.scoring.predictions import Predictions
+from flame_common.scoring.ranking import rank_classes, rank_from_histograms
+from flame_common.scoring.uncertainty import label_intervals, mcnemar
+from flame_common.sums import cells, pooled
+
+_PRIVATE_BINS = 32  # each bin carries noise
+
+
+@dataclass(frozen=True)
+class Protection:
+    """What stands between the rows and the sums. By default nothing, as for rows at hand."""
+
+    cell_noise: float = 0  # standard deviations in a total
+    pooled_noise: float = 0
+    min_patients: int = 1
+    epsilon_noise: float = 0  # that each site adds under ε, in units of a request's sensitivity
+    count_sites: Callable[[], int] = lambda: 1  # in the last sum
+
+    @classmethod
+    def of(cls, setup: Setup, epsilon_noise: float, count_sites: Callable[[], int]) -> "Protection":
+        cell_noise, pooled_noise = (float(setup.noise(kind(()))) for kind in (cells, pooled))
+        min_patients = setup.scope.min_patients if cell_noise else 1
+        return cls(cell_noise, pooled_noise, min_patients, epsilon_noise, count_sites)
+
+
+_NONE = Protection()
+
+
+def score_model(
+    ask: Ask, model: Model, seed: int, protection: Protection = _NONE
+) -> Figures | None:
+    """Each member's figures and the fused model's. None if there are no rows."""
+    request = Score.carrying(model, members=_members_to_score(model))
+    figures = _score(ask, request, model.manifest.inputs.classes, seed, protection)
+    if figures and not request.members:
+        figures["models"] = dict.fromkeys([*model.members, "fused"], figures["models"]["fused"])
+    return figures
+
+
+def score_rows(
+    model: Model, as_trained: Mapping[Member, Floats], labels: NDArray[np.intp], seed: int = 0
+) -> Figures:
+    """`score_model` on at least one row at hand, from the members' uncalibrated probabilities."""
+    members, patients = _members_to_score(model), np.arange(len(labels))
+    predictions = Predictions.of(model, members, as_trained, labels, patients)
+    figures = score_model(predictions.ask, model, seed)
+    assert figures
+    return figures
+
+
+def score_classifier(
+    ask: Ask, classes: tuple[str, ...], seed: int, protection: Protection = _NONE
+) -> Figures:
+    """The same for the `Predictions` of any one classifier, which the figures call "fused"."""
+    figures = _score(ask, Score(), classes, seed, protection)
+    assert figures
+    return figures
+
+
+def _members_to_score(model: Model) -> tuple[Member, ...]:
+    """A lone member is the fused model, and scoring it twice would only add noise."""
+    return tuple(model.members) if len(model.members) > 1 else ()
+
+
+def _score(
+    ask: Ask, request: Score, classes: tuple[str, ...], seed: int, protection: Protection
+) -> Figures | None:
+    if protection.epsilon_noise:  # the whole budget goes on one release
+        update = {"noise": protection.epsilon_noise, "n_bins": _PRIVATE_BINS}
+        request = request.model_copy(update=update)
+    totals = ask(request)
+    sites, confusions = protection.count_sites(), totals["confusion"]
+    if (rows := round(confusions[-1].sum())) <= 0:
+        return None
+    withheld = []
+    if noise := request.noise * request.norm(len(classes)) * sites**0.5:
+        rankings = rank_from_histograms(totals["histograms"], noise)
+    else:
+        patients, supports = totals["patients"].min(axis=1), confusions[-1].sum(axis=1)
+        ranked = np.flatnonzero(patients >= protection.min_patients).tolist()
+        withheld = [name for c, name in enumerate(classes) if patients[c] and c not in ranked]
+        rankings = rank_classes(
+            ask, request, ranked, supports, protection.cell_noise, protection.pooled_noise
+        )
+    models = {}
+    for at, name in enumerate([*request.members, "fused"]):
+        aucs = {index: ranking.aucs[at] for index, ranking in rankings.items()}
+        models[name] = _model_figures(confusions[at], aucs, classes, seed, noise)
+    figures: Figures = {
+        "rows": rows,
+        "sites": sites,
+        "models": models,
+        "curves": {classes[index]: ranking.curves for index, ranking in rankings.items()},
+        "cell_noise": noise or protection.cell_noise,
+        "min_patients": protection.min_patients,
+        "withheld_classes": withheld,
+    }
+    if request.members and not noise:
+        pairs = zip(request.members, totals["discordant"].astype(int).tolist(), strict=True)
+        figures["mcnemar"] = {
+            member: {"only_fused": fused, "only_member": alone, "p": mcnemar(fused, alone)}
+            for member, (fused, alone) in pairs
+        }
+    return figures
+
+
+def _model_figures(
+    confusion: Floats, aucs: Mapping[int, Auc], classes: tuple[str, ...], seed: int, noise: float
+) -> ModelFigures:
+    confusion = np.rint(np.maximum(confusion, 0))
+    by_class = class_metrics(confusion)
+    # The sums do not say how the classes' AUCs covary, so they are taken to move together:
+    # exact for two classes, and on the wide side for more.
+    interval = np.mean([auc.interval for auc in aucs.values()], axis=0).tolist() if aucs else None
+    figures = {
+        **{name: float(value) for name, value in label_metrics(confusion).items()},
+        "roc_auc": float(np.mean([auc.value for auc in aucs.values()])) if aucs else None,
+        "intervals": {**label_intervals(confusion, seed, noise), "roc_auc": interval},
+        "per_class": {
+            name: {
+                **{metric: float(values[index]) for metric, values in by_class.items()},
+                "roc_auc": aucs[index].value if index in aucs else None,
+                "support": int(confusion[index].sum()),
+            }
+            for index, name in enumerate(classes)
+        },
+        "confusion": confusion.astype(int).tolist(),
+    }
+    return cast(ModelFigures, figures)

@@ -1,0 +1,120 @@
+"""Models' predictions for labelled rows, and the sums over them that scoring asks for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.evaluation_requests import Placements, Score, ScoreHistograms
+from flame_common.metrics import Floats
+from flame_common.model import Member, Model
+from flame_common.requests import Answer, SumRequest
+from flame_common.scores import confusion, score_histograms, score_positions
+from flame_common.scoring.auc import placements
+from flame_common.sums import Totals
+
+
+@dataclass(frozen=True)
+class Predictions:
+    labels: NDArray[np.intp]
+    patients: NDArray[np.intp]
+    probabilities: Floats  # [model, row, class], with the fused model last
+    predicted: NDArray[np.intp]  # [model, row]
+    rows_a_patient: float = np.inf  # the most that a patient's rows weigh in a noisy sum
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        members: Sequence[Member],
+        as_trained: Mapping[Member, Floats],
+        labels: NDArray[np.intp],
+        patients: NDArray[np.intp],
+        rows_a_patient: float = np.inf,
+    ) -> "Predictions":
+        """Each of `members` as it was trained, and the fused model as it predicts."""
+        fused = model.fuse({name: model.calibrated(name, p) for name, p in as_trained.items()})
+        alone = [as_trained[name] for name in members]
+        predicted = np.array([*(p.argmax(axis=1) for p in alone), model.decide(fused)])
+        return cls(labels, patients, np.array([*alone, fused]), predicted, rows_a_patient)
+
+    @cached_property
+    def weights(self) -> Floats:
+        _, patient, rows = np.unique(self.patients, return_inverse=True, return_counts=True)
+        return np.asarray(np.minimum(1, self.rows_a_patient / rows[patient]))
+
+    def ask(self, request: SumRequest) -> Totals:
+        """The `Ask` of rows that are at hand, which need no noise."""
+        return {name: np.asarray(sums, np.float64) for name, sums in self.answer(request).items()}
+
+    def answer(self, request: SumRequest) -> Answer:
+        match request:
+            case Score():
+                return self._score(request)
+            case Placements():
+                by_class = [self._placements(request, index) for index in request.ranked]
+            case ScoreHistograms():
+                by_class = [self._histograms(request, index) for index in request.ranked]
+            case _:
+                raise TypeError(f"{type(request).__name__} is no request of scoring.")
+        return {
+            f"{name} {index}": sums
+            for index, answer in zip(request.ranked, by_class, strict=True)
+            for name, sums in answer.items()
+        }
+
+    def confusion_among(self, is_counted: NDArray[np.bool_]) -> Floats:
+        """The fused model's, with weighted rows."""
+        counts = np.zeros((self.probabilities.shape[2],) * 2)
+        np.add.at(counts, (self.labels, self.predicted[-1]), self.weights * is_counted)
+        return counts
+
+    def _score(self, request: Score) -> Answer:
+        labels, n_classes = self.labels, self.probabilities.shape[2]
+        confusions = np.array([confusion(labels, each, n_classes) for each in self.predicted])
+        if request.n_bins:
+            histograms = [
+                score_histograms(labels, each, request.n_bins, self.weights)
+                for each in self.probabilities
+            ]
+            return {"confusion": confusions, "histograms": np.array(histograms)}
+        right = self.predicted == labels
+        alone, fused = right[:-1], right[-1]
+        patients = [
+            [len(np.unique(self.patients[side])) for side in (labels != index, labels == index)]
+            for index in range(n_classes)
+        ]
+        return {
+            "confusion": confusions,
+            "discordant": np.stack([fused & ~alone, alone & ~fused], axis=1).sum(axis=2),
+            "patients": np.array(patients),
+        }
+
+    def _sides(self, index: int) -> Floats:
+        """Each row's weight among the other rows [0] and among the class's own [1]."""
+        return np.asarray(np.array([self.labels != index, self.labels == index]) * self.weights)
+
+    def _histograms(self, request: ScoreHistograms, index: int) -> Answer:
+        sides, positions = self._sides(index), score_positions(self.probabilities[:, :, index])
+        histograms = []
+        for scores, edges in zip(positions, request.edges(index), strict=True):
+            bins = np.searchsorted(edges[1:-1], scores, side="right")
+            histograms.append([np.bincount(bins, side, len(edges) - 1) for side in sides])
+        return {"histograms": np.array(histograms), "totals": sides.sum(axis=1)}
+
+    def _placements(self, request: Placements, index: int) -> Answer:
+        sides, positions = self._sides(index), score_positions(self.probabilities[:, :, index])
+        by_model = zip(positions, request.edges(index), request.distributions(index), strict=True)
+        values = np.array([placements(*arrays) for arrays in by_model])
+        fused, n_bands = self.probabilities[-1, :, index], request.n_bands
+        bands = np.minimum((fused * n_bands).astype(np.intp), n_bands - 1)
+        offsets = np.minimum(fused, 1) - (bands + 0.5) / n_bands
+        return {
+            "totals": sides.sum(axis=1),
+            "sums": (sides * values).sum(axis=2),
+            "squares": (sides * values**2).sum(axis=2),
+            "bands": np.array([np.bincount(bands, side, n_bands) for side in sides]),
+            "offsets": np.bincount(bands, self.weights * offsets, n_bands),
+        }
