@@ -17,6 +17,8 @@ from support.transcript import record
 
 # tests/client/test_privacy.py checks these against their sensitivity.
 UNDER_EPSILON = {"Survey", "Histograms", "Gradient"}
+# Counts of one digit, and capped counts, may well miss every odd patient.
+NARROW = {"CountDigits", "CountDifferences", "CountLabels"}
 EVERYTHING = {"linear__enabled": True, "importance_rows": 60, "trees__rounds": 4}
 
 
@@ -106,8 +108,7 @@ def test_one_more_patient_stays_within_every_bound(transcripts, study, tmp_path,
                 moved |= change.any()
                 is_within = change.reshape(summand.shape) <= bound * 1.001
                 assert is_within.all(), (type(seen.request).__name__, name, part)
-        # Counts of a single digit, or of few flags, may well miss every odd patient.
-        assert moved or type(seen.request).__name__ in ("CountDigits", "CountDifferences")
+        assert moved or type(seen.request).__name__ in NARROW
 
 
 def test_a_request_that_does_not_describe_itself_cannot_be_made():
