@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flame_common.network_catalogue import KELM_VARIANTS
+from flame_common.study.network_catalogue import KELM_VARIANTS
 from flame_server import simulate
 
 ALONE = {"trees.mode": "none", "linear.enabled": False, "sites_alone": False}

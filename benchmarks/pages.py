@@ -20,9 +20,9 @@ from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks.measuring import FLAME
 from flame_common.study import Privacy
-from flame_server.contacts import Contacts
-from flame_server.run_files import RunFiles
-from flame_server.status import Spending, Status
+from flame_server.federation.site_status import Contacts
+from flame_server.run.status import Spending, Status
+from flame_server.storage.files import RunFiles
 
 ROUNDS, REPEATS = 10_000, 5
 OFFLINE = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

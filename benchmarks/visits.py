@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from flame_common.cohort import Cohort
-from flame_common.histories.trends import trend_names
-from flame_common.schema import History, Number, Schema
-from flame_common.settings_file import load_study
+from flame_common.data.cohort import Cohort
+from flame_common.data.histories.trends import trend_names
+from flame_common.data.schema import History, Number, Schema
+from flame_common.study.file import load_study
 
 COLUMNS = [f"measure {n}" for n in range(20)]
 

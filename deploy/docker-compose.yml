@@ -36,7 +36,7 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
       args: [TORCH_INDEX]
-    command: python -m flame_server.demo_federation --host server --port 8443 --out /federation
+    command: python -m flame_server.simulation.demo_federation --host server --port 8443 --out /federation
     network_mode: none
     volumes:
       - server:/federation/server

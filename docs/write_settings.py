@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from flame_client.policy import Policy
-from flame_common.settings_file import choices_of, setting_keys
+from flame_client.site.policy import Policy
 from flame_common.study import Settings, Study
+from flame_common.study.file import choices_of, setting_keys
 
 PAGE = Path(__file__).with_name("settings.md")
 STUDY = """# Settings

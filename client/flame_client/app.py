@@ -11,12 +11,12 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from flame_client.gate import Gate
-from flame_client.site import Site
-from flame_common import flower
+from flame_client.site.session import Site
 from flame_common.errors import FlameError
-from flame_common.kit import Kit
-from flame_common.refusals import Reason, RefusalError
-from flame_common.terminal import log, showing
+from flame_common.protocol.kit import Kit
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.system.terminal import log, showing
+from flame_common.transport import flower
 
 app = ClientApp()
 

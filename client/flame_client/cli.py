@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flame_common.errors import FlameError
-from flame_common.terminal import CommandLine, log
+from flame_common.system.terminal import CommandLine, log
 
 
 def _state(arguments: argparse.Namespace) -> Path:
@@ -13,14 +13,14 @@ def _state(arguments: argparse.Namespace) -> Path:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from flame_common.kit import Kit
+    from flame_common.protocol.kit import Kit
 
     kit = Kit.open(arguments.kit, "site")
     if not arguments.data.is_file():
         raise FlameError(f"There is no file {arguments.data}. Check --data.")
-    from flame_client.daemon import take_part
-    from flame_client.policy import Policy
-    from flame_common.mapping import SiteMapping
+    from flame_client.commands.run import take_part
+    from flame_client.site.policy import Policy
+    from flame_common.data.mapping import SiteMapping
 
     log.info("Policy: %s.", Policy.read(arguments.kit, arguments.policy).summary())
     if mapping := SiteMapping.read(arguments.kit):
@@ -37,8 +37,8 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from flame_client.check import check
-    from flame_common.settings_file import load_study
+    from flame_client.commands.check import check
+    from flame_common.study.file import load_study
 
     study = load_study(arguments.study).cohort if arguments.study else None
     return (
@@ -47,8 +47,8 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _audit(arguments: argparse.Namespace) -> None:
-    from flame_client.audit_report import report
-    from flame_client.policy import Policy
+    from flame_client.commands.audit import report
+    from flame_client.site.policy import Policy
 
     if not (arguments.kit.is_dir() and (not arguments.state or arguments.state.is_dir())):
         raise FlameError("There is no such folder. Give the --kit and --state that `run` had.")
@@ -56,7 +56,7 @@ def _audit(arguments: argparse.Namespace) -> None:
 
 
 def _request(arguments: argparse.Namespace) -> None:
-    from flame_client.enrolment import write_request
+    from flame_client.commands.request import write_request
 
     write_request(arguments.name, arguments.kit)
 

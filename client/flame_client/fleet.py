@@ -20,12 +20,12 @@ from typing import Any
 import grpc
 import scipy.optimize  # noqa: F401
 
-import flame_client.answers.training  # noqa: F401  (loads torch before the fork)
-from flame_client.link import attend, new_context
-from flame_common.files import write_atomically
-from flame_common.kit import Kit
-from flame_common.memory import tune_memory
-from flame_common.terminal import showing
+import flame_client.answers.network  # noqa: F401  (loads torch before the fork)
+from flame_client.link.stream import attend, new_context
+from flame_common.protocol.kit import Kit
+from flame_common.system.files import write_atomically
+from flame_common.system.memory import tune_memory
+from flame_common.system.terminal import showing
 
 _MOST_PROCESSES = max(16, os.cpu_count() or 1)
 

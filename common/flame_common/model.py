@@ -12,17 +12,17 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from flame_common.data.histories.inputs import by_patient
+from flame_common.data.limits import MAX_INPUTS
+from flame_common.data.mapping import SiteMapping
+from flame_common.data.row_warnings import row_warnings
+from flame_common.data.schema import Category, Schema
 from flame_common.errors import FlameError
-from flame_common.files import write_atomically
-from flame_common.forest import Forest
-from flame_common.histories.inputs import by_patient
-from flame_common.limits import MAX_INPUTS
-from flame_common.linear import Linear
-from flame_common.mapping import SiteMapping
-from flame_common.row_warnings import row_warnings
-from flame_common.schema import Category, Schema
-from flame_common.scores import log_of, softmax
+from flame_common.members.linear.predictor import Linear
+from flame_common.numerics.scores import log_of, softmax
 from flame_common.study import MAX_CLASSES, Architecture, Settings, TableFormat
+from flame_common.system.files import write_atomically
+from flame_common.trees.forest import Forest
 
 if TYPE_CHECKING:
     from flame_common.explanation import Explanation

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from flame_common.errors import FlameError
     from flame_common.model import load_model
     from flame_server.api import simulate
-    from flame_server.charts.explanations import write_plots
+    from flame_server.output.charts.explanations import write_plots
 
 __all__ = ["FlameError", "load_model", "simulate", "write_plots"]
 
@@ -18,7 +18,7 @@ _HOMES = {
     "FlameError": "flame_common.errors",
     "load_model": "flame_common.model",
     "simulate": "flame_server.api",
-    "write_plots": "flame_server.charts.explanations",
+    "write_plots": "flame_server.output.charts.explanations",
 }
 
 

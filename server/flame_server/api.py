@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from flame_common.model import Model, load_model
-from flame_common.terminal import showing
+from flame_common.system.terminal import showing
 from flame_server.simulation.hospitals import standby
 from flame_server.simulation.launcher import over_the_link, run_simulation
 

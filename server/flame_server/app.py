@@ -12,13 +12,13 @@ from typing import Any
 from flwr.app import Context, RecordDict, UserConfig
 from flwr.serverapp import Grid, ServerApp
 
-from flame_common import flower
 from flame_common.errors import FlameError
-from flame_common.settings_file import parse_override
-from flame_common.terminal import log, showing
-from flame_server.coordinator import run_study
-from flame_server.federation import QuorumError
-from flame_server.run_folder import RunFolder
+from flame_common.study.file import parse_override
+from flame_common.system.terminal import log, showing
+from flame_common.transport import flower
+from flame_server.federation.federation import QuorumError
+from flame_server.run.coordinator import run_study
+from flame_server.storage.folder import RunFolder
 
 app = ServerApp()
 
@@ -55,8 +55,8 @@ def _words(config: UserConfig, key: str) -> list[str]:
 
 def _plan_and_run(grid: Grid, config: UserConfig) -> None:
     # Both of these import this module.
-    from flame_server.deployment import plan_run
-    from flame_server.simulation.engine import simulate_on
+    from flame_server.commands.serve import plan_run
+    from flame_server.simulation.ray.engine import simulate_on
 
     sites, resume = config["sites"], config["resume"]
     if type(sites) is not int or sites < 0 or not isinstance(resume, bool):

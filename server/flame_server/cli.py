@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from flame_common.terminal import CommandLine
+from flame_common.system.terminal import CommandLine
 
 _STUDY_FLAGS = ("data", "target", "id", "ignore", "sites", "site_column", "seed")
 
@@ -48,7 +48,7 @@ def add_simulation_arguments(
 
 
 def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
-    from flame_common.settings_file import parse_override
+    from flame_common.study.file import parse_override
 
     flags = {key: getattr(arguments, key, None) for key in _STUDY_FLAGS}
     given = {key: value for key, value in flags.items() if value is not None}
@@ -79,7 +79,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from flame_server.predict import Explaining, predict_file
+    from flame_server.commands.predict import Explaining, predict_file
 
     options = {key: getattr(arguments, key) for key in ("reasons", "effort", "values", "plots")}
     given = {key: value for key, value in options.items() if value is not None}
@@ -88,32 +88,32 @@ def _predict(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from flame_server.report import write_report
+    from flame_server.output.report import write_report
 
     write_report(arguments.run)
 
 
 def _dashboard(arguments: argparse.Namespace) -> None:
-    from flame_server.dashboard import serve_dashboard
+    from flame_server.output.dashboard import serve_dashboard
 
     serve_dashboard(arguments.runs, arguments.listen, arguments.tensorboard)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from flame_server.external_validation import evaluate_file
+    from flame_server.commands.evaluate import evaluate_file
 
     evaluate_file(arguments.run, arguments.file, arguments.out)
 
 
 def _provision(arguments: argparse.Namespace) -> None:
-    from flame_server.provision import provision
+    from flame_server.commands.provision import provision
 
     options = ("host", "port", "sites", "sign", "renew", "revoke", "days")
     provision(arguments.out, **{key: getattr(arguments, key) for key in options})
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    from flame_server.deployment import serve
+    from flame_server.commands.serve import serve
 
     serve(
         arguments.study,

@@ -16,10 +16,10 @@ import pandas as pd
 import pytest
 import yaml
 
-from flame_common.kit import Kit
 from flame_common.model import load_model
-from flame_server.demo import synthetic_cohort
-from flame_server.demo_federation import SITES, deal_out
+from flame_common.protocol.kit import Kit
+from flame_server.simulation.demo import synthetic_cohort
+from flame_server.simulation.demo_federation import SITES, deal_out
 from support.commands import BIN, logged_rounds, wait_for
 from support.federation import free_port
 

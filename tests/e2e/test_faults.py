@@ -162,7 +162,9 @@ def test_a_client_that_missed_rounds_is_taken_back(four):
 @pytest.mark.parametrize("size", [3, 8 << 20], ids=["malformed", "oversized"])
 def test_a_site_with_unusable_answers_is_named_and_the_rounds_go_on(four, size):
     four.clients(four.sites[:3])
-    four.client("west", patches={"flame_client.link.app": partial(answer_training_with, size)})
+    four.client(
+        "west", patches={"flame_client.link.stream.app": partial(answer_training_with, size)}
+    )
     assert re.search("Warning: west .*refused", four.serve(rounds=2).ends())
     assert attendance(four.run) == [3, 3]
 

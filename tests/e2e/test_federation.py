@@ -183,7 +183,9 @@ def test_a_client_says_why_its_certificate_is_refused(three):
 
 def test_another_version_is_named_on_both_sides_and_the_server_waits_on(three):
     server = three.serve(rounds=1)
-    old = three.client("north", patches={"flame_client.link.VERSION": (("version", "0.0.1"),)})
+    old = three.client(
+        "north", patches={"flame_client.link.stream.VERSION": (("version", "0.0.1"),)}
+    )
     assert "north runs FLAME 0.0.1 and the server" in old.ends(1)
     server.says("north runs FLAME 0.0.1 and the server")
     three.clients()
@@ -205,7 +207,9 @@ def test_a_missing_target_is_named_on_both_sides_before_training(three):
 
 def test_a_message_over_the_size_limit_is_refused_before_training(three):
     clients = three.clients()
-    limit = {"flame_server.courier.MAX_MESSAGE_BYTES": 5 << 18}  # stands for a vast network
+    limit = {
+        "flame_server.federation.dispatch.MAX_MESSAGE_BYTES": 5 << 18
+    }  # stands for a vast network
     output = three.serve(patches=limit).ends(1)
     assert "The study needs messages of" in output and "Use fewer features" in output
     assert all("Round" not in program for program in (output, *(c.output for c in clients)))

@@ -13,8 +13,8 @@ import pytest
 
 import flame_client.cli
 import flame_server.cli
-from flame_common.settings_file import load_study
-from flame_common.terminal import CommandLine
+from flame_common.study.file import load_study
+from flame_common.system.terminal import CommandLine
 from support.tables import patients
 from support.visits import adnimerge
 

@@ -12,12 +12,13 @@ from flwr.app import Context, Message, RecordDict
 
 import flame_client.app
 import flame_server.app
-from flame_common import __version__, flower
+from flame_common import __version__
 from flame_common.errors import FlameError
-from flame_common.refusals import Reason, explain
-from flame_server.provision import provision
-from flame_server.simulation import engine_cli
-from flame_server.simulation.ray_driver import worker_resources
+from flame_common.protocol.refusals import Reason, explain
+from flame_common.transport import flower
+from flame_server.commands import flower_simulation as engine_cli
+from flame_server.commands.provision import provision
+from flame_server.simulation.ray.driver import worker_resources
 from support import runtimes
 from support.commands import run
 from support.local import LocalGrid, kind_of, model_files, rounds_of

@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
 import flame_server
-from flame_server.demo import STAGES, synthetic_cohort
+from flame_server.simulation.demo import STAGES, synthetic_cohort
 from support.commands import BIN, QUICK_FLAGS, is_alive, logged_rounds, run, wait_for
 from support.local import model_files, rounds_of, study_on
 from support.tables import QUICK, patients, save

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from flame_common.kit import SETTINGS
-from flame_server.provision import provision
+from flame_common.protocol.kit import SETTINGS
+from flame_server.commands.provision import provision
 from support import federation_child
 from support.commands import BIN, wait_for
 from support.sites import give_secrets
@@ -36,10 +36,10 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
         "pytest",  # each child imports the main module
-        "flame_client.answers.training",
-        "flame_client.daemon",
-        "flame_server.deployment",
-        "flame_server.network_training",
+        "flame_client.answers.network",
+        "flame_client.commands.run",
+        "flame_server.commands.serve",
+        "flame_common.members.network.training",
         "lightgbm",
     ]
 )

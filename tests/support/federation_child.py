@@ -12,10 +12,10 @@ from functools import wraps
 from flwr.app import Message
 
 from flame_client.app import app
-from flame_common.terminal import log
-from flame_common.wire import pack
-from flame_server.link.grid import LinkGrid
-from flame_server.run_folder import RunFolder
+from flame_common.system.terminal import log
+from flame_common.transport.wire import pack
+from flame_server.federation.link.grid import LinkGrid
+from flame_server.storage.folder import RunFolder
 
 COMMANDS = {"flame": "flame_server.cli", "flame-client": "flame_client.cli"}
 

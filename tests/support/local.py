@@ -5,12 +5,12 @@ import uuid
 from pathlib import Path
 
 from flame_client.app import app
-from flame_client.link import new_context
-from flame_common import flower
-from flame_common.kit import Kit
+from flame_client.link.stream import new_context
+from flame_common.protocol.kit import Kit
+from flame_common.transport import flower
 from flame_server.api import Run
 from flame_server.app import run_on
-from flame_server.link.grid import LinkGrid
+from flame_server.federation.link.grid import LinkGrid
 from flame_server.simulation.launcher import run_simulation
 from support.tables import QUICK, save
 

@@ -1,8 +1,8 @@
 """Schemas and settings for tests that build a network with no study around it."""
 
-from flame_common.schema import Number, Schema
+from flame_common.data.schema import Number, Schema
+from flame_common.members.network.defaults import resolve_network
 from flame_common.study import NetworkSettings
-from flame_server.network_defaults import resolve_network
 
 
 def numbers(n_features, n_classes):

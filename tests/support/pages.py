@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx
 
-from flame_server.dashboard.app import build_app
-from flame_server.dashboard.runs import Runs
+from flame_server.output.dashboard.app import build_app
+from flame_server.output.dashboard.runs import Runs
 from support.local import study_on
 from support.tables import patients
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
 
-from flame_common.linear_requests import LinearLoss
-from flame_common.network_requests import Train
-from flame_common.preprocessing_requests import CLASS_BINS, Moments, n_groups
-from flame_common.trees.requests import HESSIAN_SCALE, Grow
+from flame_common.computations.linear import LinearLoss
+from flame_common.computations.network import Train
+from flame_common.computations.preprocessing import CLASS_BINS, Moments, n_groups
+from flame_common.computations.trees import HESSIAN_SCALE, Grow
 from flame_common.trees.splits import Walk
 from support.transcript import of_kind
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from flame_common.wire import payload_of
+from flame_common.transport.wire import payload_of
 
 RECEIVED = "received.bin"  # in the process's working folder
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from flame_common.requests import Setup, SumRequest
-from flame_common.sums import Totals
-from flame_server.federation import Federation
+from flame_common.protocol.requests import Setup, SumRequest
+from flame_common.protocol.sums import Totals
+from flame_server.federation.federation import Federation
 
 
 @dataclass(eq=False)

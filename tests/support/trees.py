@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 from flame_client import answers
-from flame_client.site import Rows, Session
-from flame_common.requests import Setup
-from flame_common.schema import Number, Schema
-from flame_common.splits import Part
+from flame_client.site.session import Rows, Session
+from flame_common.data.schema import Number, Schema
+from flame_common.data.splits import Part
+from flame_common.members.trees.bins import find_bins
+from flame_common.members.trees.grower import Grower, Plan
+from flame_common.protocol.requests import Setup
 from flame_common.study import CohortSettings, TreeSettings
-from flame_common.trees.bins import find_bins
-from flame_common.trees.grower import Grower, Plan
-from flame_server.defaults import resolve_trees
+from flame_server.run.planning import resolve_trees
 
 
 def pooled(inputs, labels, validation=0):

@@ -6,18 +6,18 @@ from numpy.typing import NDArray
 from flame_client import answers
 from flame_client.answers import fusion
 from flame_client.answers.predictions import by_member
-from flame_client.site import Session
-from flame_common.alone_requests import Comparison, Headline, TrainAlone
-from flame_common.fusion_requests import PULL_TO_EVEN, Sweep
-from flame_common.linear_fitting import converge, search_penalty
-from flame_common.metrics import auc, class_metrics
+from flame_client.site.session import Session
+from flame_common.computations.alone import Comparison, Headline, TrainAlone
+from flame_common.computations.fusion import PULL_TO_EVEN, Sweep
+from flame_common.data.splits import Part
+from flame_common.members.linear.fitting import converge, search_penalty
+from flame_common.members.trees.bins import find_bins
+from flame_common.members.trees.grower import Grower, Plan
 from flame_common.model import Member, Model
-from flame_common.requests import SumRequest
-from flame_common.scores import confusion, score_histograms
-from flame_common.splits import Part
-from flame_common.sums import Totals
-from flame_common.trees.bins import find_bins
-from flame_common.trees.grower import Grower, Plan
+from flame_common.numerics.metrics import auc, class_metrics
+from flame_common.numerics.scores import confusion, score_histograms
+from flame_common.protocol.requests import SumRequest
+from flame_common.protocol.sums import Totals
 
 
 def compare(session: Session, request: TrainAlone) -> Comparison:

@@ -1,9 +1,9 @@
 """A site's description of its table: its columns' names and kinds, and its common classes."""
 
 from flame_client.answers.labels import held_classes
-from flame_client.policy import Policy
-from flame_common.cohort import Cohort
-from flame_common.label_requests import ColumnDescription, Description
+from flame_client.site.policy import Policy
+from flame_common.computations.labels import ColumnDescription, Description
+from flame_common.data.cohort import Cohort
 from flame_common.tables import column_key, find_column
 
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from flame_client.answers.predictions import by_member
 from flame_client.answers.registry import answer
-from flame_client.site import Rows, Session
-from flame_common.evaluation_requests import Score, ScoreHistograms
+from flame_client.site.session import Rows, Session
+from flame_common.computations.evaluation import Score, ScoreHistograms
+from flame_common.data.splits import Part
 from flame_common.model import Member, Model
-from flame_common.requests import Answer
+from flame_common.protocol.requests import Answer
 from flame_common.scoring.predictions import Predictions
-from flame_common.splits import Part
 
 
 @answer.register

@@ -2,11 +2,11 @@
 
 from flame_client.answers.predictions import by_member
 from flame_client.answers.registry import answer
-from flame_client.site import Rows, Session
-from flame_common.fusion_answers import answer_fusion
-from flame_common.fusion_requests import Calibrate, Decide, FusionRequest, Sweep
-from flame_common.requests import Answer
-from flame_common.splits import Part
+from flame_client.site.session import Rows, Session
+from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep
+from flame_common.data.splits import Part
+from flame_common.fitting.fusion.answers import answer_fusion
+from flame_common.protocol.requests import Answer
 
 
 def on_rows(rows: Rows, request: FusionRequest) -> Answer:

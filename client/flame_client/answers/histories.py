@@ -3,11 +3,11 @@
 import numpy as np
 
 from flame_client.answers.registry import answer
-from flame_client.site import Session
-from flame_common.history_requests import LENGTHS, SPANS, FollowUp, Outcomes
-from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import Answer
-from flame_common.splits import Part
+from flame_client.site.session import Session
+from flame_common.computations.histories import LENGTHS, SPANS, FollowUp, Outcomes
+from flame_common.data.splits import Part
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.requests import Answer
 
 
 @answer.register

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from flame_client.answers.registry import answer
-from flame_client.site import Session
+from flame_client.site.session import Session
+from flame_common.computations.importance import EFFORT, Importance
+from flame_common.data.splits import Part
 from flame_common.explanation import Explainer
 from flame_common.explanation.visits import players
-from flame_common.importance_request import EFFORT, Importance
-from flame_common.requests import Answer
-from flame_common.splits import Part
+from flame_common.protocol.requests import Answer
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 

@@ -1,6 +1,6 @@
 """Counting a site's labels under keyed hashes, and naming those that prove to be shared.
 
-`flame_common.label_requests` describes the protocol.
+`flame_common.computations.labels` describes the protocol.
 """
 
 from collections.abc import Sequence
@@ -12,11 +12,9 @@ from cryptography.hazmat.primitives import hashes, hmac
 from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
-from flame_client.seal import open_key
-from flame_client.site import Session
-from flame_common.cohort import Cohort
-from flame_common.columns import factorize
-from flame_common.label_requests import (
+from flame_client.site.seal import open_key
+from flame_client.site.session import Session
+from flame_common.computations.labels import (
     HASHES,
     MOST_FILLED,
     PRIME,
@@ -25,11 +23,13 @@ from flame_common.label_requests import (
     NameLabels,
     SharedLabels,
 )
-from flame_common.limits import MAX_LEVELS
-from flame_common.masking.keys import derive, stream
-from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import Answer
-from flame_common.splits import Part
+from flame_common.data.cohort import Cohort
+from flame_common.data.columns import factorize
+from flame_common.data.limits import MAX_LEVELS
+from flame_common.data.splits import Part
+from flame_common.protocol.masking.keys import derive, stream
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.requests import Answer
 from flame_common.tables import column_key, value_key
 
 Integers = NDArray[np.int64]

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
-from flame_client.site import Rows, Session
-from flame_common.linear_requests import HessianForm, LinearLoss, n_blocks
-from flame_common.newton import Floats
-from flame_common.requests import MAX_LOSS, Answer
-from flame_common.scores import log_of, softmax
-from flame_common.splits import Part
+from flame_client.site.session import Rows, Session
+from flame_common.computations.linear import HessianForm, LinearLoss, n_blocks
+from flame_common.data.splits import Part
+from flame_common.numerics.newton import Floats
+from flame_common.numerics.scores import log_of, softmax
+from flame_common.protocol.requests import MAX_LOSS, Answer
 
 
 @answer.register

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_client.site import Rows
+from flame_client.site.session import Rows
 from flame_common.model import Member, Model
 
 

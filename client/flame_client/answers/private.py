@@ -11,12 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_client.answers import evaluation, fusion, trees
-from flame_client.secret_random import SecretRandom
-from flame_client.site import Rows, Session
-from flame_common.columns import positions
-from flame_common.evaluation_requests import Score
-from flame_common.fusion_requests import Sweep
-from flame_common.private_requests import (
+from flame_client.site.secret_random import SecretRandom
+from flame_client.site.session import Rows, Session
+from flame_common.computations.evaluation import Score
+from flame_common.computations.fusion import Sweep
+from flame_common.computations.private import (
     MAGNITUDES,
     VALUE_BINS,
     Gradient,
@@ -25,11 +24,12 @@ from flame_common.private_requests import (
     NameLevels,
     Survey,
 )
-from flame_common.requests import Answer, SumRequest
-from flame_common.schema import Category
-from flame_common.splits import Part
+from flame_common.computations.trees import Grow
+from flame_common.data.columns import positions
+from flame_common.data.schema import Category
+from flame_common.data.splits import Part
+from flame_common.protocol.requests import Answer, SumRequest
 from flame_common.tables import find_column, to_numbers, value_key
-from flame_common.trees.requests import Grow
 
 
 def _sample(rows: Rows, random: SecretRandom, rate: float = 1.0) -> NDArray[np.intp]:

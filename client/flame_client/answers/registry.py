@@ -2,8 +2,8 @@
 
 from functools import singledispatch
 
-from flame_client.site import Session
-from flame_common.requests import Answer, SumRequest
+from flame_client.site.session import Session
+from flame_common.protocol.requests import Answer, SumRequest
 
 
 @singledispatch

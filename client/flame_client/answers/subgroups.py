@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from flame_client.answers.evaluation import predictions_on
 from flame_client.answers.registry import answer
-from flame_client.site import Rows, Session
-from flame_common.columns import positions
-from flame_common.evaluation_requests import GroupConfusions, Grouping, GroupSizes
-from flame_common.requests import Answer
-from flame_common.splits import Part
+from flame_client.site.session import Rows, Session
+from flame_common.computations.evaluation import GroupConfusions, Grouping, GroupSizes
+from flame_common.data.columns import positions
+from flame_common.data.splits import Part
+from flame_common.protocol.requests import Answer
 from flame_common.tables import find_column, to_numbers
 
 

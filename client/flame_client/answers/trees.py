@@ -4,14 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
-from flame_client.site import Session
-from flame_common.requests import Answer
-from flame_common.scores import softmax
-from flame_common.splits import Part
-from flame_common.sums import HISTOGRAM
-from flame_common.trees.requests import HESSIAN_SCALE, CountBins, Grow, longest_terms
+from flame_client.site.session import Session
+from flame_common.computations.trees import HESSIAN_SCALE, CountBins, Grow, longest_terms
+from flame_common.computations.validation import validate
+from flame_common.data.splits import Part
+from flame_common.numerics.scores import softmax
+from flame_common.protocol.requests import Answer
+from flame_common.protocol.sums import HISTOGRAM
 from flame_common.trees.splits import Walk
-from flame_common.validation import validate
 
 
 def _columns(session: Session) -> NDArray[np.float32]:

@@ -15,18 +15,18 @@ from flame_client.gate.masker import identify
 from flame_client.gate.masking import MaskingSteps
 from flame_client.gate.noise import noisy_answer
 from flame_client.gate.outgoing import Outgoing, as_keys, outgoing
-from flame_client.policy import Policy
-from flame_client.site import Session, Site
+from flame_client.site.policy import Policy
+from flame_client.site.session import Session, Site
+from flame_common.data.mapping import SiteMapping
 from flame_common.errors import FlameError
-from flame_common.files import write_atomically
-from flame_common.kit import SECRET, Kit
-from flame_common.mapping import SiteMapping
-from flame_common.masking.keys import KEY_BYTES
-from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import Hello, SumRequest
-from flame_common.sums import OutOfRangeError
-from flame_common.terminal import log
-from flame_common.wire import Order, pack, unpack_order
+from flame_common.protocol.kit import SECRET, Kit
+from flame_common.protocol.masking.keys import KEY_BYTES
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.requests import Hello, SumRequest
+from flame_common.protocol.sums import OutOfRangeError
+from flame_common.system.files import write_atomically
+from flame_common.system.terminal import log
+from flame_common.transport.wire import Order, pack, unpack_order
 
 # After these the site can still answer the next request.
 _PASSING = (Reason.DIVERGED, Reason.RANGE, Reason.MASKING, Reason.REPEAT)

@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from flame_common.data.splits import Part
 from flame_common.errors import FlameError
-from flame_common.splits import Part
 from flame_common.study import Settings
 
 LOG, HEAD = "audit.jsonl", "audit.head"

@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from flame_client import advice
 from flame_client.answers import alone, labels, private
 from flame_client.answers.description import describe
 from flame_client.gate.guard import Guard
 from flame_client.gate.label_key import deal_key
 from flame_client.gate.outgoing import Outgoing, as_keys, in_clear
-from flame_client.policy import Policy
-from flame_client.site import Session
-from flame_common.alone_requests import Comparison, TrainAlone
-from flame_common.history_requests import CanScore
-from flame_common.label_requests import DealKey, Describe, NameLabels, Notify
-from flame_common.private_requests import NameLevels
-from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import Deliver, Receipt
-from flame_common.splits import Part
-from flame_common.terminal import log
-from flame_common.wire import Order
+from flame_client.site import advice
+from flame_client.site.policy import Policy
+from flame_client.site.session import Session
+from flame_common.computations.alone import Comparison, TrainAlone
+from flame_common.computations.histories import CanScore
+from flame_common.computations.labels import DealKey, Describe, NameLabels, Notify
+from flame_common.computations.private import NameLevels
+from flame_common.data.splits import Part
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.requests import Deliver, Receipt
+from flame_common.system.terminal import log
+from flame_common.transport.wire import Order
 
 
 def respond(guard: Guard, session: Session, order: Order) -> Outgoing:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from flame_client.gate import ledger
 from flame_client.gate.audit import Charge
 from flame_client.gate.history import History
-from flame_client.policy import Policy
-from flame_client.secret_random import SecretRandom
-from flame_client.site import Session
-from flame_common.kit import Kit
-from flame_common.masking.keys import derive, digest
-from flame_common.wire import Order
+from flame_client.site.policy import Policy
+from flame_client.site.secret_random import SecretRandom
+from flame_client.site.session import Session
+from flame_common.protocol.kit import Kit
+from flame_common.protocol.masking.keys import derive, digest
+from flame_common.transport.wire import Order
 
 
 @dataclass(frozen=True)

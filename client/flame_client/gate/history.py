@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from flame_client.gate.audit import Charge, Entry
-from flame_common.accounting import Release
-from flame_common.refusals import Reason, RefusalError
-from flame_common.splits import Part
+from flame_common.data.splits import Part
+from flame_common.protocol.accounting import Release
+from flame_common.protocol.refusals import Reason, RefusalError
 
 
 class History:

@@ -2,11 +2,11 @@
 
 from flame_client.gate.guard import Guard
 from flame_client.gate.masker import channel_key, verify_member
-from flame_client.seal import Seal
-from flame_client.site import Session
-from flame_common.label_requests import DealKey, SealedKey
-from flame_common.masking.circle import Identity
-from flame_common.masking.keys import agree, derive, digest
+from flame_client.site.seal import Seal
+from flame_client.site.session import Session
+from flame_common.computations.labels import DealKey, SealedKey
+from flame_common.protocol.masking.circle import Identity
+from flame_common.protocol.masking.keys import agree, derive, digest
 
 
 def deal_key(guard: Guard, session: Session, request: DealKey) -> SealedKey:

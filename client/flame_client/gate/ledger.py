@@ -5,13 +5,13 @@ A patient is in one part of a run's split, so a run costs the most that any part
 
 from flame_client.gate.audit import Charge
 from flame_client.gate.history import History
-from flame_client.policy import Policy
-from flame_common.accounting import Release, epsilon_of
-from flame_common.masking.keys import digest
-from flame_common.private_requests import Gradient, NameLevels
-from flame_common.refusals import Reason, RefusalError
-from flame_common.requests import Request, Setup
-from flame_common.schema import Number
+from flame_client.site.policy import Policy
+from flame_common.computations.private import Gradient, NameLevels
+from flame_common.data.schema import Number
+from flame_common.protocol.accounting import Release, epsilon_of
+from flame_common.protocol.masking.keys import digest
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.requests import Request, Setup
 
 _ROUNDING = 1 + 1e-9
 

@@ -1,4 +1,4 @@
-"""A site's half of secure aggregation (see `flame_common.masking`).
+"""A site's half of secure aggregation (see `flame_common.protocol.masking`).
 
 A sum's secrets are derived from the site's own secret and the sum's id, so a site that restarts in
 mid-sum carries on. The gate sees to it that each id masks one answer, and decides which to unmask.
@@ -13,13 +13,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from flame_common.kit import Kit, certificate_fault, name_of, pem
-from flame_common.masking.circle import Circle, Identity
-from flame_common.masking.keys import agree, apply_masks, derive, digest, expand
-from flame_common.masking.shares import SealedShares
-from flame_common.refusals import Reason, RefusalError
+from flame_common.protocol.kit import Kit, certificate_fault, name_of, pem
+from flame_common.protocol.masking.circle import Circle, Identity
+from flame_common.protocol.masking.keys import agree, apply_masks, derive, digest, expand
+from flame_common.protocol.masking.shares import SealedShares
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.sums import Layout, Words
 from flame_common.study import MAX_SITES
-from flame_common.sums import Layout, Words
 
 _SIGNATURE = ec.ECDSA(hashes.SHA256())
 

@@ -4,12 +4,12 @@ from flame_client.gate.audit import Charge
 from flame_client.gate.guard import Guard
 from flame_client.gate.masker import Masker
 from flame_client.gate.outgoing import Outgoing, outgoing
-from flame_common.masking.circle import Masking
-from flame_common.masking.keys import digest
-from flame_common.masking.requests import Unmask
-from flame_common.refusals import Reason, RefusalError
-from flame_common.sums import Layout, Words
-from flame_common.wire import Order
+from flame_common.computations.masking import Unmask
+from flame_common.protocol.masking.circle import Masking
+from flame_common.protocol.masking.keys import digest
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.sums import Layout, Words
+from flame_common.transport.wire import Order
 
 
 class MaskingSteps:

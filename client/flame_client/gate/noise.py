@@ -10,12 +10,12 @@ from flame_client import answers
 from flame_client.answers import private
 from flame_client.gate.audit import Charge
 from flame_client.gate.guard import Guard
-from flame_client.secret_random import SecretRandom
-from flame_client.site import Session
-from flame_common.masking.keys import derive
-from flame_common.requests import SumRequest
-from flame_common.sums import Bound, Measured
-from flame_common.wire import Order
+from flame_client.site.secret_random import SecretRandom
+from flame_client.site.session import Session
+from flame_common.protocol.masking.keys import derive
+from flame_common.protocol.requests import SumRequest
+from flame_common.protocol.sums import Bound, Measured
+from flame_common.transport.wire import Order
 
 
 def noisy_answer(

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from flame_common.data.schema import Category, Number, Schema
 from flame_common.explanation.visits import with_steady_visits
-from flame_common.schema import Category, Number, Schema
 
 Floats = NDArray[np.float64]
 BACKGROUND_ROWS = 32

@@ -13,8 +13,8 @@ from flame_common.explanation.background import BACKGROUND_ROWS, background
 from flame_common.explanation.result import Explanation
 from flame_common.explanation.shapley import Floats, Game, Inputs, Plan, solver
 from flame_common.model import Member, Model
-from flame_common.parallel import in_threads
-from flame_common.terminal import PASSING, log
+from flame_common.system.parallel import in_threads
+from flame_common.system.terminal import PASSING, log
 
 MAX_EFFORT = 100
 # Members share these seconds for a patient by their weights, within these bounds on each's rows.

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.scores import log_of
+from flame_common.numerics.scores import log_of
 
 Floats = NDArray[np.float64]
 Inputs = NDArray[np.float32]

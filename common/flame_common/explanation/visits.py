@@ -12,11 +12,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from flame_common.columns import require_column
-from flame_common.histories.trends import trend_names
-from flame_common.schema import VISITS_COLUMN, Schema
+from flame_common.data.columns import require_column
+from flame_common.data.histories.trends import trend_names
+from flame_common.data.schema import VISITS_COLUMN, Schema
+from flame_common.system.terminal import counted
 from flame_common.tables import find_column
-from flame_common.terminal import counted
 
 Inputs = NDArray[np.float32]
 _SCHEDULE = 2  # a visit starts with a 1 and its time

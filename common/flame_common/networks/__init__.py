@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
-from flame_common.network_catalogue import has_kelm_head, is_installed, recipe_of
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.builders import build_module
 from flame_common.networks.kelm import with_kernel_head
 from flame_common.networks.layers import use_byte_dropout
 from flame_common.networks.shape import Shape
-from flame_common.schema import Schema
 from flame_common.study import Architecture
+from flame_common.study.network_catalogue import has_kelm_head, is_installed, recipe_of
 
 
 class NotInstalledError(FlameError):

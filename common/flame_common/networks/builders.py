@@ -5,7 +5,6 @@ from typing import Literal
 
 from torch import nn
 
-from flame_common.network_catalogue import KELM_VARIANTS, plugins
 from flame_common.networks import attention, dense, selective, sequence
 from flame_common.networks.base import Network
 from flame_common.networks.dnn import DNN
@@ -13,6 +12,7 @@ from flame_common.networks.kelm import PlainInputs
 from flame_common.networks.plugin import Plugin
 from flame_common.networks.sequence import SequenceNetwork
 from flame_common.networks.shape import Shape
+from flame_common.study.network_catalogue import KELM_VARIANTS, plugins
 
 _FUSION_WEIGHTS = (0.4, 0.6)  # of the LSTM and the Transformer
 

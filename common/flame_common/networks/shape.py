@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flame_common.schema import Category, Schema
+from flame_common.data.schema import Category, Schema
 
 
 @dataclass(frozen=True)

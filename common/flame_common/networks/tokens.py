@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from flame_common.network_requests import MAX_THRESHOLDS
+from flame_common.computations.network import MAX_THRESHOLDS
 from flame_common.networks.shape import Shape
 
 _MAX_TOKENS = 64

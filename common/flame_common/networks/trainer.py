@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from flame_common.networks.base import FlatNetwork, one_thread
 from flame_common.networks.optimisers import OPTIMISERS
-from flame_common.scores import balanced_weights
+from flame_common.numerics.scores import balanced_weights
 from flame_common.study.network import TrainingSettings
 
 

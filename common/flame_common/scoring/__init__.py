@@ -7,16 +7,16 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.evaluation_requests import Score
-from flame_common.metrics import Floats, class_metrics, label_metrics
+from flame_common.computations.evaluation import Score
 from flame_common.model import Member, Model
-from flame_common.requests import Ask, Setup
+from flame_common.numerics.metrics import Floats, class_metrics, label_metrics
+from flame_common.protocol.requests import Ask, Setup
+from flame_common.protocol.sums import cells, pooled
 from flame_common.scoring.auc import Auc
 from flame_common.scoring.figures import Figures, ModelFigures
 from flame_common.scoring.predictions import Predictions
 from flame_common.scoring.ranking import rank_classes, rank_from_histograms
 from flame_common.scoring.uncertainty import label_intervals, mcnemar
-from flame_common.sums import cells, pooled
 
 _PRIVATE_BINS = 32  # each bin carries noise
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flame_common.metrics import Floats, auc
-from flame_common.scores import SCORE_BINS, score_positions
+from flame_common.numerics.metrics import Floats, auc
+from flame_common.numerics.scores import SCORE_BINS, score_positions
 from flame_common.scoring.curves import cumulative, rising
 from flame_common.scoring.uncertainty import normal_interval
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from flame_common.metrics import Floats
-from flame_common.scores import probabilities_at
+from flame_common.numerics.metrics import Floats
+from flame_common.numerics.scores import probabilities_at
 from flame_common.scoring.figures import CalibrationPoints, Curves
 
 _STEPS = 100  # along each axis of a stored curve

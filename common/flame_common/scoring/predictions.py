@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.evaluation_requests import Placements, Score, ScoreHistograms
-from flame_common.metrics import Floats
+from flame_common.computations.evaluation import Placements, Score, ScoreHistograms
 from flame_common.model import Member, Model
-from flame_common.requests import Answer, SumRequest
-from flame_common.scores import confusion, score_histograms, score_positions
+from flame_common.numerics.metrics import Floats
+from flame_common.numerics.scores import confusion, score_histograms, score_positions
+from flame_common.protocol.requests import Answer, SumRequest
+from flame_common.protocol.sums import Totals
 from flame_common.scoring.auc import placements
-from flame_common.sums import Totals
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from flame_common.evaluation_requests import Placements, Score, ScoreHistograms
-from flame_common.metrics import Floats
-from flame_common.requests import Ask
+from flame_common.computations.evaluation import Placements, Score, ScoreHistograms
+from flame_common.numerics.metrics import Floats
+from flame_common.protocol.requests import Ask
 from flame_common.scoring import curves
 from flame_common.scoring.auc import Auc, Distributions, corrected_auc, histogram_auc
 from flame_common.scoring.figures import Curves

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flame_common.metrics import Floats, label_metrics
+from flame_common.numerics.metrics import Floats, label_metrics
 
 _RESAMPLES = 1000
 _Z = 1.959964  # standard deviations either side that hold 95%

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from flame_common.yaml_text import Typed
+from flame_common.study.yaml_text import Typed
 
 
 def _listed(value: object) -> object:

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from flame_common.errors import suggest
-from flame_common.network_catalogue import (
+from flame_common.study.base import Settings
+from flame_common.study.network_catalogue import (
     RECIPES,
     OptimiserName,
     is_installed,
     network_names,
     recipe_of,
 )
-from flame_common.study.base import Settings
 
 StrategyName = Literal["fedavg", "fedprox", "fednova", "scaffold"]
 _DEFINED_FOR_SGD = ("fednova", "scaffold")

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flame_common.errors import FlameError
+from flame_common.system.terminal import counted
 from flame_common.tables.arrays import TEXT, cell_text
 from flame_common.tables.cells import RawTable
 from flame_common.tables.header import Row, filled, is_comment, is_prose
 from flame_common.tables.numerals import Mask, is_number, matches, to_mask, to_numbers
-from flame_common.terminal import counted
 
 _MAX_FOOTER_ROWS = 20
 _SUMMARY = re.compile(

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flame_common.errors import FlameError
+from flame_common.system.terminal import counted
 from flame_common.tables.arrays import TEXT, cell_text, encode, float_or_text, from_series
 from flame_common.tables.keys import column_key, find_columns
 from flame_common.tables.labels import Labels, with_labels
 from flame_common.tables.missing import Missing, MissingCodes, codes_by_column
 from flame_common.tables.numerals import Readings, matches, read_numbers, read_plain_numbers
-from flame_common.terminal import counted
 
 _FIRST_CELLS = 100
 

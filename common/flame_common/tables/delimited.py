@@ -11,11 +11,11 @@ import pyarrow as pa
 from flame_common.errors import FlameError
 from flame_common.tables.body import is_remark, keep_patients
 from flame_common.tables.cells import RawTable
+from flame_common.tables.encoding import decode
 from flame_common.tables.header import HEAD_ROWS, Row, find_header, hits
 from flame_common.tables.limits import check_shape
 from flame_common.tables.separators import ONE_COLUMN, SEPARATORS, find_separator, spaces_to_tabs
 from flame_common.tables.splitting import has_line_break, plain_columns, plain_mark, split, square
-from flame_common.text import decode
 
 _SAMPLE_ROWS = 20
 _MARKUP = re.compile(rb'\s*(<(\?xml|!doctype|html|head|meta|style|table)\b|\[?\s*\{\s*")', re.I)

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from flame_common.errors import FlameError
+from flame_common.system.terminal import counted
 from flame_common.tables.keys import fold
 from flame_common.tables.missing import MISSING_WORDS
 from flame_common.tables.numerals import is_number
-from flame_common.terminal import counted
 
 Row = list[str]
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from flame_common.errors import FlameError
+from flame_common.system.terminal import counted
 from flame_common.tables.arrays import TEXT
 from flame_common.tables.body import is_remark
 from flame_common.tables.header import (
@@ -22,7 +23,6 @@ from flame_common.tables.header import (
 from flame_common.tables.keys import fold
 from flame_common.tables.missing import MISSING_WORDS
 from flame_common.tables.numerals import is_number, read_numbers
-from flame_common.terminal import counted
 
 _SMALL_FILE = 1 << 22
 _PLAIN = {

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.forest import GAP_GOES_LEFT, GAP_IS_NAN
+from flame_common.trees.forest import GAP_GOES_LEFT, GAP_IS_NAN
 from flame_common.trees.splits import Splits, level_of
 
 

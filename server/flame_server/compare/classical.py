@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold
 from sklearn.multiclass import OneVsRestClassifier
 
-from flame_common.metrics import Floats, label_metrics
-from flame_common.schema import Schema
-from flame_common.scores import confusion, softmax
-from flame_common.splits import Part
+from flame_common.data.schema import Schema
+from flame_common.data.splits import Part
+from flame_common.numerics.metrics import Floats, label_metrics
+from flame_common.numerics.scores import confusion, softmax
 from flame_server.compare.catalogue import CLASSICAL, HYBRID_TREES
 from flame_server.compare.folder import Trained
 from flame_server.compare.rows import Rows

@@ -12,15 +12,15 @@ from typing import Any
 
 import pandas as pd
 
-from flame_common.cohort import Cohort
+from flame_common.data.cohort import Cohort
+from flame_common.data.splits import Part
 from flame_common.errors import FlameError
-from flame_common.files import write_atomically
-from flame_common.parallel import cores
-from flame_common.settings_file import dump_settings, load_study, update
-from flame_common.splits import Part
+from flame_common.fitting.fusion.decisions import check_decisions
 from flame_common.study import Study
-from flame_common.terminal import PASSING, counted, log
-from flame_server import demo
+from flame_common.study.file import dump_settings, load_study, update
+from flame_common.system.files import write_atomically
+from flame_common.system.parallel import cores
+from flame_common.system.terminal import PASSING, counted, log
 from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.folder import ComparisonFolder, Trained
 from flame_server.compare.jobs import Job, Order, job_for
@@ -31,12 +31,12 @@ from flame_server.compare.rows import Rows, parts_of, read_cohorts
 from flame_server.compare.scoring import Score, Scorer
 from flame_server.compare.terminal import show_results
 from flame_server.compare.workers import Workers
-from flame_server.fusion.decisions import check_decisions
-from flame_server.pages import duration, listed
+from flame_server.output.csv import write_csv
+from flame_server.output.pages import duration, listed
+from flame_server.output.terminal import show_cohort
 from flame_server.preprocessing import Prepared
+from flame_server.simulation import demo
 from flame_server.simulation.staging import stage
-from flame_server.spreadsheets import write_csv
-from flame_server.summaries import show_cohort
 
 
 @dataclass

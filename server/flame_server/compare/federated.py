@@ -11,25 +11,25 @@ import pandas as pd
 from flwr.app import UserConfig
 from flwr.serverapp import Grid
 
-from flame_common.cohort import PART_COLUMN
-from flame_common.metrics import Floats
+from flame_common.data.cohort import PART_COLUMN
+from flame_common.data.splits import Part
 from flame_common.model import Member, Model
-from flame_common.requests import Setup
-from flame_common.settings_file import dump_settings, load_study, update
-from flame_common.splits import Part
+from flame_common.numerics.metrics import Floats
+from flame_common.protocol.requests import Setup
 from flame_common.study import Study
+from flame_common.study.file import dump_settings, load_study, update
 from flame_common.tables import column_key
 from flame_server.compare.folder import Trained
 from flame_server.compare.jobs import Job
 from flame_server.compare.rows import Rows
-from flame_server.federation import Federation
-from flame_server.members import Members
-from flame_server.ongoing import OngoingRun
+from flame_server.federation.federation import Federation
 from flame_server.preprocessing import prepare
-from flame_server.run_folder import Checkpoint, RunFolder
+from flame_server.run.context import OngoingRun
+from flame_server.run.members import Members
 from flame_server.simulation.hospitals import Hospitals
 from flame_server.simulation.launcher import over_the_link, run_simulation
 from flame_server.simulation.staging import stage
+from flame_server.storage.folder import Checkpoint, RunFolder
 
 
 def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:

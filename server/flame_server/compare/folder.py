@@ -15,9 +15,9 @@ from filelock import FileLock, Timeout
 
 from flame_common import __version__
 from flame_common.errors import FlameError
-from flame_common.files import is_vacant, write_atomically
-from flame_common.metrics import Floats
+from flame_common.numerics.metrics import Floats
 from flame_common.study import Study
+from flame_common.system.files import is_vacant, write_atomically
 from flame_server.compare.jobs import Job
 
 FORMAT_VERSION = 1

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.fusion_answers import answer_fusion
-from flame_common.fusion_requests import FusionRequest
-from flame_common.metrics import Floats
+from flame_common.computations.fusion import FusionRequest
+from flame_common.fitting.fusion import fuse
+from flame_common.fitting.fusion.answers import answer_fusion
+from flame_common.fitting.fusion.decisions import choose_decisions
+from flame_common.fitting.fusion.weights import choose_weights
 from flame_common.model import Manifest, Member, Model
-from flame_common.requests import SumRequest
-from flame_common.settings_file import update
+from flame_common.numerics.metrics import Floats
+from flame_common.protocol.requests import SumRequest
+from flame_common.protocol.sums import Totals
 from flame_common.study import Study, TableFormat
-from flame_common.sums import Totals
+from flame_common.study.file import update
 from flame_server.compare.folder import Trained
-from flame_server.fusion import fuse
-from flame_server.fusion.decisions import choose_decisions
-from flame_server.fusion.weights import choose_weights
 from flame_server.preprocessing import Prepared
 
 GA_SEEDS = 30

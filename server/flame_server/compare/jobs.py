@@ -5,7 +5,6 @@ from typing import Literal
 from pydantic import Field
 
 from flame_common.model import Member
-from flame_common.settings_file import update
 from flame_common.study import (
     FusionSettings,
     LinearSettings,
@@ -14,7 +13,8 @@ from flame_common.study import (
     Study,
     TreeSettings,
 )
-from flame_server.defaults import resolve_defaults
+from flame_common.study.file import update
+from flame_server.run.planning import resolve_defaults
 
 Kind = Literal["preprocessing", "classical"] | Member
 # Files are known by their contents, and the other settings change nothing that is trained.

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from pathlib import Path
 
-from flame_common.files import write_atomically
-from flame_server.charts.drawing import Chart, Key, Mark, bars, colour, dots
-from flame_server.charts.style import BLUE, GREY, ORANGE
-from flame_server.compare import words
+from flame_common.system.files import write_atomically
+from flame_server.compare import text as words
 from flame_server.compare.results import METRICS, Record, Results, Table
-from flame_server.pages import named, render
+from flame_server.output.charts.drawing import Chart, Key, Mark, bars, colour, dots
+from flame_server.output.charts.style import BLUE, GREY, ORANGE
+from flame_server.output.pages import named, render
 
 _KEYS = {
     "federated": Key("federated", BLUE, "dot"),

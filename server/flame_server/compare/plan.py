@@ -6,12 +6,12 @@ from typing import Any, get_args
 
 from flame_common.errors import FlameError, suggest
 from flame_common.model import Member
-from flame_common.network_catalogue import KELM_VARIANTS, network_names
-from flame_common.settings_file import update, validate
 from flame_common.study import NetworkSettings, StrategyName, Study
+from flame_common.study.file import update, validate
+from flame_common.study.network_catalogue import KELM_VARIANTS, network_names
 from flame_server.compare.catalogue import CLASSICAL, HYBRID_NETWORKS, HYBRID_TREES
 from flame_server.compare.jobs import Job, job_for
-from flame_server.defaults import resolve_defaults
+from flame_server.run.planning import resolve_defaults
 
 COMPARISONS = ("strategies", "hybrids", "ablation", "stability", "alpha")
 _FLAME = ("flame", "flame-trees", "flame-linear")

@@ -13,8 +13,8 @@ from flame_common.study import Study
 from flame_server.compare.plan import Arm
 from flame_server.compare.scoring import Score
 from flame_server.compare.significance import pairwise_tests
+from flame_server.output.csv import write_csv
 from flame_server.preprocessing import Prepared
-from flame_server.spreadsheets import write_csv
 
 METRICS = (
     "macro_f1",

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.cohort import Cohort
-from flame_common.columns import positions
-from flame_common.schema import Schema
-from flame_common.splits import Part
+from flame_common.data.cohort import Cohort
+from flame_common.data.columns import positions
+from flame_common.data.schema import Schema
+from flame_common.data.splits import Part
 from flame_common.study import Study
 
 UNUSED = -1

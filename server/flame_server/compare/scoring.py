@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.metrics import Floats, label_metrics
-from flame_common.scores import confusion
+from flame_common.data.splits import Part
+from flame_common.numerics.metrics import Floats, label_metrics
+from flame_common.numerics.scores import confusion
 from flame_common.scoring import score_classifier
 from flame_common.scoring.predictions import Predictions
-from flame_common.splits import Part
 from flame_server.compare.folder import Trained
 from flame_server.compare.fusing import Fusion
 from flame_server.compare.jobs import Job

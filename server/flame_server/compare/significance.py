@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.metrics import Floats
+from flame_common.numerics.metrics import Floats
 from flame_common.scoring.uncertainty import mcnemar
 
 LEVEL = 0.05

@@ -1,10 +1,10 @@
 """A comparison's tables in the terminal."""
 
-from flame_common.terminal import log
-from flame_server.compare import words
+from flame_common.system.terminal import log
+from flame_server.compare import text as words
 from flame_server.compare.results import Results, Table
-from flame_server.pages import duration, figure
-from flame_server.summaries import as_table
+from flame_server.output.pages import duration, figure
+from flame_server.output.terminal import as_table
 
 
 def _show_table(table: Table) -> None:

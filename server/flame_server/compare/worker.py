@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from flame_common.cohort import Cohort
+from flame_common.data.cohort import Cohort
+from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
-from flame_common.memory import tune_memory
-from flame_common.schema import Schema
+from flame_common.system.memory import tune_memory
 from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.folder import Trained
 from flame_server.compare.jobs import Job, Order

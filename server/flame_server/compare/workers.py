@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from flame_common.files import write_atomically
+from flame_common.system.files import write_atomically
 from flame_server.compare.jobs import Order
 from flame_server.simulation.hospitals import ONE_THREAD
 

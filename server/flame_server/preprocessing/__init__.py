@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from flame_common.computations.labels import Describe, Description
+from flame_common.computations.preprocessing import Census
+from flame_common.data.limits import check_inputs
+from flame_common.data.schema import Schema
+from flame_common.data.splits import Part
 from flame_common.errors import FlameError
-from flame_common.label_requests import Describe, Description
-from flame_common.limits import check_inputs
-from flame_common.preprocessing_requests import Census
-from flame_common.requests import Receipt, Scope
-from flame_common.schema import Schema
-from flame_common.splits import Part
+from flame_common.members.trees.depth import safe_depth
+from flame_common.protocol.requests import Receipt, Scope
 from flame_common.study import Settings, Study
-from flame_common.trees.depth import safe_depth
-from flame_server.conversions import count_conversions, require_both_outcomes
-from flame_server.federation import Federation
-from flame_server.held_out import HeldOut
+from flame_server.analyses.held_out import HeldOut
+from flame_server.federation.federation import Federation
 from flame_server.preprocessing.agreement import Draft, agree
 from flame_server.preprocessing.census import settle_scope
+from flame_server.preprocessing.conversions import count_conversions, require_both_outcomes
 from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import FeatureFit

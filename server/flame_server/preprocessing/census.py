@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from flame_common.computations.preprocessing import ROW_COUNTS
+from flame_common.data.splits import Part
 from flame_common.errors import FlameError
-from flame_common.preprocessing_requests import ROW_COUNTS
-from flame_common.requests import Scope, Setup
-from flame_common.settings_file import update
-from flame_common.splits import Part
-from flame_common.sums import Totals, above_noise
-from flame_common.terminal import counted
+from flame_common.protocol.requests import Scope, Setup
+from flame_common.protocol.sums import Totals, above_noise
+from flame_common.study.file import update
+from flame_common.system.terminal import counted
 
 _SPARE_ROWS = 0.02  # the share of rows that may be left out, so that all totals need less noise
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from flame_common.computations.labels import ColumnLabels
 from flame_common.errors import FlameError
-from flame_common.label_requests import ColumnLabels
+from flame_common.system.terminal import counted, some
 from flame_common.tables import value_key
-from flame_common.terminal import counted, some
 
 _RECODE = "recode them in that site's table, or in the mapping.yaml of its kit"
 # Long lists, of drugs or diagnoses, differ between any two hospitals.

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
-from flame_common.columns import Kind, natural_order
+from flame_common.computations.labels import ColumnDescription, Description, Notify
+from flame_common.data.columns import Kind, natural_order
+from flame_common.data.schema import Category, Feature
 from flame_common.errors import FlameError
-from flame_common.label_requests import ColumnDescription, Description, Notify
-from flame_common.schema import Category, Feature
 from flame_common.study import Study
-from flame_common.terminal import some
+from flame_common.system.terminal import some
 from flame_server.preprocessing import codings
 from flame_server.preprocessing.labels import Labels
 

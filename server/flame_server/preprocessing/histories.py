@@ -1,14 +1,14 @@
 """What visit histories add to preprocessing: trends, and the length of a sequence."""
 
-from flame_common.histories.trends import trend_names
-from flame_common.history_requests import LENGTHS, SPANS, FollowUp
-from flame_common.network_catalogue import recipe_of
-from flame_common.schema import Feature, History, Number, Schema
-from flame_common.settings_file import update
+from flame_common.computations.histories import LENGTHS, SPANS, FollowUp
+from flame_common.data.histories.trends import trend_names
+from flame_common.data.schema import Feature, History, Number, Schema
+from flame_common.protocol.sums import above_noise
 from flame_common.study import Study
-from flame_common.sums import above_noise
+from flame_common.study.file import update
+from flame_common.study.network_catalogue import recipe_of
 from flame_common.tables import column_key
-from flame_server.federation import Federation
+from flame_server.federation.federation import Federation
 
 
 def _is_at_baseline(study: Study) -> bool:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from flame_common.columns import natural_order
-from flame_common.label_requests import (
+from flame_common.computations.labels import (
     MOST_FILLED,
     ColumnLabels,
     CountLabels,
@@ -16,10 +15,11 @@ from flame_common.label_requests import (
     SealedKey,
     SharedLabels,
 )
-from flame_common.limits import MAX_LEVELS
-from flame_common.settings_file import update
+from flame_common.data.columns import natural_order
+from flame_common.data.limits import MAX_LEVELS
 from flame_common.study import Study
-from flame_server.federation import Federation, QuorumError
+from flame_common.study.file import update
+from flame_server.federation.federation import Federation, QuorumError
 
 # A model keeps only a column's commonest levels, so a site need not count its long tail.
 _FEWEST_COUNTED, _COUNTED_PER_LEVEL = 256, 4

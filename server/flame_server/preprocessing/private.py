@@ -10,10 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.columns import natural_order
-from flame_common.errors import FlameError
-from flame_common.limits import check_classes
-from flame_common.private_requests import (
+from flame_common.computations.private import (
     MAGNITUDES,
     VALUE_BINS,
     Histograms,
@@ -21,14 +18,17 @@ from flame_common.private_requests import (
     NameLevels,
     Survey,
 )
-from flame_common.schema import Category, Feature, Number, Schema
-from flame_common.settings_file import update
+from flame_common.data.columns import natural_order
+from flame_common.data.limits import check_classes
+from flame_common.data.schema import Category, Feature, Number, Schema
+from flame_common.errors import FlameError
+from flame_common.protocol.privacy_plan import PrivacyPlan, noise_in_total
+from flame_common.protocol.sums import above_noise
 from flame_common.study import Study
-from flame_common.sums import above_noise
+from flame_common.study.file import update
 from flame_common.tables import column_key
-from flame_server.federation import Federation
+from flame_server.federation.federation import Federation
 from flame_server.preprocessing.statistics import rough_shares
-from flame_server.privacy_plan import PrivacyPlan, noise_in_total
 
 Floats = NDArray[np.float64]
 _TOO_RARE = "no value common enough to name under this ε"

@@ -7,8 +7,8 @@ holds few patients is not looked into, so no patient's own value shows.
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.preprocessing_requests import DECADES, EXPONENTS, CountDigits
-from flame_common.requests import Ask, Setup
+from flame_common.computations.preprocessing import DECADES, EXPONENTS, CountDigits
+from flame_common.protocol.requests import Ask, Setup
 
 Floats = NDArray[np.float64]
 LOW, MEDIAN, HIGH = range(3)

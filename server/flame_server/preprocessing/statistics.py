@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.preprocessing_requests import CountValues, Moments, n_groups
-from flame_common.schema import Category, Feature, Number, Schema
-from flame_common.settings_file import update
-from flame_common.sums import above_noise
+from flame_common.computations.preprocessing import CountValues, Moments, n_groups
+from flame_common.data.schema import Category, Feature, Number, Schema
+from flame_common.protocol.sums import above_noise
+from flame_common.study.file import update
 from flame_common.tables import value_key
-from flame_server.federation import Federation
+from flame_server.federation.federation import Federation
 from flame_server.preprocessing.quantiles import find_quantiles
 from flame_server.preprocessing.twins import find_twins
 

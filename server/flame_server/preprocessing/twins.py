@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from flame_common.preprocessing_requests import CountDifferences
-from flame_common.requests import Ask, Setup
-from flame_common.schema import Category, Feature, Number, Schema
-from flame_common.settings_file import update
+from flame_common.computations.preprocessing import CountDifferences
+from flame_common.data.schema import Category, Feature, Number, Schema
+from flame_common.protocol.requests import Ask, Setup
+from flame_common.study.file import update
 
 _MOST_PAIRS = 500_000
 _SHARE_ROUNDING = 0.011

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.cohort import Cohort
-from flame_common.columns import factorize, positions, require_column
+from flame_common.data.cohort import Cohort
+from flame_common.data.columns import factorize, positions, require_column
 from flame_common.errors import FlameError
 from flame_common.study import MAX_SITES, Partition, Study
 

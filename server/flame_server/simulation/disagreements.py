@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from flame_common.cohort import Cohort
-from flame_common.columns import Kind, factorize, natural_order
-from flame_common.schema import Number
+from flame_common.data.cohort import Cohort
+from flame_common.data.columns import Kind, factorize, natural_order
+from flame_common.data.schema import Number
+from flame_common.data.site_checks import unlike_columns
 from flame_common.study import Study
+from flame_common.system.terminal import log
 from flame_common.tables import column_key
-from flame_common.terminal import log
-from flame_common.unlike_columns import unlike_columns
 from flame_server.preprocessing.codings import check_labels
 
 

@@ -10,21 +10,21 @@ from typing import Any
 from flwr.app import UserConfig
 from flwr.serverapp import Grid
 
-from flame_common import kit
 from flame_common.errors import FlameError
-from flame_common.files import write_atomically
-from flame_common.kit import Kit
-from flame_common.masking.keys import digest
-from flame_common.settings_file import dump_settings, load_study, update
-from flame_common.terminal import log
-from flame_server import demo
+from flame_common.protocol import kit
+from flame_common.protocol.kit import Kit
+from flame_common.protocol.masking.keys import digest
+from flame_common.study.file import dump_settings, load_study, update
+from flame_common.system.files import write_atomically
+from flame_common.system.terminal import log
 from flame_server.app import run_on
-from flame_server.authority import SERVER, Authority
-from flame_server.link.service import open_link
-from flame_server.run_folder import RunFolder
+from flame_server.federation.authority import SERVER, Authority
+from flame_server.federation.link.service import open_link
+from flame_server.output.csv import write_csv
+from flame_server.simulation import demo
 from flame_server.simulation.hospitals import Hospitals
 from flame_server.simulation.staging import Stage, stage
-from flame_server.spreadsheets import write_csv
+from flame_server.storage.folder import RunFolder
 
 # Given the authority, each site's node config and the run config, runs the ServerApp to its end.
 Runtime = Callable[[Authority, list[dict[str, str]], UserConfig], None]

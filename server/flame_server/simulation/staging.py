@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.cohort import PART_COLUMN, Cohort
-from flame_common.columns import NEVER_FEATURES, Kind, natural_order
+from flame_common.data.cohort import PART_COLUMN, Cohort
+from flame_common.data.columns import NEVER_FEATURES, Kind, natural_order
+from flame_common.data.histories.outcomes import count_outcomes
+from flame_common.data.limits import check_classes
+from flame_common.data.patient_key import UncertainKeyError, find_key
+from flame_common.data.splits import Part
 from flame_common.errors import FlameError
-from flame_common.histories.outcomes import count_outcomes
-from flame_common.limits import check_classes
-from flame_common.patient_key import UncertainKeyError, find_key
-from flame_common.settings_file import update
-from flame_common.splits import Part
 from flame_common.study import Privacy, Study
+from flame_common.study.file import update
+from flame_common.system.terminal import log
 from flame_common.tables import column_key, find_column, value_key
-from flame_common.terminal import log
-from flame_server.conversions import require_both_outcomes
-from flame_server.defaults import resolve_defaults
-from flame_server.held_out import name_held_out
-from flame_server.reference import read_reference
+from flame_server.analyses.held_out import name_held_out
+from flame_server.preprocessing.conversions import require_both_outcomes
+from flame_server.run.planning import resolve_defaults
+from flame_server.run.reference import read_reference
 from flame_server.simulation.dealing import deal
 from flame_server.simulation.disagreements import compare_hospitals
 

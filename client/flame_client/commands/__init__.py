@@ -1,0 +1,1 @@
+"""What `flame-client` does, a module for each command."""

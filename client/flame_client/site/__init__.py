@@ -1,0 +1,1 @@
+"""What a hospital holds: its rows, policy and secrets."""

@@ -1,0 +1,218 @@
+"""A hospital's rows and state, kept ready between requests."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flame_client.site import advice
+from flame_common.computations.alone import Comparison
+from flame_common.data.cohort import Cohort
+from flame_common.data.columns import MissingColumnError, positions
+from flame_common.data.mapping import SiteMapping
+from flame_common.data.patient_key import UncertainKeyError
+from flame_common.data.splits import Part
+from flame_common.errors import FlameError
+from flame_common.model import Model
+from flame_common.protocol.kit import MAPPING
+from flame_common.protocol.masking.keys import digest
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.requests import Scope, Setup
+from flame_common.system.files import write_atomically
+from flame_common.system.terminal import log
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except MissingColumnError as error:
+        raise RefusalError(Reason.COLUMN, str(error), subject=error.name) from None
+    except UncertainKeyError as error:
+        raise RefusalError(Reason.KEY, str(error)) from None
+    except FlameError as error:
+        raise RefusalError(Reason.TABLE, str(error)) from None
+
+
+@dataclass
+class Rows:
+    """One part of a site's table, under the study's schema."""
+
+    table: pd.DataFrame
+    labels: NDArray[np.intp]  # position among the study's classes; -1 if it is none of them
+    patients: NDArray[np.intp]
+    setup: Setup
+    source: str
+    kept: dict[object, Any] = field(default_factory=dict, init=False)  # what answers reuse
+
+    def take(self, positions: NDArray[np.intp]) -> "Rows":
+        chosen = self.table.iloc[positions], self.labels[positions], self.patients[positions]
+        return Rows(*chosen, self.setup, self.source)
+
+    def of_known_class(self) -> "Rows":
+        return self.take(np.flatnonzero(self.labels >= 0))
+
+    def within(self, scope: Scope) -> "Rows":
+        """Without the rare classes, and with at most so many of a patient's rows, evenly spaced."""
+        kept = (self.labels >= 0) & ~np.isin(self.labels, scope.rare_classes)
+        counts, most = np.bincount(self.patients)[self.patients], scope.rows_a_patient
+        if counts.max(initial=0) > most:
+            number = pd.Series(self.patients).groupby(self.patients).cumcount().to_numpy()
+            kept &= (number + 1) * most // counts > number * most // counts
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
+    @cached_property
+    def network_inputs(self) -> NDArray[np.float32]:
+        return self.setup.inputs.network_inputs(self.table, self.source)
+
+
+@dataclass
+class Session:
+    """A site as one setup of one run sees it."""
+
+    site: "Site"
+    setup: Setup
+    cohort: Cohort
+    kept: dict[object, Any] = field(default_factory=dict)  # what answers reuse, such as a network
+    _rows: dict[Part, Rows] = field(default_factory=dict)
+
+    @property
+    def state_folder(self) -> Path:
+        return self.site.state / "runs" / self.setup.run
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        return digest(pd.util.hash_pandas_object(self.cohort.file_rows).to_numpy().tobytes())
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return self.cohort.table_for(self.setup.inputs)
+
+    def all_rows(self, part: Part) -> Rows:
+        chosen = self.cohort.parts == part
+        classes = positions(self.cohort.labels[chosen], self.setup.inputs.classes)
+        table, patients = self._table[chosen], self.cohort.patients[chosen]
+        return Rows(table, classes, patients, self.setup, self.cohort.source)
+
+    def rows(self, part: Part) -> Rows:
+        """All test rows, or the training or validation rows that are within the study's scope."""
+        if part not in self._rows:
+            rows = self.all_rows(part)
+            # Under ε each release draws one row of each patient instead.
+            is_whole = part is Part.TEST or self.setup.cohort.privacy.epsilon
+            self._rows[part] = rows if is_whole else rows.within(self.setup.scope)
+        return self._rows[part]
+
+    def check_scorable(self) -> None:
+        """A held-out site had no say in the classes or the features, and may not fit them."""
+        with _refusing():
+            rows = self.rows(Part.TEST)
+            self.setup.inputs.tree_inputs(rows.table, rows.source)
+            if (rows.labels < 0).any() and not self.setup.cohort.privacy.epsilon:
+                raise FlameError(
+                    f"{rows.source} has the label '{self.cohort.labels[rows.labels < 0].iloc[0]}', "
+                    "which no training site has. The study must list it under `classes`."
+                )
+
+    def compare_units(self) -> None:
+        """Once in a run, although a SuperNode starts a process for each request."""
+        said = self.state_folder / "warnings.txt"
+        if advice.fitted_numbers(self.setup.inputs) and not said.exists():
+            warnings = advice.on_units(self.cohort, self.setup.inputs)
+            advice.warn(warnings)
+            write_atomically(said, "\n".join(warnings).encode())
+
+    @cached_property
+    def fitting_rows(self) -> Rows:
+        """The training rows, and then the validation rows."""
+        training, validation = self.rows(Part.TRAIN), self.rows(Part.VALIDATION)
+        return replace(
+            training,
+            table=pd.concat([training.table, validation.table]),
+            labels=np.concatenate([training.labels, validation.labels]),
+            patients=np.concatenate([training.patients, validation.patients]),
+        )
+
+    @cached_property
+    def refit_positions(self) -> NDArray[np.intp]:
+        """Which of `fitting_rows` a refit learns from."""
+        kept = ~np.isin(self.fitting_rows.labels, self.setup.scope.thin_classes)
+        kept[: len(self.rows(Part.TRAIN).labels)] = True
+        return np.flatnonzero(kept)
+
+    @cached_property
+    def _refit_rows(self) -> Rows:
+        rows = self.fitting_rows
+        return rows.take(self.refit_positions) if self.setup.scope.thin_classes else rows
+
+    def training_rows(self, refit: bool) -> Rows:
+        return self._refit_rows if refit else self.rows(Part.TRAIN)
+
+
+@dataclass
+class Site:
+    data: Path
+    state: Path
+    models: Path | None = None  # where delivered models go; a simulated site keeps none
+    has_model: bool = False
+    stopped_by: RefusalError | None = None
+    _mapping: SiteMapping = field(default_factory=SiteMapping)
+    _session: Session | None = None
+
+    def use(self, mapping: SiteMapping) -> None:
+        if mapping != self._mapping:
+            self._mapping, self._session = mapping, None
+
+    def session(self, setup: Setup) -> Session:
+        last = self._session
+        if last and last.setup is setup:
+            return last
+        same_rows = last and (last.setup.run, last.setup.cohort) == (setup.run, setup.cohort)
+        session = Session(self, setup, last.cohort if last and same_rows else self._read(setup))
+        if setup.cohort.split.only_scores and setup.inputs.classes:
+            session.check_scorable()
+        session.compare_units()
+        self._session = session
+        return session
+
+    def _model_folder(self, setup: Setup) -> Path | None:
+        study = re.sub(r"[^\w-]+", "-", setup.cohort.name)[:60]
+        return self.models / f"{study}-{setup.run[:8]}" if self.models else None
+
+    def note_comparison(self, session: Session, comparison: Comparison) -> None:
+        if not (comparison.alone and comparison.federated):
+            return
+        log.info("On this site's %s test rows:", f"{comparison.rows:,}")
+        for name, figures in (("federated", comparison.federated), ("alone", comparison.alone)):
+            auc = "–" if figures.roc_auc is None else f"{figures.roc_auc:.3f}"
+            shown = "  %-9s  macro-F1 %.3f  accuracy %.3f  ROC-AUC %s"
+            log.info(shown, name, figures.macro_f1, figures.accuracy, auc)
+        if folder := self._model_folder(session.setup):
+            stored = json.dumps({"format_version": 1, **comparison.model_dump()}, indent=1)
+            write_atomically(folder.with_name(f"{folder.name}-alone.json"), stored.encode())
+
+    def receive(self, session: Session, model: Model) -> None:
+        if folder := self._model_folder(session.setup):
+            if self._mapping:  # or the hospital's own tables would be scored in the wrong units
+                write_atomically(folder / MAPPING, self._mapping.file)
+            model.save(folder)
+            log.info("Received the final model: %s", folder)
+        self.has_model = True
+        shutil.rmtree(session.state_folder, ignore_errors=True)
+
+    def _read(self, setup: Setup) -> Cohort:
+        with _refusing():
+            cohort = Cohort.read(self.data, setup.cohort, self._mapping)
+            cohort.check(stray_text=False)
+        log.info("Study '%s' predicts '%s'.", setup.cohort.name, setup.cohort.target)
+        log.info("%s.", cohort.summary())
+        return cohort

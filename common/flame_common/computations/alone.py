@@ -1,0 +1,26 @@
+"""Asking a site whether joining paid."""
+
+from flame_common.protocol.requests import ModelRequest
+from flame_common.study import Settings, TreeSettings
+
+
+class TrainAlone(ModelRequest):
+    """Train on your own rows, and test that beside this model. Answered with a `Comparison`."""
+
+    discloses = "the site's own test figures, if its policy releases them"
+
+    trees: TreeSettings
+
+
+class Headline(Settings):
+    macro_f1: float
+    accuracy: float
+    roc_auc: float | None
+
+
+class Comparison(Settings):
+    """Empty, unless the site's policy releases its figures."""
+
+    rows: int = 0
+    alone: Headline | None = None
+    federated: Headline | None = None

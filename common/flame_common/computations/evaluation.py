@@ -1,0 +1,198 @@
+"""Requests about a finished model, on the sites' test rows.
+
+An axis of length 2 holds the rows of other classes [0] and a class's own rows [1].
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from flame_common.data.schema import Schema
+from flame_common.data.splits import Part
+from flame_common.model import Member
+from flame_common.numerics.metrics import Floats
+from flame_common.numerics.scores import SCORE_BINS
+from flame_common.protocol.requests import ModelRequest, SumRequest, require, require_shape
+from flame_common.protocol.sums import Summand, cells, exact, pooled
+from flame_common.study import Settings
+
+_MOST_EDGES = 4 * SCORE_BINS
+
+
+class _OfModels(ModelRequest, SumRequest):
+    """About each of `members` as it was trained, and then about the fused model."""
+
+    message_type = "evaluate"
+    held_out_may_answer = True
+
+    members: tuple[Member, ...] = ()
+
+    @property
+    def n_models(self) -> int:
+        return len(self.members) + 1
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require(set(self.members) <= self.model().members.keys())
+
+
+class Score(_OfModels):
+    """The counts that a paper prints. Under ε, the confusion matrices and score histograms."""
+
+    discloses = "test counts"
+    part = Part.TEST
+
+    n_bins: int = Field(0, ge=0, le=SCORE_BINS)
+
+    @model_validator(mode="after")
+    def _check_sensitivity(self) -> Self:
+        if self.noise and not self.n_bins:
+            raise ValueError("The noise does not cover paired counts or counts of patients.")
+        return self
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        n_classes = len(schema.classes)
+        summands = {"confusion": exact((self.n_models, n_classes, n_classes))}
+        if self.n_bins:
+            return summands | {"histograms": cells((self.n_models, n_classes, 2, self.n_bins))}
+        return summands | {
+            # Rows that only the fused model gets right [0], and that only the member does [1].
+            "discordant": exact((len(self.members), 2)),
+            "patients": exact((n_classes, 2)),
+        }
+
+    def sensitivity(self, schema: Schema) -> float:
+        return self.norm(len(schema.classes))
+
+    def norm(self, n_classes: int) -> float:
+        return math.sqrt(self.n_models * (1 + n_classes))
+
+
+class ScoreHistograms(_OfModels):
+    """For each class in `ranked`, the rows whose score lies between each two of its `edges`."""
+
+    discloses = "histograms of test scores"
+
+    ranked: tuple[int, ...]
+
+    def edges(self, index: int) -> Floats:
+        """[model, edge], on the scale of `score_positions`."""
+        return self.arrays[f"edges {index}"]
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        for index in self.ranked:
+            require(0 <= index < len(schema.classes))
+            require_shape(self.edges(index), "f", self.n_models, None)
+            require(2 <= self.edges(index).shape[1] <= _MOST_EDGES)
+            _require_rising_shares(self.edges(index))
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        return {
+            f"{name} {index}": summand
+            for index in self.ranked
+            for name, summand in self._of_class(index).items()
+        }
+
+    def _of_class(self, index: int) -> Mapping[str, Summand]:
+        n_bins = self.edges(index).shape[1] - 1
+        return {"histograms": cells((self.n_models, 2, n_bins)), "totals": pooled((2,))}
+
+
+class Placements(ScoreHistograms):
+    """Sums of DeLong's placement values under `distributions`, and calibration counts."""
+
+    discloses = "sums of test scores' ranks, and calibration counts"
+
+    n_bands: int = Field(ge=1, le=10)
+
+    def distributions(self, index: int) -> Floats:
+        """[model, side, edge]: the share of rows below each edge."""
+        return self.arrays[f"distributions {index}"]
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        for index in self.ranked:
+            n_edges = self.edges(index).shape[1]
+            require_shape(self.distributions(index), "f", self.n_models, 2, n_edges)
+            _require_rising_shares(self.distributions(index))
+
+    def _of_class(self, index: int) -> Mapping[str, Summand]:
+        return {
+            "totals": pooled((2,)),
+            "sums": pooled((self.n_models, 2)),
+            "squares": pooled((self.n_models, 2)),
+            "bands": cells((2, self.n_bands)),
+            "offsets": cells((self.n_bands,), 0.5 / self.n_bands),  # from each band's middle
+        }
+
+
+def _require_rising_shares(values: Floats) -> None:
+    """The bounds on placement values rest on this."""
+    require((np.diff(values, prepend=0, append=1) >= 0).all())
+
+
+class Grouping(Settings):
+    """Subgroups of one column: its `levels`, or else the bands that start at each of `cuts`."""
+
+    column: str | None  # None: no patient of the site is in any group
+    levels: tuple[str, ...] = ()
+    cuts: tuple[float, ...] = ()
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.levels) or len(self.cuts) + 1
+
+
+class _ByGroup(SumRequest):
+    message_type = "evaluate"
+    held_out_may_answer = True
+
+    groupings: tuple[Grouping, ...] = Field(min_length=1)
+
+    def columns_read(self, schema: Schema) -> Sequence[str]:
+        return [grouping.column for grouping in self.groupings if grouping.column]
+
+    def withholding(self, is_forbidden: Callable[[str], bool]) -> Self:
+        """A forbidden column is taken as empty, since a refusal this late would lose the study."""
+        groupings = tuple(
+            g.model_copy(update={"column": None}) if is_forbidden(g.column or "") else g
+            for g in self.groupings
+        )
+        return self.model_copy(update={"groupings": groupings})
+
+
+class GroupSizes(_ByGroup):
+    """For each grouping's groups, and then for those in none: the test patients and their sites."""
+
+    discloses = "sizes of test subgroups"
+
+    def check(self, schema: Schema) -> None:
+        require(not self.arrays)
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        shape = (sum(grouping.n_groups + 1 for grouping in self.groupings),)
+        # Under a cell's noise, two sites could not be told from three, nor none from one.
+        return {"patients": cells(shape, by_patient=True), "sites": pooled(shape, by_patient=True)}
+
+
+class GroupConfusions(_ByGroup, ModelRequest):
+    """The fused model's confusion matrix in each group of `shown`."""
+
+    discloses = "test counts by subgroup"
+
+    shown: tuple[tuple[int, int], ...]  # positions of a grouping, and of one of its groups
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require(all(0 <= group < self.groupings[at].n_groups for at, group in self.shown))
+
+    def columns_read(self, schema: Schema) -> Sequence[str]:
+        return [*schema.feature_names, *super().columns_read(schema)]
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        n_classes = len(schema.classes)
+        return {"confusions": cells((len(self.shown), n_classes, n_classes))}

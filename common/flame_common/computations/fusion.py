@@ -1,0 +1,107 @@
+"""Requests that calibrate, weigh and threshold a model's members on the sites' validation rows."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from flame_common.data.schema import Schema
+from flame_common.data.splits import Part
+from flame_common.model import Member
+from flame_common.protocol.requests import (
+    MAX_LOSS,
+    ModelRequest,
+    SumRequest,
+    require,
+    require_shape,
+)
+from flame_common.protocol.sums import Summand, cells, pooled
+
+# Added to the summed Brier score for uneven weights, so it matters only with few validation rows.
+PULL_TO_EVEN = 1.5
+
+
+def slope_unit(slope: float) -> float:
+    return max(slope, 0.25)  # a smaller unit would leave little but noise
+
+
+class FusionRequest(ModelRequest, SumRequest):
+    message_type = "evaluate"
+
+    members: tuple[Member, ...] = ()
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require(set(self.members) <= self.model().members.keys())
+
+
+class Calibrate(FusionRequest):
+    """The log loss, with its derivatives, of each member under each of its `candidates`.
+
+    A candidate is a slope and then an offset for each class. The slope's derivatives are in units
+    of `slope_unit`, so that their bounds do not cut into an overconfident member's.
+    """
+
+    discloses = "noisy validation losses for calibration"
+
+    candidates: tuple[tuple[tuple[float, ...], ...], ...]
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require_shape(self.candidates, "f", len(self.members), None, len(schema.classes) + 1)
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        shape, size = (len(self.members), len(self.candidates[0])), len(schema.classes) + 1
+        bounds = np.array([MAX_LOSS, *[1] * (size - 1)])
+        return {
+            "loss": pooled(shape, MAX_LOSS),
+            "gradient": pooled((*shape, size), bounds),
+            "hessian": pooled((*shape, size, size), np.outer(bounds, bounds) / 4),
+        }
+
+
+class Sweep(FusionRequest):
+    """The confusion matrix of each candidate weighting, and the products of the members' errors.
+
+    Those products give the Brier score of any weighting whatever.
+    """
+
+    discloses = "noisy validation counts for fusion weights"
+    part = Part.VALIDATION
+
+    candidates: tuple[tuple[float, ...], ...]
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        if self.candidates:
+            require_shape(self.candidates, "f", None, len(self.members))
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        n_classes, n_members = len(schema.classes), len(self.members)
+        return {
+            "confusion": cells((len(self.candidates), n_classes, n_classes)),
+            # A row's error is at most √2 long, so no product passes 2.
+            "error_products": pooled((n_members, n_members), 2),
+        }
+
+    def sensitivity(self, schema: Schema) -> float:
+        return math.sqrt(len(self.candidates) + (2 * len(self.members)) ** 2)
+
+
+class Decide(FusionRequest):
+    """For each candidate set of decision weights, the fused model's confusion matrix.
+
+    It is given as observed, and as the model's own probabilities expect it.
+    """
+
+    discloses = "noisy validation counts for decision weights"
+
+    candidates: tuple[tuple[float, ...], ...]
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require_shape(self.candidates, "f", None, len(schema.classes))
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        shape = len(self.candidates), len(schema.classes), len(schema.classes)
+        return {"observed": cells(shape), "expected": pooled(shape)}

@@ -1,0 +1,1 @@
+"""From a table to a study's patients, parts and inputs."""

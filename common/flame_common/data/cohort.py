@@ -1,0 +1,286 @@
+"""One table as a study sees it: labelled rows, their patients, their parts and their features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from flame_common.data.columns import (
+    NEVER_FEATURES,
+    Kind,
+    factorize,
+    first_stray_text,
+    judge_column,
+    judge_name,
+    patient_keys,
+    positions,
+    require_column,
+    retyped,
+)
+from flame_common.data.histories.inputs import with_histories
+from flame_common.data.histories.patients import Histories
+from flame_common.data.limits import check_classes, check_features, check_values
+from flame_common.data.mapping import SiteMapping
+from flame_common.data.patient_key import PatientKey, UncertainKeyError, declared_key, find_key
+from flame_common.data.schema import Schema
+from flame_common.data.splits import Part, predefined_parts, split_independently, split_patients
+from flame_common.errors import FlameError
+from flame_common.study import CohortSettings
+from flame_common.tables import column_key, value_key
+
+# A simulation splits a table before dealing it, so that the test rows do not depend on the
+# number of sites. It hands each site its share of that split in this column.
+PART_COLUMN = "flame:part"
+
+
+def _text_columns(settings: CohortSettings) -> list[str]:
+    roles = (settings.target, settings.id_column, settings.split.column, settings.site_column)
+    return [*filter(None, roles), *settings.categorical]
+
+
+def _key_of(rows: pd.DataFrame, source: str, settings: CohortSettings) -> PatientKey:
+    # Under differential privacy no row may decide how another is read. In a simulated site's
+    # share, the key was settled on the whole table.
+    is_settled = settings.privacy.epsilon or settings.visits.time or PART_COLUMN in rows
+    return (declared_key if is_settled else find_key)(rows, source, settings)
+
+
+@dataclass
+class Cohort:
+    source: str
+    settings: CohortSettings
+    # Labelled rows only, indexed by their position in the file. With `histories`, a row for each
+    # patient, which holds the last known value of each column and is indexed by that visit.
+    table: pd.DataFrame
+    notes: tuple[str, ...] = ()
+    unlabelled: int = 0
+    histories: Histories | None = None
+    local_names: tuple[str, ...] = ()  # of the columns that the site's mapping renamed
+    found_key: PatientKey | None = None  # from all the file's rows, those with no label too
+
+    @classmethod
+    def read(
+        cls,
+        path: Path,
+        settings: CohortSettings,
+        mapping: SiteMapping | None = None,
+        as_codes: Sequence[str] = (),
+    ) -> "Cohort":
+        mapping = mapping or SiteMapping()
+        table = mapping.read_table(
+            path,
+            settings,
+            as_text=_text_columns(settings),
+            expect=[settings.target, *settings.features],
+            as_codes=as_codes,
+            text_is_gap=bool(settings.privacy.epsilon),  # then no cell may raise an error
+        )
+        cohort = cls.of(path.name, settings, table.frame, table.notes)
+        return replace(cohort, local_names=tuple(mapping.renamed))
+
+    @classmethod
+    def of(
+        cls, source: str, settings: CohortSettings, rows: pd.DataFrame, notes: tuple[str, ...] = ()
+    ) -> "Cohort":
+        has_label = require_column(rows, source, settings.target, "the target").notna()
+        if not (has_label.any() or settings.conversion.years):
+            raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
+        if not settings.visits.time:
+            key = _key_of(rows, source, settings)
+            rows, notes = key.filled(rows), notes + key.notes
+            if settings.rows_are_patients and not key.name:
+                notes += ("every row taken as its own patient, as the study says",)
+            if not has_label.all():
+                rows = rows[has_label]
+                # Under differential privacy no row may decide how another is read.
+                rows = rows if settings.privacy.epsilon else retyped(rows, _text_columns(settings))
+            return cls(source, settings, rows, notes, int((~has_label).sum()), found_key=key)
+        fixed = [settings.split.column, settings.site_column, PART_COLUMN]
+        histories = Histories.of(source, settings, rows, [name for name in fixed if name])
+        notes += histories.notes
+        return cls(
+            source, histories.settings, histories.table, notes, histories.unlabelled, histories
+        )
+
+    def column(self, name: str, role: str) -> pd.Series:
+        return require_column(self.table, self.source, name, role)
+
+    @property
+    def measured(self) -> pd.DataFrame:
+        """The rows that features come from: the table's, or its patients' visits."""
+        return self.histories.known.frame if self.histories else self.table
+
+    @property
+    def file_rows(self) -> pd.DataFrame:
+        """The rows from which `of` would make this cohort again."""
+        return self.histories.everyone.frame if self.histories else self.table
+
+    def by_file_row(self, values: NDArray[Any], others: ArrayLike) -> NDArray[Any]:
+        """Spread a value for each row of the table over `file_rows`. Patients who are not in the
+        table get `others`: one value, or one for each patient of the file.
+        """
+        if not (histories := self.histories):
+            return values
+        by_patient = np.full(len(histories.included), others, values.dtype)
+        by_patient[histories.included] = values
+        return by_patient[histories.everyone.patients]
+
+    def table_for(self, schema: Schema) -> pd.DataFrame:
+        """The table, with the features that the schema takes from histories."""
+        if not self.histories:
+            return self.table
+        return with_histories(schema, self.table, self.histories.known)
+
+    @cached_property
+    def labels(self) -> pd.Series:
+        """Each row's class, by name."""
+        typed, classes = self.column(self.settings.target, "the target"), self.settings.classes
+        # Under differential privacy no single label may decide whether the site answers.
+        is_strict = not self.settings.privacy.epsilon
+        if not classes:
+            codes, names = factorize(typed)
+            if is_strict:
+                check_classes(len(names), str(typed.name), f"in {self.source}")
+        else:
+            groups = classes if isinstance(classes, dict) else {name: (name,) for name in classes}
+            names = [name for name, labels in groups.items() for _ in labels]
+            codes = positions(typed, (label for labels in groups.values() for label in labels))
+            if is_strict and (codes < 0).any():
+                raise FlameError(
+                    f"'{typed.name}' in {self.source} holds '{typed[codes < 0].iloc[0]}', which "
+                    "is not among the study's `classes`. Add it there, or to `missing`."
+                )
+        return pd.Series(pd.array([*names, ""], "str").take(codes), index=typed.index)
+
+    @cached_property
+    def key(self) -> PatientKey:
+        return self.found_key or _key_of(self.table, self.source, self.settings)
+
+    @cached_property
+    def id_column(self) -> str | None:
+        named = self.settings.id_column
+        return str(self.column(named, "the id").name) if named else self.key.name
+
+    @cached_property
+    def patients(self) -> NDArray[np.intp]:
+        """Each row's patient, numbered by first appearance. A row with no id stands alone."""
+        if self.key.name is None:
+            return np.arange(len(self.table))
+        ids = self.table[self.key.name]
+        codes = pd.factorize(patient_keys(ids))[0]
+        return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+
+    @cached_property
+    def _first_rows(self) -> NDArray[np.intp]:
+        return np.flatnonzero(np.diff(np.maximum.accumulate(self.patients), prepend=-1))
+
+    @cached_property
+    def patient_strata(self) -> NDArray[np.intp]:
+        """The class of each patient's first row, as a number."""
+        return factorize(self.labels)[0][self._first_rows]
+
+    @cached_property
+    def parts(self) -> NDArray[np.int8]:
+        if self.settings.split.only_scores:
+            return np.full(len(self.table), Part.TEST, np.int8)
+        if PART_COLUMN in self.table:
+            return self.table[PART_COLUMN].to_numpy(np.int8)
+        split, seed = self.settings.split, self.settings.seed
+        given = None
+        if split.column:
+            column = self.column(split.column, "split.column")
+            given = predefined_parts(column, self.source, self.patients, self.key.name)
+        if self.settings.privacy.epsilon:
+            return split_independently(self._patient_keys(), given, split, seed)[self.patients]
+        return split_patients(self.patient_strata, given, split, seed)[self.patients]
+
+    def _patient_keys(self) -> list[str]:
+        """Text that depends on the one patient alone: their id, or else their row."""
+        first = self.table.iloc[self._first_rows]
+        if self.key.name:
+            first = first[[self.key.name]]
+        keyed = [
+            column.map({v: value_key(v) for v in column.unique()}) for _, column in first.items()
+        ]
+        return ["\t".join(map(str, cells)) for cells in zip(*keyed, strict=True)]
+
+    @cached_property
+    def _unassigned(self) -> list[str]:
+        settings = self.settings
+        roles = [settings.target, settings.id_column, settings.split.column, settings.site_column]
+        roles += (settings.conversion.event_time, PART_COLUMN)
+        taken = {column_key(name) for name in roles if name}
+        # A time may be an age, but also a date or a count of visits, so it must be asked for.
+        if time := settings.visits.time:
+            taken |= {column_key(time)} - set(map(column_key, settings.features))
+        return [name for name in self.table.columns if column_key(name) not in taken]
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """What each column holds that the study's settings leave as a possible feature."""
+        ignored, chosen, categorical = (
+            {column_key(name) for name in names}
+            for names in (self.settings.ignore, self.settings.features, self.settings.categorical)
+        )
+        keys = {name: column_key(name) for name in self._unassigned}
+        keys = {n: k for n, k in keys.items() if k not in ignored and (k in chosen or not chosen)}
+        check_features(len(keys), self.source)
+        kinds, private = {}, self.settings.privacy.epsilon
+        for name, key in keys.items():
+            judged = judge_name(name) if private else self._judge(name)
+            is_forced = key in categorical and judged not in (*NEVER_FEATURES, Kind.UNJUDGED)
+            kinds[name] = Kind.TEXT if is_forced else judged
+        return kinds
+
+    def _judge(self, name: str) -> Kind:
+        if name == self.key.name:
+            return Kind.IDENTIFIER
+        by_patient = None if self._by_patient is None else self._by_patient[name]
+        return judge_column(name, self.measured[name], by_patient)
+
+    @cached_property
+    def _by_patient(self) -> pd.DataFrame | None:
+        """Each patient's first value in each column, if any patient has several rows."""
+        if len(self._first_rows) == len(self.measured):
+            return None
+        return self.table if self.histories else self.table.groupby(self.patients).first()
+
+    def check(self, *, stray_text: bool = True) -> None:
+        """Raise, with the cell at fault, whatever would stop a study on this table alone.
+
+        A site leaves `stray_text` to the coordinator: other sites may show it to be a code.
+        """
+        if self.key.doubt and self.table[self.key.doubt].nunique() < len(self.table):
+            raise UncertainKeyError(self.source, self.key.doubt)
+        present = set(map(column_key, self.table.columns))
+        for name in self.settings.features:
+            if column_key(name) not in present:
+                self.column(name, "listed under features")
+        for name, kind in self.kinds.items():
+            if kind is Kind.NUMBER:
+                check_values(self.measured[name], self.source)
+            if stray_text and kind is Kind.STRAY_TEXT:
+                raise FlameError(
+                    f"'{name}' in {self.source} holds numbers, but also "
+                    f"{first_stray_text(self.measured[name])}. Correct it, list that text under "
+                    "`missing`, or list the column under `categorical`."
+                )
+        if self.histories:
+            usable = [name for name, kind in self.kinds.items() if kind not in NEVER_FEATURES]
+            self.histories.known.check_duplicates(usable)
+        _ = self.labels, self.parts
+
+    def summary(self) -> str:
+        names = [name for name in self.table.columns if name != PART_COLUMN]
+        shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
+        noun = "patients" if self.histories else "rows"
+        return "; ".join(
+            [f"Read {self.source}: {len(self.table):,} {noun}, {len(names)} columns ({shown})"]
+            + [f"{self.unlabelled:,} more {noun} have no label"] * bool(self.unlabelled)
+            + list(self.notes)
+        )

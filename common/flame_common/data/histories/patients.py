@@ -1,0 +1,103 @@
+"""A table of visits as a study sees it: each patient's label, and what was known beforehand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from flame_common.data.columns import positions, require_column, retyped
+from flame_common.data.histories.outcomes import (
+    Outcome,
+    count_outcomes,
+    describe_outcomes,
+    find_outcomes,
+)
+from flame_common.data.histories.times import with_date_order
+from flame_common.data.histories.trends import is_trend
+from flame_common.data.histories.visits import Indices, Mask, Visits
+from flame_common.errors import FlameError
+from flame_common.study import CohortSettings
+from flame_common.study.histories import CONVERSION_CLASSES
+from flame_common.system.terminal import some
+from flame_common.tables import find_columns
+
+
+@dataclass(frozen=True)
+class Histories:
+    settings: CohortSettings  # with the order of day and month settled, if the dates show it
+    everyone: Visits
+    included: Mask  # for each patient of `everyone`, whether they have a label
+    known: Visits  # the visits of those patients that features may come from
+    table: pd.DataFrame  # their last known values, and their labels
+    outcomes: Indices | None  # in a conversion study, how many patients have each `Outcome`
+
+    @classmethod
+    def of(
+        cls, source: str, settings: CohortSettings, rows: pd.DataFrame, fixed: Sequence[str]
+    ) -> "Histories":
+        """`fixed` are the columns, such as a predefined split, with one value for a patient."""
+        for name in filter(is_trend, rows.columns):
+            raise FlameError(f"'{name}' in {source} is named as FLAME names a trend. Rename it.")
+        # Under differential privacy no cell may raise an error or decide how another is read.
+        strict = not settings.privacy.epsilon
+        if strict:
+            dated = find_columns(rows.columns, settings.history_columns)
+            clock = with_date_order(settings.visits, (rows[name] for name in dated))
+            settings = settings.model_copy(update={"visits": clock})
+        everyone = Visits.of(source, rows, settings.id or "", settings.visits, strict=strict)
+        everyone.check_duplicates([settings.target, *settings.history_columns, *fixed])
+        target = require_column(everyone.frame, source, settings.target, "the target")
+
+        outcomes = counts = None
+        if settings.conversion.years:
+            outcomes = find_outcomes(everyone, settings)
+            counts = np.bincount(outcomes, minlength=len(Outcome))
+            included = outcomes <= Outcome.CONVERTED
+            in_time = everyone.known_by(settings.conversion.landmark)
+        else:
+            last_labelled = everyone.latest(target.notna().to_numpy())
+            included = last_labelled >= 0
+            in_time = np.arange(len(target)) <= last_labelled[everyone.patients]
+        if not included.any():
+            raise FlameError(f"{source} has no patient with a label. {_why_none(counts, target)}")
+
+        known = everyone.take(in_time & included[everyone.patients])
+        if strict:
+            as_text = [settings.id or "", settings.target, *settings.categorical]
+            known = replace(known, frame=retyped(known.frame, as_text))
+        table = known.last_values()
+        for name in find_columns(rows.columns, fixed):
+            table[name] = everyone.only_value(everyone.frame[name])[included]
+        if outcomes is not None:
+            table[target.name] = pd.array(np.array(CONVERSION_CLASSES)[outcomes[included]], "str")
+        return cls(settings, everyone, included, known, table, counts)
+
+    @property
+    def unlabelled(self) -> int:
+        return 0 if self.outcomes is not None else int((~self.included).sum())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        used = (
+            f"features come from {len(self.known.frame):,} of {len(self.everyone.frame):,} visits"
+        )
+        notes = (*self.everyone.notes, used)
+        if self.outcomes is None:
+            return notes
+        # Another spelling of dementia would pass for a stable stage, so the stages are shown.
+        target = require_column(self.everyone.frame, "", self.settings.target, "the target")
+        stages = target.dropna().drop_duplicates().sort_values()
+        to_stage = self.settings.conversion.to_stage
+        if to_stage and (others := list(stages[positions(stages, to_stage) < 0])):
+            notes += (f"taken as not converted: {some(others)}",)
+        return (*notes, describe_outcomes(count_outcomes(self.outcomes)))
+
+
+def _why_none(counts: Indices | None, target: pd.Series) -> str:
+    if counts is None:
+        return f"No visit with a time has a value in '{target.name}'."
+    return (
+        f"{describe_outcomes(count_outcomes(counts))}. Check the stages and the years under "
+        "`conversion`, and visits.unit."
+    )

@@ -1,0 +1,201 @@
+"""A hospital's own names, codes and units, turned into the study's as its table is read.
+
+The file and the local names stay at the site: no request or reply holds them.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from flame_common.data.columns import first_stray_text, positions
+from flame_common.errors import FlameError, suggest
+from flame_common.protocol.kit import MAPPING
+from flame_common.study import Settings, TableFormat, Texts
+from flame_common.study.file import read_settings, validate
+from flame_common.system.terminal import counted
+from flame_common.tables import Table, clean_frame, column_key, read_table, to_numbers, value_key
+
+
+class ColumnMapping(Settings):
+    name: str | None = Field(None, min_length=1)
+    """The study's name for the column."""
+    missing: Texts = ()
+    """Codes for a missing value, beyond the study's."""
+    values: dict[str, str] = Field({})
+    """Each local code, with the study's word or number for it. Other values stay as they are."""
+    factor: float = Field(1, gt=0)
+    """Multiply by this to get the study's unit."""
+    offset: float = 0
+    """Then add this."""
+
+    @property
+    def converts(self) -> bool:
+        return (self.factor, self.offset) != (1, 0)
+
+
+class _File(Settings):
+    format_version: Literal[1] = 1
+    missing: Texts = ()
+    columns: dict[str, Any] = Field({})
+
+
+@dataclass(frozen=True)
+class SiteMapping:
+    source: str = MAPPING
+    missing: tuple[str, ...] = ()  # in every column
+    columns: dict[str, ColumnMapping] = field(default_factory=dict)  # by local name
+    file: bytes = b""
+    # A table for a finished model may lack the target, and any column that was left out.
+    is_for_model: bool = False
+
+    @classmethod
+    def read(cls, folder: Path, *, is_for_model: bool = False) -> "SiteMapping":
+        """A kit's or a model's mapping; without the file, one that changes nothing."""
+        if not (path := folder / MAPPING).exists():
+            return cls()
+        file, columns = validate(_File, read_settings(path), str(path)), {}
+        for local, entry in file.columns.items():
+            where = f"{path}, under '{local}'"
+            columns[local] = validate(
+                ColumnMapping, entry if isinstance(entry, dict) else {"name": entry}, where
+            )
+            _refuse_repeats(where, {code: value_key(code) for code in columns[local].values})
+        _refuse_repeats(str(path), {local: column_key(local) for local in columns})
+        return cls(str(path), file.missing, columns, path.read_bytes(), is_for_model)
+
+    def __bool__(self) -> bool:
+        return bool(self.missing or self.columns)
+
+    def summary(self) -> str:
+        columns = self.columns.values()
+        changes = {
+            "renamed": sum(bool(column.name) for column in columns),
+            "recoded": sum(bool(column.values) for column in columns),
+            "converted": sum(column.converts for column in columns),
+        }
+        said = [f"{counted(count, 'column')} {what}" for what, count in changes.items() if count]
+        if codes := len(self.missing) + sum(len(column.missing) for column in columns):
+            said.append(counted(codes, "local missing code"))
+        return ", ".join(said) or "nothing is mapped"
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        """The study's name for each local one that differs."""
+        return {local: column.name for local, column in self.columns.items() if column.name}
+
+    def read_table(
+        self,
+        path: Path,
+        study: TableFormat,
+        *,
+        as_text: Sequence[str],
+        expect: Sequence[str],
+        as_codes: Sequence[str] = (),
+        text_is_gap: bool = False,
+    ) -> Table:
+        """Read a table as if it had been saved with the study's names, codes and units."""
+        table = read_table(
+            path,
+            sheet=study.sheet,
+            names=self._local(study.columns),
+            missing=self._missing(study),
+            as_text=self._local(as_text),
+            expect=[*filter(None, self._local(expect)), *self.columns],
+            as_codes=self._local(as_codes),
+        )
+        if not self:
+            return table
+        frame = self._apply(table.frame, path.name, study, as_text, text_is_gap)
+        return Table(frame, (*table.notes, f"by {MAPPING}, {self.summary()}"))
+
+    def clean_frame(
+        self, frame: pd.DataFrame, study: TableFormat, as_text: Sequence[str]
+    ) -> pd.DataFrame:
+        frame = clean_frame(frame, missing=self._missing(study), as_text=self._local(as_text)).frame
+        return self._apply(frame, "the data frame", study, as_text, False) if self else frame
+
+    def _local(self, names: Iterable[str]) -> list[str]:
+        local_names = {column_key(name): local for local, name in self.renamed.items()}
+        return [local_names.get(column_key(name), name) for name in names]
+
+    def _missing(self, study: TableFormat) -> dict[str, tuple[str, ...]]:
+        shared = study.missing if isinstance(study.missing, dict) else {"*": study.missing}
+        own = dict(zip(map(column_key, self._local(shared)), shared.values(), strict=True))
+        rest = own.pop("*", ())
+        for name, column in self.columns.items():
+            own[column_key(name)] = (*own.get(column_key(name), rest), *column.missing)
+        return {name: (*codes, *self.missing) for name, codes in {**own, "*": rest}.items()}
+
+    def _apply(
+        self,
+        frame: pd.DataFrame,
+        table: str,
+        study: TableFormat,
+        as_text: Sequence[str],
+        text_is_gap: bool,
+    ) -> pd.DataFrame:
+        typed = {column_key(name): name for name in frame.columns}
+        names, changed = {}, {}
+        for local, mapping in self.columns.items():
+            if not (found := typed.get(column_key(local))):
+                if self.is_for_model:
+                    continue
+                # Not a MissingColumnError, whose column is named to the coordinator.
+                hint = suggest(local, frame.columns) or " Give your table's own name first."
+                raise FlameError(f"{self.source} maps '{local}', which {table} lacks.{hint}")
+            names[found] = mapping.name or found
+            if mapping.values or mapping.converts:
+                column = _recoded(frame[found], mapping.values)
+                is_strict = mapping.converts and not text_is_gap
+                if is_strict and (stray := first_stray_text(column)):
+                    raise FlameError(
+                        f"{self.source} converts '{local}', but {table} has {stray} there. "
+                        "Correct it, or list that text under the column's `missing`."
+                    )
+                changed[names[found]] = _converted(column, mapping)
+
+        renamed = [names.get(name, name) for name in frame.columns]
+        first: dict[str, str] = {}
+        for local, name in zip(frame.columns, renamed, strict=True):
+            if (other := first.setdefault(column_key(name), local)) != local:
+                raise FlameError(
+                    f"By {self.source}, '{other}' and '{local}' in {table} would both be '{name}'. "
+                    "Give one of them another name there."
+                )
+        frame = frame.set_axis(renamed, axis=1)
+        # Codes may have become words, words numbers, and either a code for missing.
+        cleaned = clean_frame(pd.DataFrame(changed), missing=study.missing, as_text=as_text).frame
+        for name, (_, column) in zip(changed, cleaned.items(), strict=True):
+            frame[name] = column.array
+        return frame
+
+
+def _refuse_repeats(where: str, keys: dict[str, str]) -> None:
+    first: dict[str, str] = {}
+    for text, key in keys.items():
+        if (other := first.setdefault(key, text)) != text:
+            raise FlameError(f"{where}: '{other}' and '{text}' mean the same. Keep one.")
+
+
+def _recoded(column: pd.Series, values: dict[str, str]) -> pd.Series:
+    if not values:
+        return column
+    codes, distinct = pd.factorize(column)
+    found, new = positions(pd.Series(distinct), values), list(values.values())
+    texts = [
+        new[at] if at >= 0 else old if isinstance(old, str) else value_key(old)
+        for at, old in zip(found, distinct, strict=True)
+    ]
+    return pd.Series(pd.array(texts, "str").take(codes, allow_fill=True), column.index)
+
+
+def _converted(column: pd.Series, mapping: ColumnMapping) -> pd.Series:
+    if not mapping.converts:
+        return column
+    with np.errstate(over="ignore"):
+        return pd.Series(to_numbers(column) * mapping.factor + mapping.offset, column.index)

@@ -1,0 +1,215 @@
+"""The agreed classes and features, and how a table becomes a member's input."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field
+
+from flame_common.data.columns import MissingColumnError, first_stray_text, positions
+from flame_common.data.histories.trends import is_trend, source_column
+from flame_common.errors import FlameError
+from flame_common.study import Preprocessing, Settings
+from flame_common.study.histories import MAX_VISITS, Conversion, VisitSettings
+from flame_common.tables import column_key, find_column, to_numbers
+
+# A typing slip must not swamp a network: no input is further than this many deviations out.
+_FARTHEST = 20.0
+# Where a table with a row for each patient keeps their encoded visits.
+VISITS_COLUMN = "flame:visits"
+
+
+class Number(Settings):
+    kind: Literal["number"] = "number"
+    name: str
+    median: float
+    mean: float
+    scale: float = Field(gt=0)
+    text_is_gap: bool = False  # under differential privacy, where no cell may raise an error
+    gaps: float | None = None  # roughly, the share of training rows with no value
+    # At, or a little beyond, values that enough training patients reach. One past a limit is read
+    # as that limit.
+    limits: tuple[float, float] | None = None
+
+    @property
+    def farthest(self) -> float:
+        """How many standard deviations from the mean a value can be read as."""
+        low, high = self.limits or (-math.inf, math.inf)
+        return min(max(self.mean - low, high - self.mean) / self.scale, _FARTHEST)
+
+    @property
+    def is_two_valued(self) -> bool:
+        """Values within limits vary most when they all lie at the limits."""
+        low, high = self.limits or (self.mean, self.mean)
+        return math.isclose(self.scale**2, (self.mean - low) * (high - self.mean))
+
+    @property
+    def two_codes(self) -> tuple[int, int] | None:
+        """Such as 0 and 1, if the deviation shows that training met only those."""
+        low = math.floor(self.mean)
+        share = self.mean - low
+        only_two = math.isclose(self.scale**2, share * (1 - share), rel_tol=1e-6)
+        return (low, low + 1) if only_two else None
+
+
+class Category(Settings):
+    kind: Literal["category"] = "category"
+    name: str
+    levels: tuple[str, ...]
+    mode: str | None  # None where a gap is an answer, as in a tick box
+    shares: tuple[float, ...] = ()  # of each level, roughly; no prediction depends on them
+    gaps: float | None = None
+    other_is_gap: bool = False  # where too few training patients have any other level
+
+
+Feature = Annotated[Number | Category, Field(discriminator="kind")]
+
+
+class History(Settings):
+    """How a table of visits becomes a row for each patient."""
+
+    id: str
+    visits: VisitSettings
+    conversion: Conversion
+    n_visits: int = Field(0, ge=0, le=MAX_VISITS)  # that a network reads; 0 if it reads none
+    span: float = Field(1, gt=0)  # of the average training history, in years
+
+
+def numbers_of(feature: Number, column: pd.Series, source: str) -> NDArray[np.float64]:
+    is_suspect = column.dtype != np.float64 and not feature.text_is_gap
+    if is_suspect and (stray := first_stray_text(column)):
+        raise FlameError(
+            f"'{column.name}' in {source} must hold numbers, but has {stray}. "
+            "Correct the cell or leave it empty."
+        )
+    return to_numbers(column)
+
+
+class Schema(Settings):
+    classes: tuple[str, ...]
+    features: tuple[Feature, ...]
+    preprocessing: Preprocessing = Preprocessing()
+    history: History | None = None
+    labels: dict[str, tuple[str, ...]] = Field({})  # that each class stands for, if not its name
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def numbers(self) -> list[Number]:
+        return [feature for feature in self.features if isinstance(feature, Number)]
+
+    def is_trend(self, feature: Feature) -> bool:
+        return bool(self.history) and is_trend(feature.name)
+
+    def source_column(self, feature: Feature) -> str:
+        """The column of the user's table that a feature comes from."""
+        return source_column(feature.name) if self.history else feature.name
+
+    @property
+    def per_visit(self) -> "Schema":
+        """The features that a single visit has."""
+        features = tuple(feature for feature in self.features if not self.is_trend(feature))
+        return self.model_copy(update={"features": features, "history": None})
+
+    def _levels(self, category: Category) -> tuple[str, ...]:
+        drop = self.preprocessing.drop_first_level and len(category.levels) > 1
+        return category.levels[drop:]
+
+    @property
+    def input_names(self) -> list[str]:
+        names = []
+        for feature in self.features:
+            if isinstance(feature, Number):
+                names.append(feature.name)
+            else:
+                names += [f"{feature.name} = {level}" for level in self._levels(feature)]
+        return names
+
+    @property
+    def input_features(self) -> list[int]:
+        """For each of `input_names`, the position of its feature."""
+        widths = (1 if isinstance(f, Number) else len(self._levels(f)) for f in self.features)
+        return [position for position, width in enumerate(widths) for _ in range(width)]
+
+    @property
+    def visit_shape(self) -> tuple[int, int]:
+        """How many visits, of how many values each, follow `input_names` in a network's input."""
+        if not (self.history and self.history.n_visits):
+            return 0, 0
+        return self.history.n_visits, 2 + len(self.per_visit.input_names)
+
+    @property
+    def input_fills(self) -> list[float]:
+        """What stands in for a gap in each input."""
+        fills = []
+        for feature in self.features:
+            if isinstance(feature, Number):
+                fills.append(feature.median)
+            else:
+                fills += [float(level == feature.mode) for level in self._levels(feature)]
+        return fills
+
+    @property
+    def input_bounds(self) -> NDArray[np.float64]:
+        """The largest magnitude of each flat input of `network_inputs`."""
+        bounds = [f.farthest if isinstance(f, Number) else 1.0 for f in self.features]
+        return np.array(bounds)[self.input_features]
+
+    def network_inputs(self, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
+        """Gaps filled, numbers standardised and categories one-hot; then the padded visits."""
+        flat = self._encode(table, source, fill=True, standardise=True)
+        if not (room := math.prod(self.visit_shape)):
+            return flat
+        inputs = np.pad(flat, ((0, 0), (0, room)))
+        visits = pa.array(table[VISITS_COLUMN].array)
+        visits = visits.combine_chunks() if isinstance(visits, pa.ChunkedArray) else visits
+        is_real = np.arange(room) < np.asarray(visits.value_lengths())[:, None]
+        inputs[:, flat.shape[1] :][is_real] = np.asarray(visits.flatten())
+        return inputs
+
+    def tree_inputs(self, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
+        """Numbers in their own units and categories one-hot; gaps are NaN."""
+        fill = self.preprocessing.impute_for_trees
+        return self._encode(table, source, fill=fill, standardise=False)
+
+    def _encode(
+        self, table: pd.DataFrame, source: str, *, fill: bool, standardise: bool
+    ) -> NDArray[np.float32]:
+        fills = self.input_fills
+        inputs = np.empty((len(fills), len(table)), np.float32)
+        for index, (feature, values) in enumerate(self._input_columns(table, source)):
+            if fill:
+                values = np.where(np.isnan(values), fills[index], values)
+            if standardise and isinstance(feature, Number):
+                values = np.clip((values - feature.mean) / feature.scale, -_FARTHEST, _FARTHEST)
+            inputs[index] = values
+        return np.ascontiguousarray(inputs.T)
+
+    def columns(self, table: pd.DataFrame, source: str) -> Iterator[tuple[Feature, pd.Series]]:
+        """Each feature with its column, matched by name."""
+        present = {column_key(name): name for name in table.columns}
+        for feature in self.features:
+            name = present.get(column_key(feature.name)) or find_column(table.columns, feature.name)
+            if name is None:
+                raise MissingColumnError(source, feature.name, "the model needs it", table.columns)
+            yield feature, table[name]
+
+    def _input_columns(
+        self, table: pd.DataFrame, source: str
+    ) -> Iterator[tuple[Feature, NDArray[np.float64]]]:
+        for feature, column in self.columns(table, source):
+            if isinstance(feature, Number):
+                values = numbers_of(feature, column, source)
+                yield feature, np.clip(values, *feature.limits) if feature.limits else values
+                continue
+            found = positions(column, feature.levels)
+            gaps = found < 0 if feature.other_is_gap else column.isna().to_numpy()
+            gaps = gaps & (feature.mode is not None)
+            for index in range(len(feature.levels))[-len(self._levels(feature)) :]:
+                yield feature, np.where(gaps, np.nan, found == index)

@@ -1,0 +1,37 @@
+"""From trained members to one model: calibrations, members' weights, and decision weights."""
+
+from typing import Any
+
+from flame_common.fitting.fusion.calibration import calibrate, undo_class_weights
+from flame_common.fitting.fusion.decisions import choose_decisions
+from flame_common.fitting.fusion.weights import choose_weights
+from flame_common.model import Model
+from flame_common.protocol.requests import Ask
+from flame_common.study import Study
+from flame_server.preprocessing import Prepared
+
+
+def fuse(
+    ask: Ask, model: Model, study: Study, prepared: Prepared, noise: float
+) -> tuple[Model, dict[str, Any]]:
+    """Return the fused model, and a record of how it was chosen.
+
+    Under ε, which `noise` stands for, the validation rows' whole budget goes to the weights.
+    """
+    counts = prepared.class_counts()
+    can_validate = any(prepared.rows.get("validation", ()))
+    if study.fusion.calibrate:
+        calibrations = undo_class_weights(list(model.members), study, counts)
+        if can_validate:
+            calibrations = calibrate(ask, model, study, calibrations)
+        model = model.with_manifest(calibrations=calibrations)
+    record: dict[str, Any] = {}
+    if len(model.members) > 1 and not (can_validate or noise):
+        record = {"reason": "there are no validation rows to choose on"}
+    elif len(model.members) > 1:
+        weights, record = choose_weights(ask, model, study, noise, len(prepared.sites))
+        model = model.with_manifest(weights=weights)
+    decisions, record["decision"] = choose_decisions(
+        ask if can_validate else None, model, study, counts
+    )
+    return model.with_manifest(decision_weights=decisions), record

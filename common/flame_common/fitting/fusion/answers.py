@@ -1,0 +1,73 @@
+"""How a model's members do on validation rows, alone and together."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep, slope_unit
+from flame_common.model import Member
+from flame_common.numerics.scores import confusion, log_of, softmax
+from flame_common.protocol.requests import MAX_LOSS, Answer
+
+ByMember = Mapping[Member, NDArray[np.float64]]
+Labels = NDArray[np.intp]
+
+
+def answer_fusion(request: FusionRequest, members: ByMember, labels: Labels) -> Answer:
+    """`members` holds probabilities under the calibrations of the request's model."""
+    n_classes = len(request.model().manifest.inputs.classes)
+    if isinstance(request, Calibrate):
+        return _calibrate(request, members, labels, n_classes)
+    if isinstance(request, Sweep):
+        return _sweep(request, members, labels, n_classes)
+    assert isinstance(request, Decide)
+    return _decide(request, members, labels, n_classes)
+
+
+def _calibrate(request: Calibrate, members: ByMember, labels: Labels, n_classes: int) -> Answer:
+    losses, gradients, hessians = [], [], []
+    own = np.arange(len(labels)), labels
+    for member, candidates in zip(request.members, request.candidates, strict=True):
+        logs = log_of(members[member])
+        for slope, *offsets in candidates:
+            predicted = softmax(slope * logs + offsets)
+            errors = predicted - np.eye(n_classes)[labels]
+            centred = logs - (predicted * logs).sum(axis=1, keepdims=True)
+            # Each row's terms are held to the bounds that the request declares.
+            centred = np.clip(slope_unit(slope) * centred, -MAX_LOSS, MAX_LOSS)
+            mixed = np.clip(predicted * centred, -MAX_LOSS / 4, MAX_LOSS / 4)
+            hessian = np.empty((n_classes + 1, n_classes + 1))
+            hessian[0, 0] = np.minimum((mixed * centred).sum(axis=1), MAX_LOSS**2 / 4).sum()
+            hessian[0, 1:] = hessian[1:, 0] = mixed.sum(axis=0)
+            hessian[1:, 1:] = np.diag(predicted.sum(axis=0)) - predicted.T @ predicted
+            losses.append(np.minimum(-log_of(predicted[own]), MAX_LOSS).sum())
+            gradients.append([-centred[own].sum(), *errors.sum(axis=0)])
+            hessians.append(hessian)
+    return {
+        "loss": np.array(losses),
+        "gradient": np.array(gradients),
+        "hessian": np.array(hessians),
+    }
+
+
+def _sweep(request: Sweep, by_name: ByMember, labels: Labels, n_classes: int) -> Answer:
+    members = np.array([by_name[member] for member in request.members])
+    errors = members - np.eye(n_classes)[labels]
+    confusions = [
+        confusion(labels, np.tensordot(weights, members, 1).argmax(axis=1), n_classes)
+        for weights in request.candidates
+    ]
+    return {
+        "confusion": np.reshape(confusions, (-1, n_classes, n_classes)),
+        "error_products": np.einsum("arc,brc->ab", errors, errors),
+    }
+
+
+def _decide(request: Decide, members: ByMember, labels: Labels, n_classes: int) -> Answer:
+    fused, observed, expected = request.model().fuse(members), [], []
+    for weights in request.candidates:
+        predicted = (fused * weights).argmax(axis=1)
+        observed.append(confusion(labels, predicted, n_classes))
+        expected.append([np.bincount(predicted, own, n_classes) for own in fused.T])
+    return {"observed": np.array(observed), "expected": np.array(expected)}

@@ -1,0 +1,153 @@
+"""Fitting the linear member by Newton's method, as a function of any way to get sums.
+
+It minimises the summed log loss plus penalty/2·‖weights‖², as scikit-learn does with C = 1/penalty.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from flame_common.computations.linear import HessianForm, LinearLoss, hessian_form
+from flame_common.errors import RepeatError
+from flame_common.members.linear.predictor import Linear
+from flame_common.numerics.newton import Descent, Floats, Noise, Solve, positive_definite
+from flame_common.numerics.scores import softmax
+from flame_common.protocol.requests import MAX_LOSS, Ask, Setup
+from flame_common.protocol.sums import Totals, pooled
+from flame_common.system.terminal import log
+
+_PENALTIES = (1.0, 10.0, 100.0, 1000.0)
+_USUAL_PENALTY = 20.0  # the median of a log-normal prior, whose deviation is a factor of ten
+_SEARCH_TOLERANCE, _FINAL_TOLERANCE = 0.3, 1e-4  # for the Newton decrement, in nats
+# The most sums in each of the two stages. A diagonal, or a block for each class, needs more.
+_SUMS, _ROUGH_SUMS, _NOISELESS_SUMS = 6, 10, 100
+_LEAST_CURVATURE = 1e-5  # without noise, a class with no rows would have none
+
+
+def search_penalty(
+    ask: Ask, setup: Setup, class_counts: Sequence[int], penalty: float | None
+) -> tuple[Linear, float]:
+    """Fit every candidate penalty in the same sums, and average them by their posterior weights.
+
+    A few validation rows and noisy losses would make the single best a matter of chance.
+    """
+    penalties = (penalty,) if penalty else _PENALTIES
+    start = np.zeros((len(setup.inputs.input_names) + 1, len(class_counts)))
+    prior = np.log(np.maximum(class_counts, 0.5))
+    start[-1] = prior - prior.mean()
+    fits, losses = _minimise(
+        ask, setup, start, penalties, sum(class_counts), _SEARCH_TOLERANCE, refit=False
+    )
+    temperature = np.hypot(1, setup.noise(pooled(bound=MAX_LOSS)))
+    distances = np.log10(np.divide(penalties, _USUAL_PENALTY))
+    shares = softmax(-losses / temperature - distances**2 / 2)
+    weights = np.average(fits, axis=0, weights=shares)
+    chosen = penalty or float(f"{np.exp(shares @ np.log(penalties)):.2g}")
+    return Linear(weights[:-1], weights[-1]), chosen
+
+
+def converge(
+    ask: Ask,
+    setup: Setup,
+    linear: Linear,
+    penalty: float,
+    class_counts: Sequence[int],
+    *,
+    refit: bool,
+) -> Linear:
+    """Odds ratios need the optimum itself, which predictions come close to much sooner."""
+    start = np.vstack([linear.weights, linear.intercepts])
+    (weights,), _ = _minimise(
+        ask, setup, start, (penalty,), sum(class_counts), _FINAL_TOLERANCE, refit=refit
+    )
+    return Linear(weights[:-1], weights[-1])
+
+
+def _minimise(
+    ask: Ask,
+    setup: Setup,
+    start: Floats,
+    penalties: Sequence[float],
+    training_rows: int,
+    tolerance: float,
+    *,
+    refit: bool,
+) -> tuple[list[Floats], Floats]:
+    """Each penalty's weights and validation loss: the last sound ones, if a site leaves."""
+
+    def request(models: list[Floats], hessian: HessianForm | None = None) -> LinearLoss:
+        arrays = {"weights": np.stack(models, axis=1).astype(np.float32)}
+        return LinearLoss(
+            arrays=arrays, refit=refit, hessian=hessian, with_validation=len(penalties) > 1
+        )
+
+    form, is_binary = hessian_form(setup, training_rows), start.shape[1] == 2
+    most_sums = _SUMS if form == "full" and is_binary else _ROUGH_SUMS
+    first, validation_losses = request([start], form), np.zeros(len(penalties))
+    if not (totals := _ask_same_sites(ask, first)):
+        return [start] * len(penalties), validation_losses
+
+    sizes = {name: np.asarray(setup.noise(s)) for name, s in first.summands(setup.inputs).items()}
+    noise = Noise(float(sizes["loss"]), sizes["gradient"][:, 0])
+    hessian = _damped(totals["hessian"], sizes["hessian"], len(start))
+    if refit:
+        hessian /= 1 - setup.cohort.split.validation
+    # The intercept is free. With two classes each holds half of the usual single vector of weights.
+    strengths = np.outer(penalties, np.append(np.full(len(start) - 1, 2 if is_binary else 1), 0))
+    descents = [Descent(start, _solver(hessian, s), noise, tolerance) for s in strengths]
+
+    def advance(model: int, totals: Totals, place: int) -> None:
+        weights = descents[model].trial
+        pull = strengths[model, :, None] * weights
+        loss = totals["loss"][place] + np.vdot(pull, weights) / 2
+        is_sound = descents[model].advance(loss, _centred(totals["gradient"][:, place]) + pull)
+        if is_sound and first.with_validation:
+            validation_losses[model] = totals["validation_loss"][place]
+
+    for model in range(len(descents)):
+        advance(model, totals, 0)
+    for _ in range(1, most_sums if setup.cell_noise else _NOISELESS_SUMS):
+        active = [model for model, descent in enumerate(descents) if not descent.is_done]
+        trials = [descents[model].trial for model in active]
+        if not active or not (totals := _ask_same_sites(ask, request(trials))):
+            break
+        for place, model in enumerate(active):
+            advance(model, totals, place)
+    return [descent.weights for descent in descents], validation_losses
+
+
+def _ask_same_sites(ask: Ask, request: LinearLoss) -> Totals | None:
+    try:
+        return ask(request)
+    except RepeatError:
+        log.warning(
+            "The linear member stops short of its optimum, and so do its odds ratios: "
+            "one of its sites is away."
+        )
+        return None
+
+
+def _damped(sent: Floats, noise: Floats, size: int) -> Floats:
+    """A positive definite block, or a positive diagonal, for each class.
+
+    Doubled, the blocks are the Hessian for two classes, and bound it from above for more.
+    """
+    if sent.shape[1] == size:
+        return 2 * np.maximum(sent, noise + _LEAST_CURVATURE)
+    rows, columns = np.triu_indices(size)
+    blocks = np.empty((len(sent), size, size))
+    blocks[:, rows, columns] = blocks[:, columns, rows] = sent
+    on_diagonal = noise[rows == columns] + _LEAST_CURVATURE
+    return 2 * np.array([positive_definite(block, on_diagonal) for block in blocks])
+
+
+def _solver(hessian: Floats, strength: Floats) -> Solve:
+    if hessian.ndim == 2:
+        return lambda gradient: _centred(_centred(gradient) / (hessian + strength).T)
+    inverses = np.linalg.inv(hessian + np.diag(strength))
+    return lambda gradient: _centred((inverses @ _centred(gradient).T[..., None])[..., 0].T)
+
+
+def _centred(by_class: Floats) -> Floats:
+    """Adding the same to every class's score changes nothing, so such a part is only noise."""
+    return np.asarray(by_class - by_class.mean(axis=1, keepdims=True))

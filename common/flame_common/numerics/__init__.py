@@ -1,0 +1,1 @@
+"""Probabilities, metrics and Newton's method, in NumPy alone."""

@@ -1,0 +1,1 @@
+"""What a sum is: summands, requests, masks, refusals, kits and the accounting of ε."""

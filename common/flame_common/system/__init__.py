@@ -1,0 +1,1 @@
+"""Files, the terminal, memory and threads."""

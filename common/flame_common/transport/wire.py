@@ -1,0 +1,156 @@
+"""Requests and replies as the content of Flower messages: JSON and one flat array."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import safetensors.numpy
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+
+from flame_common import __version__
+from flame_common.computations import alone as alone_requests
+from flame_common.computations import evaluation as evaluation_requests
+from flame_common.computations import fusion as fusion_requests
+from flame_common.computations import histories as history_requests
+from flame_common.computations import importance as importance_request
+from flame_common.computations import labels as label_requests
+from flame_common.computations import masking as masking_requests
+from flame_common.computations import network as network_requests
+from flame_common.computations import preprocessing as preprocessing_requests
+from flame_common.computations import private as private_requests
+from flame_common.computations import trees as tree_requests
+from flame_common.data.schema import Schema
+from flame_common.members.linear import fitting as linear_fitting
+from flame_common.protocol import requests
+from flame_common.protocol.masking.circle import Circle, Masking
+from flame_common.protocol.masking.keys import digest
+from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.requests import Request, Setup, SumRequest
+from flame_common.study import MAX_SITES
+
+MAX_MESSAGE_BYTES = 512 << 20
+# The closed list of what a coordinator may ask a site: the requests of these modules.
+_MODULES = (
+    requests,
+    masking_requests,
+    label_requests,
+    preprocessing_requests,
+    history_requests,
+    network_requests,
+    tree_requests,
+    linear_fitting,
+    fusion_requests,
+    evaluation_requests,
+    importance_request,
+    alone_requests,
+    private_requests,
+)
+REQUESTS: dict[str, type[Request]] = {
+    name: kind
+    for module in _MODULES
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and issubclass(kind, Request) and kind.discloses
+}
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request as a site receives it."""
+
+    request: Request
+    setup: Setup
+    sites: int  # how many were asked, which sets each one's share of a sum's range
+    content: bytes  # the request's digest
+    circle: Circle | None
+    masking: Masking | None
+
+    @cached_property
+    def question(self) -> bytes:
+        """Equal for orders that ask the same thing of the same rows, in whatever run."""
+        asked = type(self.request).__name__ if self.request.same_sites else self.content
+        return digest(asked, self.setup.subject)
+
+
+def _record_of(payload: bytes) -> ArrayRecord:
+    return ArrayRecord({"flat": Array("uint8", (len(payload),), "flame", payload)})
+
+
+def pack(payload: bytes) -> RecordDict:
+    return RecordDict({"payload": _record_of(payload)})
+
+
+def payload_of(content: RecordDict) -> bytes:
+    """Raises KeyError if there is none."""
+    if not isinstance(record := content["payload"], ArrayRecord):
+        raise KeyError("payload")
+    return record["flat"].data
+
+
+def pack_orders(
+    request: Request, setup: Setup, circle: Circle | None, maskings: list[Masking | None]
+) -> list[RecordDict]:
+    """One order for each site. They differ only in their `Masking`."""
+    fields: dict[str, Any] = {
+        "version": __version__,
+        "kind": type(request).__name__,
+        "request": request.model_dump_json(),
+        "setup": setup.text,
+        "sites": len(maskings),
+        "circle": circle.text if circle else "",
+    }
+    # Flower's records are slow to build, so the sites share all but their own.
+    shared, payload = ConfigRecord(fields), _record_of(safetensors.numpy.save(request.arrays))
+    own = (ConfigRecord({"masking": m.model_dump_json() if m else ""}) for m in maskings)
+    return [RecordDict({"fields": shared, "payload": payload, "own": record}) for record in own]
+
+
+def unpack_order(content: RecordDict) -> Order:
+    try:
+        fields = {key: str(value) for key, value in content["fields"].items()}
+        if fields["version"] != __version__:
+            raise RefusalError(
+                Reason.VERSION,
+                f"The coordinator runs FLAME {fields['version']!r} and this site {__version__!r}. "
+                "Install the coordinator's version.",
+                subject=__version__,
+            )
+        payload, setup = payload_of(content), _parse_setup(fields["setup"])
+        request = REQUESTS[fields["kind"]].model_validate_json(fields["request"])
+        circle = _parse_circle(fields["circle"]) if fields["circle"] else None
+        request = request.model_copy(update={"arrays": safetensors.numpy.load(payload)})
+        sites = len(circle.members) if circle else int(fields["sites"])
+        if not 0 < sites <= MAX_SITES:
+            raise ValueError(f"it is for {sites} sites")
+        request.check(setup.inputs)
+        if isinstance(request, SumRequest):
+            _check_answer(request, setup.inputs)
+        return Order(
+            request,
+            setup,
+            sites,
+            digest(fields["kind"], fields["request"], payload),
+            circle,
+            Masking.model_validate_json(str(content["own"]["masking"])) if circle else None,
+        )
+    except (LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        cause = " ".join(repr(error).split())[:200]
+        raise RefusalError(Reason.REQUEST, f"A request is malformed: {cause}") from None
+
+
+def _check_answer(request: SumRequest, schema: Schema) -> None:
+    """Before any of it is worked out. The layout also reads the arrays that give its shape."""
+    layout = request.layout(schema)
+    if any(size < 0 for summand in layout.summands.values() for size in summand.shape):
+        raise ValueError("its answer has no shape")
+    if layout.n_bytes > MAX_MESSAGE_BYTES:
+        raise ValueError("its answer would not fit in a message")
+
+
+@lru_cache(maxsize=2)
+def _parse_setup(text: str) -> Setup:
+    return Setup.model_validate_json(text)
+
+
+@lru_cache(maxsize=2)
+def _parse_circle(text: str) -> Circle:
+    return Circle.model_validate_json(text)

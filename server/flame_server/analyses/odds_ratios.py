@@ -1,0 +1,58 @@
+"""The linear member as odds ratios."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from flame_common.data.schema import Number, Schema
+from flame_common.members.linear.predictor import Linear
+from flame_server.output.csv import write_csv
+
+_LARGEST_LOG = 700  # beyond it a float overflows
+
+
+def odds_ratios(linear: Linear, schema: Schema) -> list[dict[str, Any]]:
+    """For each input, the odds of each class against the first, all other inputs being equal.
+
+    A level is compared with its category's commonest, which is therefore not listed.
+    """
+    numbers = {f.name: f.scale for f in schema.features if isinstance(f, Number)}
+    position = {name: index for index, name in enumerate(schema.input_names)}
+    logs = linear.weights[:, 1:] - linear.weights[:, :1]
+    effects = [(name, None, logs[position[name]]) for name in numbers]
+    levels: list[tuple[str, str | None, Any]] = []
+    for feature in schema.features:
+        if isinstance(feature, Number):
+            continue
+        # A level with no input of its own is all zeros.
+        own = {
+            level: logs[position[name]]
+            if (name := f"{feature.name} = {level}") in position
+            else np.zeros_like(logs[0])
+            for level in feature.levels
+        }
+        base = own.pop(feature.mode or "", 0)
+        levels += [
+            (f"{feature.name} = {level}", feature.mode or "", log - base)
+            for level, log in own.items()
+        ]
+    return [
+        {
+            "input": name,
+            "class": label,
+            "against": schema.classes[0],
+            "baseline_level": baseline,
+            "per_unit": float(
+                np.exp(np.clip(log / numbers.get(name, 1), -_LARGEST_LOG, _LARGEST_LOG))
+            ),
+            "per_deviation": float(np.exp(log)) if baseline is None else None,
+        }
+        for name, baseline, by_class in [*effects, *levels]
+        for label, log in zip(schema.classes[1:], by_class, strict=True)
+    ]
+
+
+def write_odds_ratios(run: Path, ratios: list[dict[str, Any]]) -> None:
+    write_csv(run / "odds_ratios.csv", pd.DataFrame(ratios))

@@ -1,0 +1,75 @@
+"""How far a new cohort's features lie from the training rows'.
+
+The model always scales by its training statistics, so a shift reaches it, and is worth knowing.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from flame_common.data.columns import positions
+from flame_common.data.schema import Category, Number, Schema, numbers_of
+
+# How far a model's share, in whole percent, can be from the true one. Near 0 that alone is a shift.
+_ROUNDING = 0.01
+_USUALLY_BEYOND = 0.1
+
+
+@dataclass(frozen=True)
+class Shift:
+    feature: str
+    of: str  # "mean", "share missing", or "share of" a level
+    training: float
+    here: float
+    difference: float  # standardised; by convention 0.1 is negligible and 0.5 is large
+
+
+def find_shifts(schema: Schema, table: pd.DataFrame, source: str) -> list[Shift]:
+    """Each feature's largest shift, the largest first."""
+    largest = []
+    for feature, column in schema.columns(table, source):
+        if isinstance(feature, Number):
+            column = pd.Series(numbers_of(feature, column, source))
+            shifts = _of_number(feature, column)
+        else:
+            shifts = _of_category(feature, column)
+        if feature.gaps is not None:
+            shifts.append(_of_share(feature.name, "missing", feature.gaps, column.isna().mean()))
+        if shifts:
+            largest.append(max(shifts, key=_size))
+    return sorted(largest, key=_size, reverse=True)
+
+
+def _size(shift: Shift) -> float:
+    return abs(shift.difference)
+
+
+def _of_number(feature: Number, values: pd.Series) -> list[Shift]:
+    if not values.count():
+        return []
+    # The training mean was taken within the limits. Many values beyond them are the shift itself.
+    held = values.dropna().clip(*feature.limits or ())
+    is_usual = (held != values.dropna()).mean() <= _USUALLY_BEYOND
+    mean = float((held if is_usual else values).mean())
+    return [Shift(feature.name, "mean", feature.mean, mean, (mean - feature.mean) / feature.scale)]
+
+
+def _of_category(feature: Category, column: pd.Series) -> list[Shift]:
+    # Where the mode is unset, the training shares are of all rows, blank ones included.
+    column = column.dropna() if feature.mode else column
+    if not feature.shares or column.empty:
+        return []
+    found = positions(column, feature.levels)
+    here = np.bincount(found + 1, minlength=len(feature.levels) + 1) / len(column)
+    shares = zip(feature.levels, feature.shares, here[1:], strict=True)
+    shifts = [_of_share(feature.name, f"of '{level}'", *both) for level, *both in shares]
+    rest = max(0.0, round(1 - sum(feature.shares), 6))
+    return [*shifts, _of_share(feature.name, "of no known level", rest, here[0])]
+
+
+def _of_share(feature: str, what: str, training: float, here: float) -> Shift:
+    """Cohen's h, which stays finite where either share is 0 or 1."""
+    nearest = np.clip(here, training - _ROUNDING, training + _ROUNDING)
+    h = 2 * (np.arcsin(np.sqrt(here)) - np.arcsin(np.sqrt(nearest)))
+    return Shift(feature, f"share {what}", training, float(here), float(h))

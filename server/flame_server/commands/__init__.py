@@ -1,0 +1,1 @@
+"""What `flame` and `flower-simulation` do, a module for each command."""

@@ -1,0 +1,116 @@
+"""`flame evaluate`: a saved model's figures on a labelled table that it has not seen."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common import __version__
+from flame_common.data.cohort import Cohort
+from flame_common.data.columns import positions
+from flame_common.data.histories.outcomes import count_outcomes
+from flame_common.data.schema import Schema
+from flame_common.errors import FlameError
+from flame_common.model import Model, load_model
+from flame_common.scoring import score_rows
+from flame_common.study import CohortSettings
+from flame_common.system.files import write_atomically
+from flame_common.system.terminal import log
+from flame_server.analyses.shift import find_shifts
+from flame_server.output import terminal as summaries
+
+_FORMAT = {"format": "flame-evaluation", "format_version": 1}
+_SHIFTS_SHOWN = 10
+
+
+def evaluate_file(run: Path, file: Path, out: Path | None = None) -> dict[str, Any]:
+    model = load_model(run)
+    manifest, schema = model.manifest, model.manifest.inputs
+    out = out or Path(f"{file.name.partition('.')[0]}-evaluation.json")
+    if out.exists() and not _holds_an_evaluation(out):
+        raise FlameError(f"{out} exists and holds no earlier evaluation. Give another --out.")
+    cohort = Cohort.read(file, _cohort_settings(model), model.mapping, model.number_columns)
+    log.info("%s.", cohort.summary())
+    labels, table, conversion = _labels(cohort, schema), cohort.table_for(schema), None
+    if histories := cohort.histories:
+        histories.known.check_duplicates(map(schema.source_column, schema.features))
+        if histories.outcomes is not None:
+            span = cohort.settings.conversion.model_dump(include={"years", "landmark"})
+            conversion = span | count_outcomes(histories.outcomes)
+    uncalibrated = model.with_manifest(calibrations={})
+    as_trained = {
+        name: uncalibrated.probabilities(name, table, file.name) for name in model.members
+    }
+    evaluation = {
+        **_FORMAT,
+        "flame_version": __version__,
+        "file": file.name,
+        "target": manifest.target,
+        "classes": schema.classes,
+        "synthetic": manifest.synthetic,
+        "rows": len(labels),
+        "unlabelled": cohort.unlabelled,
+        "conversion": conversion,
+        "models": score_rows(model, as_trained, labels)["models"],
+        "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name)],
+    }
+    write_atomically(out, json.dumps(evaluation, indent=1, allow_nan=False).encode())
+    _show(evaluation)
+    log.info("Wrote %s", out)
+    return evaluation
+
+
+def _holds_an_evaluation(path: Path) -> bool:
+    """A slip in --out must not cost the user a table, or a run its metrics."""
+    if path.is_dir():
+        return False
+    with path.open("rb") as file:
+        start = file.read(100)
+    return not start or str(_FORMAT["format"]).encode() in start
+
+
+def _cohort_settings(model: Model) -> CohortSettings:
+    """Labels and histories are read as the study read them."""
+    manifest, schema = model.manifest, model.manifest.inputs
+    history = schema.history
+    return CohortSettings(
+        **manifest.table.model_dump(),
+        **(history.model_dump(include={"id", "visits", "conversion"}) if history else {}),
+        target=manifest.target,
+        features=tuple(dict.fromkeys(map(schema.source_column, schema.features))),
+        categorical=tuple(model.text_columns),
+    )
+
+
+def _labels(cohort: Cohort, schema: Schema) -> NDArray[np.intp]:
+    groups = [schema.labels.get(name, (name,)) for name in schema.classes]
+    known = [label for group in groups for label in group]
+    typed = cohort.column(cohort.settings.target, "the target")
+    if ((found := positions(typed, known)) < 0).any():
+        raise FlameError(
+            f"'{typed.name}' in {cohort.source} holds '{typed[found < 0].iloc[0]}' in data row "
+            f"{typed.index[found < 0][0] + 1}, and the model knows only {', '.join(known)}. "
+            "Relabel such rows, or leave their label empty."
+        )
+    return np.repeat(np.arange(len(groups)), list(map(len, groups)))[found]
+
+
+def _show(evaluation: dict[str, Any]) -> None:
+    summaries.show_figures(evaluation, f"rows of {evaluation['file']}", evaluation["classes"])
+    rows = [
+        [
+            s["feature"],
+            s["of"],
+            f"{s['training']:.4g}",
+            f"{s['here']:.4g}",
+            f"{s['difference']:+.2f}",
+        ]
+        for s in evaluation["shifts"][:_SHIFTS_SHOWN]
+    ]
+    header = ["Most shifted", "In its", "Training", "Here", "Standardised difference"]
+    log.info("%s\n", summaries.as_table([header, *rows]).lstrip())
+    if evaluation["synthetic"]:
+        log.info("The model was trained on synthetic data, and says nothing about real patients.")

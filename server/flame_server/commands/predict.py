@@ -1,0 +1,143 @@
+"""`flame predict`: a saved model on a table."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from flame_common.data.histories.inputs import by_patient
+from flame_common.data.row_warnings import row_warnings
+from flame_common.errors import FlameError
+from flame_common.explanation import Explainer, Explanation
+from flame_common.model import Model, load_model
+from flame_common.system.files import require_vacant
+from flame_common.system.terminal import counted, log
+from flame_common.tables import find_column
+from flame_server.output.csv import write_csv
+
+_DECIMALS = 8
+_LONG_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Explaining:
+    reasons: int = 3
+    effort: float = 1
+    values: Path | None = None
+    plots: Path | None = None
+
+
+def predict_file(
+    run: Path, file: Path, out: Path | None, explaining: Explaining | None = None
+) -> None:
+    model = load_model(run)
+    out = out or Path(f"{file.name.partition('.')[0]}-predictions.csv")
+    _check_replaceable(out, "predictions", rb"(^|,)prediction,p_", "--out")
+    if explaining:
+        _check_options(explaining, out)
+    table = _read(model, file)
+    manifest, classes = model.manifest, model.manifest.inputs.classes
+    id_column = manifest.id and find_column(table.columns, manifest.id)
+    ids = table[[id_column] if id_column else []]
+
+    explanation = explaining and _explain(model, table, file.name, explaining.effort)
+    probabilities = (
+        explanation.probabilities if explanation else model.fused_probabilities(table, file.name)
+    )
+    columns = {"prediction": pd.array(list(classes), "str").take(model.decide(probabilities))}
+    shares = pd.DataFrame(probabilities.round(_DECIMALS), table.index, list(classes))
+    parts = [ids, pd.DataFrame(columns, table.index), shares.add_prefix("p_")]
+    if explaining and explanation:
+        parts.append(explanation.reasons(explaining.reasons))
+    warnings = row_warnings(manifest.inputs, table, file.name)
+    if warnings.summary:
+        parts.append(warnings.texts.to_frame())
+    write_csv(out, pd.concat(parts, axis=1))
+    for sentence in warnings.summary:
+        log.warning("%s", sentence)
+    log.info(
+        "Wrote %s%s", out, "; its last column has each row's warnings" * bool(warnings.summary)
+    )
+
+    if explaining and explanation:
+        _write_details(explanation, explaining, ids, synthetic=manifest.synthetic)
+    if manifest.synthetic:
+        log.info("The model was trained on synthetic data, and says nothing about real patients.")
+
+
+def _read(model: Model, file: Path) -> pd.DataFrame:
+    manifest = model.manifest
+    inputs = manifest.inputs
+    table = model.mapping.read_table(
+        file,
+        manifest.table,
+        as_text=[*model.text_columns, *([manifest.id] if manifest.id else [])],
+        expect=[inputs.source_column(feature) for feature in inputs.features],
+        as_codes=model.number_columns,
+    )
+    read = f"Read {file.name}: {counted(len(table.frame), 'row')}"
+    log.info("%s.", "; ".join([read, *table.notes]))
+    return by_patient(inputs, table.frame, file.name)
+
+
+def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> Explanation:
+    explainer = Explainer(model, effort)
+    if (seconds := len(table) * explainer.seconds_a_patient) > _LONG_SECONDS:
+        log.info("Explaining will take roughly %.0f min of one core's time.", seconds / 60)
+    return explainer.explain(table, source, progress=True)
+
+
+def _write_details(
+    explanation: Explanation, explaining: Explaining, ids: pd.DataFrame, *, synthetic: bool
+) -> None:
+    if explaining.values:
+        write_csv(explaining.values, _all_values(explanation, ids))
+        log.info("Wrote %s", explaining.values)
+    if explaining.plots:
+        from flame_server.output.charts.explanations import (
+            write_plots,  # matplotlib is slow to import
+        )
+
+        names = [f"{name} {id}" for name, column in ids.items() for id in column.fillna("")]
+        write_plots(explanation, explaining.plots, names, synthetic=synthetic)
+
+
+def _all_values(explanation: Explanation, ids: pd.DataFrame) -> pd.DataFrame:
+    """A row for each patient and class, in which `base` and the columns add up to `probability`."""
+    n_patients, n_columns, n_classes = explanation.values.shape
+    patients = np.arange(n_patients).repeat(n_classes)
+    named = ids.iloc[patients] if len(ids.columns) else pd.DataFrame({"row": patients + 1})
+    totals = {
+        "class": explanation.classes * n_patients,
+        "probability": explanation.probabilities.ravel().round(_DECIMALS),
+        "base": np.tile(explanation.base, n_patients).round(_DECIMALS),
+    }
+    values = explanation.values.mT.reshape(-1, n_columns).round(_DECIMALS) + 0.0  # no "-0.0"
+    by_column = pd.DataFrame(values, columns=explanation.columns)
+    return pd.concat([named.reset_index(drop=True), pd.DataFrame(totals), by_column], axis=1)
+
+
+def _check_options(explaining: Explaining, out: Path) -> None:
+    if explaining.reasons < 0:
+        raise FlameError("--reasons cannot be negative.")
+    if explaining.values:
+        _check_replaceable(explaining.values, "values", rb",class,probability,base,", "--values")
+    paths = [path.resolve() for path in (out, explaining.values, explaining.plots) if path]
+    if len(set(paths)) < len(paths):
+        raise FlameError("--out, --values and --plots need a path each. Change one.")
+    # A plot left by another table could be taken for one of these patients'.
+    if explaining.plots:
+        require_vacant(explaining.plots, "--plots")
+
+
+def _check_replaceable(path: Path, contents: str, header: bytes, flag: str) -> None:
+    """A slip in a path must not cost the user a table; an empty file costs nothing."""
+    if path.is_file():
+        with path.open("rb") as file:
+            line = file.readline(10_000)
+        if not line or re.search(header, line.replace(b'"', b"")):
+            return
+    if path.exists():
+        raise FlameError(f"{path} exists and holds no earlier {contents}. Give another {flag}.")

@@ -1,0 +1,1 @@
+"""The sites as one source of sums: who is there, the link, and unmasking."""

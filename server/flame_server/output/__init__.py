@@ -1,0 +1,1 @@
+"""What users read: the terminal, spreadsheets, the report and the dashboard."""

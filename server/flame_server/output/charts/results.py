@@ -1,0 +1,116 @@
+"""How the finished model does, from metrics.json."""
+
+from flame_server.output.charts.drawing import Chart, Key, Mark, Series, bars, colour, dots, lines
+from flame_server.output.charts.style import BLUE, GREY, PALETTE
+from flame_server.output.pages import named
+from flame_server.storage.record import Json
+
+MOST_FEATURES = 15
+_MOST_ROWS = 40  # the table beside a chart has the rest
+
+
+def members(test: Json) -> list[Chart]:
+    charts = []
+    for metric in ("macro_f1", "roc_auc"):
+        rows = [
+            (named(name), [Mark(Key("", BLUE if name == "fused" else GREY), value, interval)])
+            for name, model in test["models"].items()
+            if (value := model[metric]) is not None
+            for interval in [model["intervals"][metric]]
+        ]
+        if len(rows) > 1:
+            charts.append(dots(f"{named(metric)}, with 95% intervals", rows, named(metric)))
+    return charts
+
+
+def curves(test: Json) -> list[Chart]:
+    """Of two classes the rarer, as the other's curves mirror it. Of very many, the commonest."""
+    by_class, stored = test["models"]["fused"]["per_class"], test.get("curves", {})
+    by_size = sorted(stored, key=lambda name: by_class[name]["support"], reverse=True)
+    shown = by_size[-1:] if len(by_class) == 2 else by_size[: len(PALETTE)]
+    roc, precision, calibration = [], [], []
+    for index, name in enumerate(name for name in stored if name in shown):
+        curve, auc, tint = stored[name], by_class[name]["roc_auc"], colour(index)
+        key = Key(f"{name} ({auc:.2f})" if auc is not None else name, tint)
+        roc.append(Series(key, curve["false_positive_rate"], curve["recall"]))
+        if (average := curve["average_precision"]) is not None:
+            key = Key(f"{name} ({average:.2f})", tint)
+            precision.append(Series(key, curve["recall"], curve["precision"]))
+        if (bands := curve["calibration"])["rows"]:
+            key = Key(name, tint, "joined")
+            calibration.append(Series(key, bands["predicted"], bands["observed"]))
+    if not shown:
+        return []
+    return [
+        lines(
+            "ROC",
+            roc,
+            "Other rows wrongly flagged",
+            "Found (sensitivity)",
+            note="In brackets, the area under the curve. The dotted line is chance.",
+            shares=True,
+            diagonal=True,
+        ),
+        lines(
+            "Precision and recall",
+            precision,
+            "Found (recall)",
+            "Right when flagged (precision)",
+            note="In brackets, the average precision."
+            + (
+                " A class with too few rows for the noise is left out."
+                if len(precision) < len(roc)
+                else ""
+            ),
+            shares=True,
+        ),
+        lines(
+            "Calibration",
+            calibration,
+            "Probability that the model gave",
+            "How often it was so",
+            note="On the dotted line, a probability can be taken at its word. "
+            "Bands with too few rows are left out.",
+            shares=True,
+            diagonal=True,
+        ),
+    ]
+
+
+def sites_alone(by_site: Json) -> Chart:
+    keys = {"alone": Key("trained alone", GREY, "dot"), "federated": Key("federated", BLUE, "dot")}
+    rows = [
+        (site, [Mark(key, figures[kind]["macro_f1"]) for kind, key in keys.items()])
+        for site, figures in list(by_site.items())[:_MOST_ROWS]
+    ]
+    return dots("Macro-F1 on each site’s own test rows", rows, "Macro-F1")
+
+
+def subgroups(test: Json) -> Chart | None:
+    rows = [
+        (f"{column}: {name}", [Mark(Key("", colour(index)), group["accuracy"], interval)])
+        for index, (column, groups) in enumerate(test.get("subgroups", {}).items())
+        for name, group in groups.items()
+        if group
+        for interval in [group["accuracy_interval"]]
+    ]
+    if not rows:
+        return None
+    return dots(
+        "Accuracy, with 95% intervals",
+        rows[:_MOST_ROWS],
+        "Accuracy",
+        note="The dotted line is the accuracy on all test rows.",
+        marked_x=test["models"]["fused"]["accuracy"],
+        shares=True,
+    )
+
+
+def importance(by_column: dict[str, float]) -> Chart:
+    ranked = sorted(by_column.items(), key=lambda item: -item[1])[:MOST_FEATURES]
+    title = f"The {len(ranked)} most influential of {len(by_column):,} columns"
+    return bars(
+        title if len(ranked) < len(by_column) else "Influence of each column",
+        dict(ranked),
+        "Mean absolute SHAP value",
+    )

@@ -1,0 +1,111 @@
+"""The templates of both pages, and how they write names and numbers. Everything is escaped."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from flame_common.system.terminal import counted
+
+_NAMES = {
+    "linear": "Linear model",
+    "fused": "Fused model",
+    "macro_f1": "Macro-F1",
+    "weighted_f1": "Weighted F1",
+    "roc_auc": "ROC-AUC",
+    "mcc": "MCC",
+    "train": "Training",
+    "fedavg": "FedAvg",
+    "fedprox": "FedProx",
+    "fednova": "FedNova",
+    "scaffold": "SCAFFOLD",
+}
+
+
+def named(key: str) -> str:
+    """A member, phase, part or metric, as a reader would call it."""
+    return _NAMES.get(key) or key.replace("_", " ").capitalize()
+
+
+def percent(share: float | None) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if share is None:
+        return "–"
+    if 0 < share < 0.005 or 0.995 <= share < 1:
+        return f"{min(max(share, 0.001), 0.999):.1%}"
+    return f"{share:.0%}"
+
+
+def span(shares: Sequence[float]) -> str:
+    return f"{percent(shares[0]).removesuffix('%')}–{percent(shares[1])}"
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    return "–" if value is None else f"{value:.{digits}f}".replace("-", "−")
+
+
+def ratio(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return count(value) if 99.95 <= value < 1e6 else f"{value:#.3g}"
+
+
+def count(number: float) -> str:
+    return f"{round(number):,}"
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60:,} h {minutes % 60} min"
+    return f"{minutes} min" + f" {rest} s" * bool(rest) if minutes else f"{rest} s"
+
+
+def size(n_bytes: float | None) -> str:
+    if n_bytes is None:
+        return "–"
+    units = {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3}
+    unit = next((unit for unit, one in units.items() if n_bytes >= one), None)
+    return f"{n_bytes / units[unit]:.1f} {unit}" if unit else f"{n_bytes:.0f} B"
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+_templates = Environment(
+    loader=PackageLoader(__name__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+for _filter in (
+    named,
+    percent,
+    span,
+    figure,
+    ratio,
+    count,
+    counted,
+    listed,
+    duration,
+    size,
+    moment,
+):
+    _templates.filters[_filter.__name__] = _filter
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates.get_template(template).render(values)

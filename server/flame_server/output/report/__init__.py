@@ -1,0 +1,90 @@
+"""RUN/report.html: one file with no script, which needs nothing else to be read or printed."""
+
+from copy import deepcopy
+from pathlib import Path
+
+from flame_common.errors import FlameError
+from flame_common.scoring.uncertainty import wilson_interval
+from flame_common.system.files import write_atomically
+from flame_common.system.terminal import log
+from flame_server.output.charts import results, training
+from flame_server.output.pages import render
+from flame_server.output.report.finding import class_rows, find, question
+from flame_server.storage.record import Json, RunRecord
+
+_MOST_ODDS = 10
+_WIDEST_AUC_INTERVAL = 0.4
+
+
+def write_report(path: Path) -> None:
+    run = RunRecord(path)
+    if not run.files.metrics.is_file():
+        raise FlameError(f"{path} has no metrics.json. Give the folder of a finished run.")
+    write_atomically(run.files.report, report_of(run.refresh()).encode(errors="replace"))
+    log.info("The report is %s", run.files.report)
+
+
+def report_of(run: RunRecord) -> str:
+    metrics: Json = run.metrics | {
+        key: _completed(run.metrics.get(key)) for key in ("test", "held_out")
+    }
+    if not metrics["test"] and metrics.get("held_out"):  # those rows are then the only test
+        metrics = metrics | {"test": metrics["held_out"], "held_out": None}
+    if metrics["privacy"]["epsilon"]:
+        metrics = metrics | {key: _legible(metrics.get(key)) for key in ("test", "held_out")}
+    test, alone, importance = map(metrics.get, ("test", "sites_alone", "importance"))
+    return render(
+        "report.html",
+        run=run,
+        metrics=metrics,
+        test=test,
+        question=question(metrics),
+        finding=find(metrics),
+        class_rows=class_rows,
+        strongest_odds=_strongest_odds,
+        charts={
+            "members": results.members(test) if test else [],
+            "curves": results.curves(test) if test else [],
+            "subgroups": results.subgroups(test) if test else None,
+            "held_out": results.curves(metrics["held_out"]) if metrics.get("held_out") else [],
+            "convergence": training.convergence([run]),
+            "fusion": training.fusion_search(metrics["fusion"]),
+            "sites_alone": results.sites_alone(alone) if alone else None,
+            "importance": results.importance(importance) if importance else None,
+        },
+    )
+
+
+def _completed(scored: Json | None) -> Json | None:
+    """With the keys that runs of earlier releases lack."""
+    if not scored:
+        return None
+    defaults: Json = {"cell_noise": 0, "withheld_classes": [], "withheld_groups": {}}
+    scored = defaults | deepcopy(scored)
+    for groups in scored.get("subgroups", {}).values():
+        for group in filter(None, groups.values()):
+            interval = wilson_interval(group["accuracy"] * group["rows"], group["rows"])
+            group.setdefault("accuracy_interval", interval)
+    return scored
+
+
+def _legible(scored: Json | None) -> Json | None:
+    """Less any AUCs and curves that protective noise swamps, which a reader would take as real."""
+    interval = scored and scored["models"]["fused"]["intervals"]["roc_auc"]
+    if not scored or not interval or interval[1] - interval[0] <= _WIDEST_AUC_INTERVAL:
+        return scored
+    scored = deepcopy(scored) | {"curves": {}, "is_swamped": True}
+    for model in scored["models"].values():
+        for figures in (model, model["intervals"], *model["per_class"].values()):
+            figures["roc_auc"] = None
+    return scored
+
+
+def _strongest_odds(ratios: list[Json]) -> list[Json]:
+    """Halving the odds is as strong as doubling them."""
+
+    def strength(ratio: Json) -> float:
+        odds = ratio["per_deviation"] or ratio["per_unit"] or 1
+        return float(max(odds, 1 / odds))
+
+    return sorted(ratios, key=strength, reverse=True)[:_MOST_ODDS]

@@ -1,0 +1,168 @@
+"""The report's opening in plain words: how good, how sure, and which class is missed."""
+
+from dataclasses import dataclass, field
+
+from flame_common.scoring.uncertainty import wilson_interval
+from flame_common.system.terminal import counted
+from flame_server.output.pages import count, listed, named, percent
+from flame_server.storage.record import Json
+
+_FEW_ROWS = 30
+_SIGNIFICANT = 0.05
+
+
+@dataclass
+class ClassRow:
+    name: str
+    rows: int
+    found: int
+    recall: float | None
+    recall_interval: tuple[float, float] | None
+    specificity: float | None
+    precision: float | None
+    f1: float | None
+    roc_auc: float | None
+    mistaken_for: str | None
+    mistakes: int
+
+
+@dataclass
+class Finding:
+    headline: str
+    points: dict[str, str] = field(default_factory=dict)
+    weakest: ClassRow | None = None
+
+
+def class_rows(model: Json, *, is_noisy: bool) -> list[ClassRow]:
+    """A share of no rows is None. So is an interval that would leave the protective noise out."""
+    confusion, names = model["confusion"], list(model["per_class"])
+    everyone, rows = sum(map(sum, confusion)), []
+    for index, (name, figures) in enumerate(model["per_class"].items()):
+        own, found = sum(confusion[index]), confusion[index][index]
+        flagged = sum(row[index] for row in confusion)
+        mistakes = {n: wrong for n, wrong in zip(names, confusion[index], strict=True) if n != name}
+        commonest = max(mistakes, key=mistakes.__getitem__)
+        rows.append(
+            ClassRow(
+                name=name,
+                rows=own,
+                found=found,
+                recall=figures["recall"] if own else None,
+                recall_interval=wilson_interval(found, own) if own and not is_noisy else None,
+                specificity=1 - (flagged - found) / (everyone - own) if everyone > own else None,
+                precision=figures["precision"] if flagged else None,
+                f1=figures["f1"] if own or flagged else None,
+                roc_auc=figures["roc_auc"],
+                mistaken_for=commonest if mistakes[commonest] else None,
+                mistakes=mistakes[commonest],
+            )
+        )
+    return rows
+
+
+def question(metrics: Json) -> str:
+    if conversion := metrics.get("conversion"):
+        years = conversion["years"]
+        return f"conversion within {years:g} year{'s' * (years != 1)}"
+    return f"“{metrics['target']}”"
+
+
+def find(metrics: Json) -> Finding:
+    if not (test := metrics["test"]):
+        return Finding(
+            f"A model of {question(metrics)} was trained, but not tested.",
+            {"How good": "Unknown: the study had no test rows. Test it on other patients first."},
+        )
+    fused, is_noisy = test["models"]["fused"], bool(metrics["privacy"]["epsilon"])
+    classes = class_rows(fused, is_noisy=is_noisy)
+    present = [each for each in classes if each.rows]
+    weakest = min(present, key=lambda each: each.recall or 0, default=None)
+    rows = "about " * is_noisy + counted(test["rows"], "test row")
+    points = {
+        "How good": _how_good(fused, present),
+        "How sure": _how_sure(fused, classes, is_noisy),
+        "What it misses": _missed(weakest),
+        "The fusion": _fusion(test, metrics["fusion"]["weights"]),
+        "At other hospitals": "All these rows are from sites that took no part in training."
+        if "names" in test
+        else _elsewhere(metrics.get("held_out")),
+    }
+    return Finding(
+        f"The model gets {question(metrics)} right for {percent(fused['accuracy'])} of {rows}.",
+        {topic: text for topic, text in points.items() if text},
+        weakest,
+    )
+
+
+def _how_good(fused: Json, present: list[ClassRow]) -> str:
+    if len(present) < 2:
+        return (
+            "The test rows hold only one class, so they cannot show how well it tells them apart."
+        )
+    commonest = max(present, key=lambda each: each.rows)
+    guess = commonest.rows / sum(each.rows for each in present)
+    text = f"Always answering “{commonest.name}” would be right for {percent(guess)}"
+    if fused["intervals"]["accuracy"][0] > guess:
+        return f"{text}, so the model is clearly better than guessing."
+    if fused["intervals"]["balanced_accuracy"][0] > 1 / len(present):
+        return (
+            f"{text}, so its accuracy is no gain. It does tell the classes apart: it finds "
+            f"{percent(fused['balanced_accuracy'])} of each on average, and a guess finds "
+            f"{percent(1 / len(present))}."
+        )
+    return f"{text}, and this test does not show that the model is better than guessing."
+
+
+def _how_sure(fused: Json, classes: list[ClassRow], is_noisy: bool) -> str:
+    low, high = map(percent, fused["intervals"]["accuracy"])
+    text = f"On more patients like these, expect between {low} and {high} (95% interval)."
+    if not is_noisy and fused["accuracy"] == 1:  # a bootstrap cannot draw a mistake from none
+        rows = sum(each.rows for each in classes)
+        low = percent(wilson_interval(rows, rows)[0])
+        text = f"On more patients like these, expect at least {low} (95% interval)."
+    if is_noisy:
+        text += " That allows for the noise which protects the patients."
+    if few := [f"“{each.name}”" for each in classes if each.rows < _FEW_ROWS]:
+        which = listed(few) if len(few) <= 4 else f"{len(few)} classes"
+        verb, whose = ("has", "its") if len(few) == 1 else ("have", "their")
+        text += f" {which} {verb} under {_FEW_ROWS} test rows, so {whose} figures are rough."
+    return text
+
+
+def _missed(weakest: ClassRow | None) -> str:
+    if not weakest or weakest.found == weakest.rows:
+        return "Nothing, in these rows. Check that no column gives the answer away."
+    return (
+        f"“{weakest.name}” most of all: it finds {count(weakest.found)} of {count(weakest.rows)} "
+        f"({percent(weakest.recall)}), and takes {count(weakest.mistakes)} "
+        f"for “{weakest.mistaken_for}”."
+    )
+
+
+def _fusion(test: Json, weights: dict[str, float]) -> str:
+    if len(weights) > 1 and len(used := [name for name in weights if weights[name]]) == 1:
+        return f"It uses the {named(used[0]).lower()} alone, as validation rows favoured no mix."
+    if not (pairs := test.get("mcnemar")):
+        return ""
+    best = max(pairs, key=lambda member: test["models"][member]["accuracy"])
+    pair, member = pairs[best], f"its most accurate member, the {named(best).lower()}"
+    if pair["p"] >= _SIGNIFICANT:
+        return f"Its accuracy is not clearly different from that of {member}."
+    verdict = "more" if pair["only_fused"] > pair["only_member"] else "less"
+    text = f"The fused model is right {verdict} often than {member}, by more than chance."
+    fused, alone = (test["models"][name]["balanced_accuracy"] for name in ("fused", best))
+    if verdict == "less" and fused > alone:
+        text += f" In return it finds {percent(fused)} of the average class, not {percent(alone)}."
+    return text
+
+
+def _elsewhere(held_out: Json | None) -> str:
+    if not held_out:
+        return ""
+    fused = held_out["models"]["fused"]
+    low, high = map(percent, fused["intervals"]["accuracy"])
+    return (
+        f"It is right for {percent(fused['accuracy'])} ({low} to {high}) of "
+        f"{counted(held_out['rows'], 'row')} from {counted(held_out['sites'], 'site')} "
+        "that took no part in training."
+    )

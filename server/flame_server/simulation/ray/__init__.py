@@ -1,0 +1,1 @@
+"""A simulation on Flower's Simulation Engine."""

@@ -1,0 +1,1 @@
+"""A run's folder: writing it, and reading it live or finished."""

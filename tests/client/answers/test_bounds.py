@@ -1,0 +1,133 @@
+"""One more patient, however odd, moves no answer by more than its request declares."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from flame_client import answers
+from flame_client.site.session import Session, Site
+from flame_common.data.cohort import PART_COLUMN, Cohort
+from flame_common.data.splits import Part
+from flame_common.protocol.requests import FeatureSum, PlainRequest, SumRequest
+from flame_common.protocol.sums import Measured, cells
+from flame_common.transport.wire import REQUESTS
+from support.local import study_on
+from support.tables import patients
+from support.transcript import record
+
+# tests/client/test_privacy.py checks these against their sensitivity.
+UNDER_EPSILON = {"Survey", "Histograms", "Gradient"}
+# Counts of one digit, and capped counts, may well miss every odd patient.
+NARROW = {"CountDigits", "CountDifferences", "CountLabels"}
+EVERYTHING = {"linear__enabled": True, "importance_rows": 60, "trees__rounds": 4}
+
+
+def with_flags(rows):
+    rng = np.random.default_rng(1)
+    return patients(rows).assign(a=rng.integers(0, 2, rows), b=rng.integers(0, 2, rows))
+
+
+def with_repeats(rows):
+    table = with_flags(rows)
+    return pd.concat([table, table.assign(score=table["score"] - 1)], ignore_index=True)
+
+
+def with_visits(rows):
+    rng, table = np.random.default_rng(2), with_flags(rows).assign(stage="MCI")
+    later = table.assign(year=3, stage=rng.choice(["MCI", "AD"], rows))
+    return pd.concat([table.assign(year=0), table.assign(year=1), later], ignore_index=True)
+
+
+STUDIES = {
+    "one row": (with_flags, {**EVERYTHING, "network__model": "kelm-lstm-transformer"}),
+    "two rows": (with_repeats, EVERYTHING),
+    "visits": (
+        with_visits,
+        {
+            "id": "patient_id",
+            "visits": {"time": "year", "unit": "years"},
+            "conversion": {"years": 2, "landmark": 1, "to_stage": ["AD"]},
+            "network__model": "lstm",
+            "trees__mode": "none",
+        },
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def transcripts(tmp_path_factory):
+    def run(name):
+        make, settings = STUDIES[name]
+        settings = {**settings, "network__rounds": 1, "network__kelm_features": 32, "sites": 2}
+        return study_on(tmp_path_factory.mktemp("bounds"), make(200), **settings)
+
+    return {name: record(lambda name=name: run(name))[1] for name in STUDIES}
+
+
+def odd_patient(table, rng, part, repeats):
+    """Another's rows under a new id, with huge, missing or unheard-of values and any label."""
+    rows = table[table["patient_id"] == rng.choice(table["patient_id"])].assign(patient_id=-1)
+    if "year" not in rows:
+        rows = pd.concat([rows] * repeats).assign(stage=rng.choice(table["stage"]))
+    for name in ("age", "score", "volume", "a"):
+        rows[name] = rng.choice([1e12, -1e12, 1e12, -1e12, np.nan, 0])
+    return rows.assign(smoker=rng.choice(["pipe", "never"]), **{PART_COLUMN: int(part)})
+
+
+def answer(seen, table, folder):
+    cohort = Cohort.of("table", seen.setup.cohort, table.reset_index(drop=True))
+    return answers.summands(seen.request, Session(Site(folder, folder), seen.setup, cohort))
+
+
+def test_every_sum_on_the_closed_list_is_tried(transcripts):
+    tried = {type(each.request).__name__ for seen in transcripts.values() for each in seen}
+    sums = {name for name, kind in REQUESTS.items() if issubclass(kind, SumRequest)}
+    assert tried | UNDER_EPSILON == sums
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_one_more_patient_stays_within_every_bound(transcripts, study, tmp_path, monkeypatch):
+    monkeypatch.setattr("flame_client.answers.labels.open_key", lambda *_: (bytes(32), "site-1"))
+    rng, table = np.random.default_rng(0), STUDIES[study][0](60)
+    table = table.astype(dict.fromkeys(table.select_dtypes("number"), float))
+    table[PART_COLUMN] = table["patient_id"].astype(int) % 3
+    first = {type(each.request): each for each in reversed(transcripts[study])}
+    last = {type(each.request): each for each in transcripts[study]}
+    for seen in {id(each): each for each in [*first.values(), *last.values()]}.values():
+        before, moved = answer(seen, table, tmp_path), False
+        for part, repeats in zip([*Part, *Part], [1, 1, 1, 7, 7, 7], strict=True):
+            added = odd_patient(table, rng, part, repeats)
+            after = answer(seen, pd.concat([table, added]), tmp_path)
+            for name, summand in seen.request.summands(seen.setup.inputs).items():
+                if summand.bound is None:
+                    assert isinstance(after[name], Measured)
+                    continue
+                rows = seen.setup.scope.rows_a_patient if summand.noise else len(added)
+                bound = summand.bound * (1 if summand.by_patient else rows)
+                change = np.abs(np.subtract(after[name], before[name], dtype=float))
+                moved |= change.any()
+                is_within = change.reshape(summand.shape) <= bound * 1.001
+                assert is_within.all(), (type(seen.request).__name__, name, part)
+        assert moved or type(seen.request).__name__ in NARROW
+
+
+def test_a_request_that_does_not_describe_itself_cannot_be_made():
+    class Unchecked(FeatureSum):
+        discloses = "a count"
+
+        def summands(self, schema):
+            return {"count": cells()}
+
+    class Unbounded(PlainRequest, SumRequest):
+        discloses = "a count"
+
+    class Unworded(PlainRequest):
+        pass
+
+    class Unsourced(SumRequest):
+        discloses, check, summands = "a count", PlainRequest.check, Unchecked.summands
+
+    lacks = {Unchecked: "check", Unbounded: "summands", Unworded: "discloses", Unsourced: "columns"}
+    for kind, lacking in lacks.items():
+        with pytest.raises(TypeError, match=lacking):
+            kind()

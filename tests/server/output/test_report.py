@@ -1,0 +1,179 @@
+"""What the report says. tests/e2e/test_pages.py opens it in a browser."""
+
+import html
+import json
+import logging
+import re
+
+import numpy as np
+import pytest
+
+from flame_common.errors import FlameError
+from flame_common.model import load_model
+from flame_common.scoring import score_classifier
+from flame_common.scoring.predictions import Predictions
+from flame_server.output import report
+from flame_server.output.charts import drawing
+from flame_server.output.report.finding import find
+from support.local import study_on
+from support.pages import STORED, copy_of, hostile_run
+from support.tables import patients
+
+TREES_ONLY = {"network__model": "none", "trees__rounds": 2, "sites": 2, "report__enabled": True}
+
+
+def words_of(run):
+    page = (run / "report.html").read_text().partition("<body>")[2]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+def scored(labels, probabilities, classes):
+    own = probabilities[None]
+    return score_classifier(
+        Predictions(labels, np.arange(len(labels)), own, own.argmax(2)).ask, classes, 0
+    )
+
+
+def finding_for(cells):
+    pairs = np.repeat([(0, 0), (0, 1), (1, 0), (1, 1)], np.ravel(cells), axis=0)
+    test = scored(pairs[:, 0], np.eye(2)[pairs[:, 1]], ("well", "ill"))
+    metrics = {"target": "state", "privacy": {"epsilon": None}, "fusion": {"weights": {"trees": 1}}}
+    finding = find({**metrics, "test": test})
+    return " ".join([finding.headline, *finding.points.values()])
+
+
+@pytest.mark.parametrize(
+    ("cells", "phrases"),
+    [
+        (
+            [[140, 10], [20, 30]],
+            [
+                "right for 85% of 200 test rows",
+                "“well” would be right for 75%, so the model is clearly better",
+                "“ill” most of all: it finds 30 of 50 (60%), and takes 20 for “well”",
+            ],
+        ),
+        ([[190, 0], [10, 0]], ["95% of 200", "does not show that", "“ill” has under 30 test rows"]),
+        ([[720, 180], [20, 80]], ["its accuracy is no gain", "it finds 80% of each"]),
+        ([[10, 0], [0, 10]], ["expect at least 84%", "Check that no column gives the answer"]),
+        ([[9, 1], [0, 0]], ["only one class"]),
+    ],
+)
+def test_the_finding_claims_no_more_than_the_counts_show(cells, phrases):
+    text = finding_for(cells)
+    assert [phrase for phrase in phrases if phrase not in text] == [], text
+
+
+def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
+    run = hostile_run(tmp_path_factory.getbasetemp())
+    page, text = (run.folder / "report.html").read_text(), words_of(run.folder)
+    expected = (
+        "finding cohort members classes curves convergence fusion sites subgroups features card"
+    )
+    assert re.findall(r'<section id="(.*?)"', page) == expected.split()
+    assert page.count('<table class="matrix') == 4
+    for name, model in run.metrics["test"]["models"].items():
+        low, high = model["intervals"]["macro_f1"]
+        assert f"{model['macro_f1']:.3f} ({low:.2f}–{high:.2f})" in text, name
+    assert "McNemar" in text
+    assert "Secure aggregation on" in text and "Differential privacy off" in text
+
+
+def test_a_run_of_the_released_version_gets_a_report(tmp_path):
+    report.write_report(run := copy_of(STORED, tmp_path / "run"))
+    text = words_of(run)
+    assert "of 60 test rows" in text and "17% network and 83% trees" in text
+    assert "Training rows were pooled" in text and "No patient’s row" not in text
+
+
+def test_what_was_withheld_is_named_with_the_reason(tmp_path):
+    table = patients(400).assign(ward=np.resize(["east"] * 40 + ["west"] * 39 + ["annex"], 400))
+    table.loc[:14, "stage"] = "FTD"
+    wards = {"ward": ["east", "west", "annex", "roof"]}
+    split = {"split__column": "part", "ignore": "ward", "report__subgroups": wards}
+    table["part"] = np.resize(["train"] * 3 + ["validation", "test"], 400)
+    text = words_of(study_on(tmp_path, table, **split, **TREES_ONLY).folder)
+    assert "curves are withheld for FTD: they would rest on fewer than 5 test patients" in text
+    assert "ROC-AUC is the mean over the other classes" in text
+    assert re.search(r"Withheld, as there are fewer than 5 test patients[^:]*: annex\.", text)
+    assert "found by subtraction: west." in text and "No figures for roof." in text
+    assert "so they are approximate" in text
+
+
+def test_subgroups_of_an_earlier_release_still_show(tmp_path):
+    test = json.loads((STORED / "metrics.json").read_text())["test"]
+    cells = test["models"]["fused"]["confusion"]
+    group = {"rows": 40, "accuracy": 0.75, "macro_f1": 0.7, "confusion": cells}
+    test["subgroups"] = {"sex": {"F": group, "M": None}}
+    report.write_report(run := copy_of(STORED, tmp_path / "run", test=test))
+    assert "F 40 75% (60–86%)" in words_of(run) and "No figures for M" in words_of(run)
+
+
+def test_a_run_with_no_test_rows_says_that_it_is_untested(tmp_path):
+    report.write_report(run := copy_of(STORED, tmp_path / "run", test=None))
+    assert "trained, but not tested" in words_of(run) and "Accuracy" not in words_of(run)
+
+
+def test_a_conversion_study_tested_only_on_held_out_sites(tmp_path):
+    test = json.loads((STORED / "metrics.json").read_text())["test"] | {"names": ["north"]}
+    conversion = {"years": 3, "landmark": 1, "censored": 41, "already_converted": 0}
+    run = copy_of(STORED, tmp_path / "run", test=None, held_out=test, conversion=conversion)
+    report.write_report(run)
+    text = words_of(run)
+    assert "gets conversion within 3 years right" in text and "too short 41 patients" in text
+    assert "All these rows are from sites that took no part" in text
+    assert "Held out of training: north" in text
+
+
+def test_many_classes_and_columns_are_cut_down_to_what_can_be_read(tmp_path):
+    rng, classes = np.random.default_rng(0), tuple(f"class {n}" for n in range(12))
+    test = scored(rng.integers(11, size=300), rng.dirichlet(np.ones(12), 300), classes)
+    run = copy_of(
+        STORED,
+        tmp_path / "run",
+        classes=classes,
+        rows={"train": [9] * 12},
+        fusion={"weights": {"trees": 1}},
+        test=test,
+        held_out=test | {"names": ["far away"]},
+        importance={f"column {n}": n / 100 for n in range(40)},
+    )
+    report.write_report(run)
+    text = words_of(run)
+    assert "eight commonest classes" in text and "took no part in training" in text
+    assert "15 most influential of 40" in text and "column 39" in text and "column 24" not in text
+
+
+def test_a_private_run_says_that_its_figures_are_noisy_and_shows_no_subgroup(tmp_path):
+    settings = {"privacy__epsilon": 8, "classes": ["CN", "MCI", "AD"], **TREES_ONLY}
+    run = study_on(tmp_path, patients(1500), **settings)
+    text = words_of(run.folder)
+    assert "Differential privacy on ε = 8" in text and "drawn from noisy counts" in text
+    test = run.metrics["test"]
+    assert not {"subgroups", "mcnemar"} & test.keys()
+
+    test["models"]["fused"]["intervals"]["roc_auc"] = [0.3, 1]
+    report.write_report(swamped := copy_of(run.folder, tmp_path / "swamped", test=test))
+    assert "lost in the noise" in words_of(swamped) and "Calibration" not in words_of(swamped)
+
+
+def test_a_fault_in_a_chart_costs_only_the_report(tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as patch, caplog.at_level(logging.WARNING, "flame"):
+        patch.setattr(drawing, "_svg", lambda axes: 1 / 0)
+        run = study_on(tmp_path, patients(), **TREES_ONLY)
+    assert run.metrics["test"]["rows"] and load_model(run).members
+    assert not (run.folder / "state").exists()  # so the sites have the model too
+    assert f"`flame report {run.folder}` tries again" in caplog.text
+    report.write_report(run.folder)
+    assert "Model card" in words_of(run.folder)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "no metrics.json"), ("{", "is damaged"), ('{"format_version": 99}', "newer FLAME")],
+)
+def test_a_folder_that_cannot_give_a_report_is_named(tmp_path, content, message):
+    if content:
+        (tmp_path / "metrics.json").write_text(content)
+    with pytest.raises(FlameError, match=message):
+        report.write_report(tmp_path)
