@@ -15,7 +15,7 @@ from flame_common.scoring.predictions import Predictions
 from flame_server.output import report
 from flame_server.output.charts import drawing
 from flame_server.output.report.finding import find
-from support.local import study_on
+from support.local import kind_of, study_on
 from support.pages import STORED, copy_of, hostile_run
 from support.tables import patients
 
@@ -84,6 +84,89 @@ def test_a_run_of_the_released_version_gets_a_report(tmp_path):
     text = words_of(run)
     assert "of 60 test rows" in text and "17% network and 83% trees" in text
     assert "Training rows were pooled" in text and "No patient’s row" not in text
+
+
+NO_PART, NOISE, NO_ROW = "no site’s part", "Noise on every total on", "No patient’s row"
+
+
+def assert_card(run, says, never):
+    text = words_of(run).partition("Model card")[2]
+    assert [phrase for phrase in says if phrase not in text] == [], text
+    assert [phrase for phrase in never if phrase in text] == [], text
+
+
+@pytest.mark.parametrize(
+    ("settings", "says", "never"),
+    [
+        ({}, [NO_PART, NOISE, NO_ROW, "up to 0.5 of", "whether they took part"], ["less noise"]),
+        ({"privacy__cell_noise": 0}, ["The totals were exact"], [NOISE]),
+        ({"privacy__cell_noise": 0.1}, ["up to 0.1 of", "less noise than the default"], []),
+        (
+            {"privacy__secure_aggregation": False},
+            ["saw each site’s own sums", "had only its share"],
+            [NO_PART, "Only as totals"],
+        ),
+        ({"sites": 1}, ["a total is that site’s own"], [NO_PART, "several sites share"]),
+        ({"trees__mode": "central"}, ["None of these covered the pooled rows"], [NO_PART, NO_ROW]),
+    ],
+)
+def test_the_card_claims_only_the_protections_that_the_run_had(tmp_path, settings, says, never):
+    assert_card(study_on(tmp_path, patients(), **TREES_ONLY | settings).folder, says, never)
+
+
+@pytest.mark.parametrize(
+    ("stored", "changes", "says"),
+    [
+        ("format-1", {}, "Totals from FLAME 0.1.0 were exact"),
+        ("format-2", {}, "noise only to the trees’ histograms"),
+        ("format-2", {"flame_version": "0.2.0", "begun_by": "0.1.0"}, "0.2.0 (begun by 0.1.0)"),
+    ],
+)
+def test_the_card_of_an_earlier_release_claims_none_of_this_ones(tmp_path, stored, changes, says):
+    run = copy_of(STORED.parents[1] / stored / "run", tmp_path / "run", **changes)
+    report.write_report(run)
+    assert_card(run, [says], [NOISE, NO_PART, "several sites share"])
+
+
+def test_the_card_says_what_a_site_that_dropped_out_has_shown(tmp_path):
+    def intercept(site, message, answer):
+        return None if site == 1 and kind_of(message) == "Grow" else answer()
+
+    settings = TREES_ONLY | {"sites": 4, "federation__wait": 0}
+    run = study_on(tmp_path, patients(), intercept=intercept, **settings).folder
+    assert_card(run, ["dropped out or refused (site-1)", "subtraction can show"], [NO_PART])
+
+
+@pytest.mark.parametrize(
+    ("change", "has_shown"),
+    [({"sites": 2}, True), ({"missing": {"stranger": "was refused"}}, False)],
+    ids=["away for a resume", "never in the study"],
+)
+def test_only_a_site_of_the_study_counts_as_absent(tmp_path, change, has_shown):
+    run = copy_of(STORED.parents[1] / "format-2" / "run", tmp_path / "run")
+    first, *rest = (run / "rounds.jsonl").read_text().splitlines(keepends=True)
+    (run / "rounds.jsonl").write_text(json.dumps(json.loads(first) | change) + "\n" + "".join(rest))
+    report.write_report(run)
+    assert ("subtraction can show" in words_of(run)) is has_shown
+
+
+def test_all_that_was_left_out_is_named_with_the_reason(tmp_path):
+    table = patients().assign(
+        part=np.resize(["train"] * 3 + ["validation", "test"], 400),
+        lone=np.arange(400) == 7,
+        MMSE_low=np.arange(400) % 3 == 0,
+        copy=np.arange(400) % 3 == 0,
+    )
+    table.loc[:1, "stage"], table.loc[2, "stage"], table.loc[10:11, "smoker"] = "FTD", None, "pipe"
+    run = study_on(tmp_path, table[:200], table[200:], split__column="part", **TREES_ONLY)
+    text, left_out = words_of(run.folder), run.metrics["left_out"]
+    assert {"patient_id", "lone"} <= left_out.keys() and run.metrics["warnings"]
+    for name, why in left_out.items():
+        assert name in text and why[1:] in text, (name, why)
+    assert "All but the same as MMSE_low" in text
+    assert all(warning in text for warning in run.metrics["warnings"])
+    assert "No label 1 row" in text and "Too few training patients to learn Class “FTD”" in text
+    assert_card(run.folder, ["as one of AD, CN, MCI."], ["FTD,"])
 
 
 def test_what_was_withheld_is_named_with_the_reason(tmp_path):

@@ -10,6 +10,7 @@ from flame_common.system.terminal import log
 from flame_server.output.charts import results, training
 from flame_server.output.pages import render
 from flame_server.output.report.finding import class_rows, find, question
+from flame_server.output.report.protections import protections_of
 from flame_server.storage.record import Json, RunRecord
 
 _MOST_ODDS = 10
@@ -40,6 +41,7 @@ def report_of(run: RunRecord) -> str:
         test=test,
         question=question(metrics),
         finding=find(metrics),
+        protections=protections_of(run),
         class_rows=class_rows,
         strongest_odds=_strongest_odds,
         charts={
