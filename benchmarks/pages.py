@@ -20,8 +20,9 @@ from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks.measuring import FLAME
 from flame_common.study import Privacy
-from flame_server.federation.site_status import Contacts
-from flame_server.run.status import Spending, Status
+from flame_server.federation.site_status import SiteStatuses
+from flame_server.federation.spending import Spending
+from flame_server.run.status import Status
 from flame_server.storage.files import RunFiles
 
 ROUNDS, REPEATS = 10_000, 5
@@ -71,7 +72,7 @@ def dashboard(run: Path, browser: Browser) -> dict[str, float]:
 
 def bookkeeping(folder: Path) -> dict[str, float]:
     """What the live status costs a coordinator of five sites."""
-    contacts, names = Contacts(), [f"site-{n}" for n in range(5)]
+    contacts, names = SiteStatuses(), [f"site-{n}" for n in range(5)]
     started = time.process_time()
     for _ in range(1000):
         contacts.ask(names, 1000)

@@ -15,5 +15,13 @@ def suggest(wrong: str, choices: Iterable[str], closeness: float = 0.6) -> str:
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
 
 
-class RepeatError(FlameError):
+class QuorumError(FlameError):
+    """Too few sites answered. What was finished is on disk."""
+
+
+class DivergedError(QuorumError):
+    """Too few sites answered because training diverged."""
+
+
+class RepeatError(QuorumError):
     """A sum must be over the same sites as an earlier one, and one of them is away."""

@@ -4,114 +4,55 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
 
 from flame_common.data.histories.inputs import by_patient
-from flame_common.data.limits import MAX_INPUTS
+from flame_common.data.manifest import MANIFEST, Manifest, damaged
 from flame_common.data.mapping import SiteMapping
 from flame_common.data.row_warnings import row_warnings
-from flame_common.data.schema import Category, Schema
+from flame_common.data.schema import Category
 from flame_common.errors import FlameError
-from flame_common.members.linear.predictor import Linear
-from flame_common.numerics.scores import log_of, softmax
-from flame_common.study import MAX_CLASSES, Architecture, Settings, TableFormat
+from flame_common.explanation import Explainer, Explanation
+from flame_common.members.base import Predictor
+from flame_common.members.registry import MEMBERS
+from flame_common.protocol.requests import ModelRequest
 from flame_common.system.files import write_atomically
-from flame_common.trees.forest import Forest
-
-if TYPE_CHECKING:
-    from flame_common.explanation import Explanation
-    from flame_common.networks.base import FlatNetwork
-
-FORMAT_VERSION = 3  # earlier formats lack fields that have defaults
-MANIFEST = "model.json"
-Member = Literal["network", "trees", "linear"]
-MEMBER_FILES: dict[Member, str] = {
-    "network": "network.safetensors",
-    "trees": "trees.txt",
-    "linear": "linear.safetensors",
-}
-
-
-class Calibration(Settings):
-    """Turns a member's probabilities p into softmax(slope·log p + offsets)."""
-
-    slope: float
-    offsets: tuple[float, ...]
-
-    def apply(self, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
-        return softmax(self.slope * log_of(probabilities) + self.offsets)
-
-
-class Manifest(Settings):
-    format_version: int = FORMAT_VERSION
-    target: str
-    id: str | None
-    synthetic: bool
-    table: TableFormat
-    inputs: Schema
-    architecture: Architecture
-    weights: dict[Member, float]  # each member's share of the fused probability
-    calibrations: dict[Member, Calibration] = Field(default_factory=dict)
-    # The prediction is the class with the largest probability times weight. Empty: all 1.
-    decision_weights: tuple[float, ...] = ()
-
-    def check(self) -> None:
-        """Raise ValueError if the parts do not fit together."""
-        classes, features = self.inputs.classes, self.inputs.features
-        by_class = [
-            self.decision_weights or classes,
-            *(c.offsets for c in self.calibrations.values()),
-        ]
-        categories = [feature for feature in features if isinstance(feature, Category)]
-        if not (
-            2 <= len(classes) == len(set(classes)) <= MAX_CLASSES
-            and all(len(values) == len(classes) for values in by_class)
-            and all(c.levels and len(c.shares) in (0, len(c.levels)) for c in categories)
-            and 0 < len(self.inputs.input_names) <= MAX_INPUTS
-            and min(self.weights.values(), default=0) >= 0
-            and math.isclose(sum(self.weights.values()), 1, abs_tol=1e-3)
-        ):
-            raise ValueError("the manifest's parts do not fit together")
-
-
-class _Versioned(BaseModel):
-    format_version: int
 
 
 class Model:
     """A trained classifier, with scikit-learn's `predict`, `predict_proba` and `classes_`."""
 
-    def __init__(self, manifest: Manifest, members: Mapping[Member, bytes]) -> None:
+    def __init__(self, manifest: Manifest, members: Mapping[str, bytes]) -> None:
         self.manifest = manifest
         self.members = dict(members)
+        self._predictors: dict[str, Predictor] = {}
         self.mapping = SiteMapping()  # a hospital keeps its own beside the model that it received
 
     @classmethod
-    def from_files(cls, files: Mapping[str, bytes]) -> "Model":
-        try:
-            version = _Versioned.model_validate_json(files[MANIFEST]).format_version
-            if version > FORMAT_VERSION:
-                raise FlameError(f"The model has format {version}, which needs a newer FLAME.")
-            manifest = Manifest.model_validate_json(files[MANIFEST])
-            manifest.check()
-        except (KeyError, ValueError):
-            raise _damaged(MANIFEST) from None
-        names = {member: MEMBER_FILES[member] for member in manifest.weights}
+    def from_files(cls, files: Mapping[str, bytes], manifest: Manifest | None = None) -> "Model":
+        manifest = manifest or Manifest.parse(files.get(MANIFEST, b""))
+        if not manifest.weights.keys() <= MEMBERS.keys():
+            raise damaged(MANIFEST)
+        names = {member: MEMBERS[member].file for member in manifest.weights}
         if lacking := [name for name in names.values() if name not in files]:
             raise FlameError(f"The model has no {lacking[0]}. Copy the model folder again.")
         return cls(manifest, {member: files[name] for member, name in names.items()})
+
+    @classmethod
+    def carried_by(cls, request: ModelRequest) -> "Model":
+        files = {name: data.tobytes() for name, data in request.arrays.items()}
+        return cls.from_files(files, request.manifest)
 
     def with_manifest(self, **changes: Any) -> "Model":
         return Model(self.manifest.model_copy(update=changes), self.members)
 
     def to_files(self) -> dict[str, bytes]:
-        files = {MEMBER_FILES[member]: data for member, data in self.members.items()}
+        files = {MEMBERS[member].file: data for member, data in self.members.items()}
         return {**files, MANIFEST: self.manifest.model_dump_json(indent=1).encode()}
 
     def save(self, folder: Path) -> None:
@@ -147,10 +88,8 @@ class Model:
         """A row for each row of `frame` (or patient, of histories); a column for each class."""
         return self.fused_probabilities(self._table(frame), "The data frame")
 
-    def explain(self, frame: pd.DataFrame, effort: float = 1) -> "Explanation":
+    def explain(self, frame: pd.DataFrame, effort: float = 1) -> Explanation:
         """SHAP values of `predict_proba`. More `effort` gives less sampling error."""
-        from flame_common.explanation import Explainer  # which imports this module
-
         table = self._table(frame)
         explanation = Explainer(self, effort).explain(table, "The data frame")
         return explanation.indexed_by(frame.index[table.index])
@@ -177,73 +116,49 @@ class Model:
         used = [member for member, weight in self.manifest.weights.items() if weight]
         return self.fuse({member: self.probabilities(member, table, source) for member in used})
 
-    def fuse(self, by_member: Mapping[Member, NDArray[np.float64]]) -> NDArray[np.float64]:
+    def fuse(self, by_member: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         weighted = [self.manifest.weights[member] * p for member, p in by_member.items()]
         return np.asarray(np.sum(weighted, axis=0))
 
-    def probabilities(
-        self, member: Member, table: pd.DataFrame, source: str
-    ) -> NDArray[np.float64]:
+    def probabilities(self, member: str, table: pd.DataFrame, source: str) -> NDArray[np.float64]:
         return self.from_inputs(member, self.inputs(member, table, source))
 
-    def inputs(self, member: Member, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
-        schema = self.manifest.inputs
-        return (schema.tree_inputs if member == "trees" else schema.network_inputs)(table, source)
+    def inputs(self, member: str, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
+        return MEMBERS[member].inputs(self.manifest.inputs, table, source)
 
-    def from_inputs(self, member: Member, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+    def from_inputs(self, member: str, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         """A member's calibrated probabilities."""
         return self.calibrated(member, self.uncalibrated(member, inputs))
 
-    def uncalibrated(self, member: Member, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
-        predictor: Forest | FlatNetwork | Linear = getattr(self, member)
+    def uncalibrated(self, member: str, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         with np.errstate(all="ignore"):
-            return _sound(predictor.probabilities(inputs), MEMBER_FILES[member])
+            return _sound(self.predictor(member).probabilities(inputs), MEMBERS[member].file)
 
-    def calibrated(self, member: Member, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+    def calibrated(self, member: str, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
         if not (calibration := self.manifest.calibrations.get(member)):
             return probabilities
         with np.errstate(all="ignore"):
             return _sound(calibration.apply(probabilities), MANIFEST)
 
-    @cached_property
-    def trees(self) -> Forest:
-        schema = self.manifest.inputs
-        try:
-            text = self.members["trees"].decode()
-            return Forest.parse(text, len(schema.input_names), len(schema.classes))
-        except (ValueError, KeyError):
-            raise _damaged(MEMBER_FILES["trees"]) from None
+    def predictor(self, member: str) -> Predictor:
+        if member not in self._predictors:
+            try:
+                self._predictors[member] = MEMBERS[member].load(self.members[member], self.manifest)
+            except (safetensors.SafetensorError, ValueError, KeyError):
+                raise damaged(MEMBERS[member].file) from None
+        return self._predictors[member]
 
-    @cached_property
-    def linear(self) -> Linear:
-        schema = self.manifest.inputs
-        try:
-            return Linear.parse(
-                self.members["linear"], len(schema.input_names), len(schema.classes)
-            )
-        except (safetensors.SafetensorError, ValueError, KeyError):
-            raise _damaged(MEMBER_FILES["linear"]) from None
-
-    @cached_property
-    def network(self) -> "FlatNetwork":
-        from flame_common.networks import load_network  # torch takes a second to import
-
-        try:
-            arrays = safetensors.numpy.load(self.members["network"])
-            return load_network(self.manifest.architecture, self.manifest.inputs, arrays)
-        except (safetensors.SafetensorError, RuntimeError, KeyError, TypeError, ValueError):
-            raise _damaged(MEMBER_FILES["network"]) from None
+    def seconds_a_row(self, member: str) -> float:
+        schema, kind = self.manifest.inputs, MEMBERS[member]
+        visits = math.prod(schema.visit_shape) if kind.reads_visits else 0
+        return kind.cost(self.predictor(member), len(schema.input_names) + visits)
 
 
 def _sound(probabilities: NDArray[np.float64], file: str) -> NDArray[np.float64]:
     """Inputs are held within bounds, so only a file's own numbers can overflow."""
     if np.isnan(probabilities).any():
-        raise _damaged(file)
+        raise damaged(file)
     return probabilities
-
-
-def _damaged(what: str) -> FlameError:
-    return FlameError(f"The model's {what} is damaged. Copy the model folder again.")
 
 
 def load_model(run: str | Path) -> Model:
@@ -251,7 +166,7 @@ def load_model(run: str | Path) -> Model:
     folder = Path(run) if (Path(run) / MANIFEST).is_file() else Path(run) / "model"
     if not (folder / MANIFEST).is_file():
         raise FlameError(f"{run} holds no model. Give the folder of a finished run.")
-    paths = [folder / name for name in (MANIFEST, *MEMBER_FILES.values())]
+    paths = [folder / name for name in (MANIFEST, *(member.file for member in MEMBERS.values()))]
     try:
         model = Model.from_files({path.name: path.read_bytes() for path in paths if path.exists()})
     except FlameError as error:

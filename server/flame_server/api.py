@@ -13,6 +13,7 @@ import pandas as pd
 
 from flame_common.model import Model, load_model
 from flame_common.system.terminal import showing
+from flame_server.app import run_on
 from flame_server.simulation.hospitals import standby
 from flame_server.simulation.launcher import over_the_link, run_simulation
 
@@ -72,7 +73,7 @@ def simulate(
             {**(settings or {}), **overrides},
             Path(out) if out else None,
             hospitals.scratch,
-            over_the_link(hospitals),
+            over_the_link(hospitals, run_on),
         )
     return Run(folder.path, json.loads(folder.metrics.read_bytes()))
 

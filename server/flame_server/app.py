@@ -12,12 +12,13 @@ from typing import Any
 from flwr.app import Context, RecordDict, UserConfig
 from flwr.serverapp import Grid, ServerApp
 
-from flame_common.errors import FlameError
+from flame_common.errors import FlameError, QuorumError
 from flame_common.study.file import parse_override
 from flame_common.system.terminal import log, showing
 from flame_common.transport import flower
-from flame_server.federation.federation import QuorumError
 from flame_server.run.coordinator import run_study
+from flame_server.run.planning import plan_run
+from flame_server.simulation.engine import simulate_on
 from flame_server.storage.folder import RunFolder
 
 app = ServerApp()
@@ -27,9 +28,7 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     config = context.run_config
     if config.get("planned"):
-        pooled = Path(str(config["pooled"])) if config.get("pooled") else None
-        run_study(grid, RunFolder(Path(str(config["out"]))), int(config["sites"]), pooled)
-        return
+        return run_study(grid, config)
     try:
         with showing():
             _plan_and_run(grid, config)
@@ -40,9 +39,7 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def run_on(grid: Grid, run_config: UserConfig) -> None:
-    """The config holds `out` (a run folder with its study.yaml), `sites` (how many to wait for)
-    and, in a simulation, `pooled` (the sites' pooled training rows).
-    """
+    """Run the app with a config that `run_study` takes."""
     app(grid, Context(grid.run.run_id, 0, {}, RecordDict(), {**run_config, "planned": True}))
 
 
@@ -54,10 +51,6 @@ def _words(config: UserConfig, key: str) -> list[str]:
 
 
 def _plan_and_run(grid: Grid, config: UserConfig) -> None:
-    # Both of these import this module.
-    from flame_server.commands.serve import plan_run
-    from flame_server.simulation.ray.engine import simulate_on
-
     sites, resume = config["sites"], config["resume"]
     if type(sites) is not int or sites < 0 or not isinstance(resume, bool):
         raise FlameError("`sites` is a count and `resume` is true or false, both without quotes.")

@@ -59,6 +59,7 @@ def _simulate(arguments: argparse.Namespace) -> None:
     from flame_server.simulation.hospitals import standby
 
     with standby() as hospitals:
+        from flame_server.app import run_on
         from flame_server.simulation.launcher import over_the_link, run_simulation
 
         run_simulation(
@@ -66,7 +67,7 @@ def _simulate(arguments: argparse.Namespace) -> None:
             overrides(arguments),
             arguments.out,
             hospitals.scratch,
-            over_the_link(hospitals),
+            over_the_link(hospitals, run_on),
         )
 
 

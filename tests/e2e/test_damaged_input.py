@@ -143,7 +143,7 @@ def test_a_damaged_description_is_refused_or_agreed_on(tmp_path, rng):
     for _ in range(200):
         try:
             other = Description.model_validate_json(damage_json(rng, sound.model_dump_json()))
-        except ValueError:  # which the courier reports as a malformed reply
+        except ValueError:  # which the dispatcher reports as a malformed reply
             continue
         with suppress(FlameError):
             draft = agree(federation, {"a": sound, "b": other}, Study(target="stage"))

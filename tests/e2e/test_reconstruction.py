@@ -164,7 +164,7 @@ def test_a_table_of_eight_flags_cannot_be_solved_for(tmp_path):
 
 
 def test_deep_trees_would_give_it_away_under_the_same_noise(tmp_path, monkeypatch):
-    monkeypatch.setattr("flame_server.preprocessing.safe_depth", lambda *_: 5)
+    monkeypatch.setattr("flame_common.members.trees.member.safe_depth", lambda *_: 5)
     assert from_few_flags(tmp_path) > 0.5
 
 

@@ -16,9 +16,9 @@ from flame_common import __version__
 from flame_common.errors import FlameError
 from flame_common.protocol.refusals import Reason, explain
 from flame_common.transport import flower
-from flame_server.commands import flower_simulation as engine_cli
+from flame_server import flower_simulation as engine_cli
 from flame_server.commands.provision import provision
-from flame_server.simulation.ray.driver import worker_resources
+from flame_server.commands.ray_driver import worker_resources
 from support import runtimes
 from support.commands import run
 from support.local import LocalGrid, kind_of, model_files, rounds_of

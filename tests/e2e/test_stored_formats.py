@@ -19,9 +19,9 @@ from flame_common.study import CohortSettings
 from flame_common.study.file import load_study
 from flame_server import cli, load_model
 from flame_server.app import run_on
-from flame_server.commands.serve import plan_run
 from flame_server.compare.comparison import compare
 from flame_server.federation.roster import Roster
+from flame_server.run.planning import plan_run
 from support.local import LocalGrid, rounds_of
 from support.pages import Dashboard
 from support.sites import audit_entries, federate, make_sites

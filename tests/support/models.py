@@ -3,9 +3,10 @@
 import numpy as np
 import safetensors.numpy
 
+from flame_common.data.manifest import Calibration, Manifest
 from flame_common.data.schema import Category, Number, Schema
 from flame_common.members.linear.predictor import Linear
-from flame_common.model import Calibration, Manifest, Model
+from flame_common.model import Model
 from flame_common.networks import build_network
 from flame_common.study import Architecture, TableFormat
 

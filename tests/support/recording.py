@@ -13,4 +13,6 @@ def _record(content):
     return payload_of(content)
 
 
-RECORDING = {f"flame_server.{module}.payload_of": _record for module in ("courier", "attendance")}
+RECORDING = {
+    f"flame_server.federation.{name}.payload_of": _record for name in ("dispatch", "attendance")
+}

@@ -9,12 +9,12 @@ from flame_common.protocol.kit import SECRET
 from flame_common.protocol.masking.keys import digest
 from flame_common.protocol.requests import Setup
 from flame_common.study import CohortSettings, FederationSettings
+from flame_common.study.defaults import resolve_defaults
 from flame_common.study.file import load_study, validate
 from flame_common.system.files import write_atomically
 from flame_server.app import run_on
 from flame_server.federation.authority import Authority
 from flame_server.federation.federation import Federation
-from flame_server.run.planning import resolve_defaults
 from flame_server.storage.folder import RunFolder
 from support.local import LocalGrid
 from support.tables import QUICK, save

@@ -8,10 +8,10 @@ from flame_client.site.session import Rows, Session
 from flame_common.data.schema import Number, Schema
 from flame_common.data.splits import Part
 from flame_common.members.trees.bins import find_bins
-from flame_common.members.trees.grower import Grower, Plan
+from flame_common.members.trees.grower import Grower, GrowthPlan
 from flame_common.protocol.requests import Setup
 from flame_common.study import CohortSettings, TreeSettings
-from flame_server.run.planning import resolve_trees
+from flame_common.study.defaults import resolve_trees
 
 
 def pooled(inputs, labels, validation=0):
@@ -37,7 +37,9 @@ def pooled(inputs, labels, validation=0):
 def grow_pooled(inputs, labels, **settings):
     """The grower when it is done, and its last request."""
     schema, ask = pooled(inputs, labels)
-    plan = Plan(resolve_trees(TreeSettings(**settings), "federated"), tuple(np.bincount(labels)), 0)
+    plan = GrowthPlan(
+        resolve_trees(TreeSettings(**settings), "federated"), tuple(np.bincount(labels)), 0
+    )
     grower = Grower(schema, find_bins(ask, schema, len(labels), noise=0), plan)
     while not grower.is_done:
         grower.grow(ask)

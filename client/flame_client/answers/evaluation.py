@@ -7,7 +7,7 @@ from flame_client.answers.registry import answer
 from flame_client.site.session import Rows, Session
 from flame_common.computations.evaluation import Score, ScoreHistograms
 from flame_common.data.splits import Part
-from flame_common.model import Member, Model
+from flame_common.model import Model
 from flame_common.protocol.requests import Answer
 from flame_common.scoring.predictions import Predictions
 
@@ -18,10 +18,10 @@ def _score(request: Score | ScoreHistograms, session: Session) -> Answer:
 
 
 def score(rows: Rows, request: Score | ScoreHistograms) -> Answer:
-    return predictions_on(rows, request.model(), request.members).answer(request)
+    return predictions_on(rows, Model.carried_by(request), request.members).answer(request)
 
 
-def predictions_on(rows: Rows, model: Model, members: tuple[Member, ...] = ()) -> Predictions:
+def predictions_on(rows: Rows, model: Model, members: tuple[str, ...] = ()) -> Predictions:
     as_trained = by_member(model.with_manifest(calibrations={}), rows)
     # With no noise to bound, all of a patient's rows count in full.
     most = rows.setup.scope.rows_a_patient if rows.setup.cell_noise else np.inf

@@ -6,11 +6,12 @@ from flame_client.site.session import Rows, Session
 from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep
 from flame_common.data.splits import Part
 from flame_common.fitting.fusion.answers import answer_fusion
+from flame_common.model import Model
 from flame_common.protocol.requests import Answer
 
 
 def on_rows(rows: Rows, request: FusionRequest) -> Answer:
-    return answer_fusion(request, by_member(request.model(), rows), rows.labels)
+    return answer_fusion(request, by_member(Model.carried_by(request), rows), rows.labels)
 
 
 @answer.register

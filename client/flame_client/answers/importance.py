@@ -9,7 +9,7 @@ from flame_client.site.session import Session
 from flame_common.computations.importance import EFFORT, Importance
 from flame_common.data.splits import Part
 from flame_common.explanation import Explainer
-from flame_common.explanation.visits import players
+from flame_common.model import Model
 from flame_common.protocol.requests import Answer
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -22,8 +22,8 @@ def importance(request: Importance, session: Session) -> Answer:
     lots = (rows.table.index.to_numpy() + session.setup.cohort.seed) * _GOLDEN_RATIO % 1
     sample = rows.take(np.flatnonzero(lots < request.share))
     if not len(sample.labels):
-        return {"rows": 0, "absolute": np.zeros(len(players(session.setup.inputs)))}
-    explanation = Explainer(request.model(), EFFORT).explain(sample.table, sample.source)
+        return {"rows": 0, "absolute": np.zeros(len(session.setup.inputs.source_columns))}
+    explanation = Explainer(Model.carried_by(request), EFFORT).explain(sample.table, sample.source)
     # A row on which a member overflows must not decide whether the site answers.
     absolute = np.abs(np.nan_to_num(explanation.values)).mean(axis=2)
     return {"rows": len(absolute), "absolute": absolute.clip(max=1).sum(axis=0)}

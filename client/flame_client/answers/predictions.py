@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_client.site.session import Rows
-from flame_common.model import Member, Model
+from flame_common.model import Model
 
 
-def by_member(model: Model, rows: Rows) -> dict[Member, NDArray[np.float64]]:
+def by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
     """Calibrated probabilities. The fusion asks about the same members many times over."""
     found = {}
     for member in model.manifest.weights:

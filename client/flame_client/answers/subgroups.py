@@ -6,9 +6,10 @@ from numpy.typing import NDArray
 from flame_client.answers.evaluation import predictions_on
 from flame_client.answers.registry import answer
 from flame_client.site.session import Rows, Session
-from flame_common.computations.evaluation import GroupConfusions, Grouping, GroupSizes
+from flame_common.computations.subgroups import GroupConfusions, Grouping, GroupSizes
 from flame_common.data.columns import positions
 from flame_common.data.splits import Part
+from flame_common.model import Model
 from flame_common.protocol.requests import Answer
 from flame_common.tables import find_column, to_numbers
 
@@ -29,7 +30,7 @@ def _sizes(request: GroupSizes, session: Session) -> Answer:
 @answer.register
 def _confusions(request: GroupConfusions, session: Session) -> Answer:
     rows = session.rows(Part.TEST)
-    predictions = predictions_on(rows, request.model())
+    predictions = predictions_on(rows, Model.carried_by(request))
     groups = [_group_of_each(rows, grouping) for grouping in request.groupings]
     confusions = [predictions.confusion_among(groups[at] == group) for at, group in request.shown]
     return {"confusions": np.array(confusions)}

@@ -9,9 +9,9 @@ from typing import Any
 from flame_client.gate.audit import HEAD, LOG, AuditLog, Entry
 from flame_client.gate.history import History
 from flame_client.site.policy import Policy
+from flame_common.computations import closed_list
 from flame_common.protocol.refusals import explain
 from flame_common.system.terminal import log
-from flame_common.transport.wire import REQUESTS
 
 # What these requests held in the logs that do not state their noise.
 _EARLIER = {
@@ -98,7 +98,9 @@ def _describe_run(entries: list[Entry]) -> list[str]:
 def _contents(entry: Entry, cell_noise: float | None) -> str:
     if cell_noise is None and entry.request in _EARLIER:
         return _EARLIER[entry.request]
-    words = REQUESTS[entry.request].discloses if entry.request in REQUESTS else entry.request
+    words = (
+        closed_list()[entry.request].discloses if entry.request in closed_list() else entry.request
+    )
     return words if cell_noise or entry.charge else words.replace("noisy ", "")
 
 

@@ -16,9 +16,9 @@ from flame_client.site import advice
 from flame_client.site.policy import Policy
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import NEVER_FEATURES, Kind
-from flame_common.data.mapping import SiteMapping
+from flame_common.data.mapping import MAPPING, SiteMapping
 from flame_common.errors import FlameError
-from flame_common.protocol.kit import KEY, MAPPING, Kit
+from flame_common.protocol.kit import KEY, Kit
 from flame_common.study import CohortSettings, TableFormat
 from flame_common.system.terminal import log, some
 from flame_common.tables import find_columns

@@ -17,12 +17,13 @@ from flame_client.gate.noise import noisy_answer
 from flame_client.gate.outgoing import Outgoing, as_keys, outgoing
 from flame_client.site.policy import Policy
 from flame_client.site.session import Session, Site
+from flame_common.computations.control import Hello
 from flame_common.data.mapping import SiteMapping
 from flame_common.errors import FlameError
 from flame_common.protocol.kit import SECRET, Kit
 from flame_common.protocol.masking.keys import KEY_BYTES
 from flame_common.protocol.refusals import Reason, RefusalError
-from flame_common.protocol.requests import Hello, SumRequest
+from flame_common.protocol.requests import SumRequest
 from flame_common.protocol.sums import OutOfRangeError
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log

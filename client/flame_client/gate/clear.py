@@ -11,12 +11,13 @@ from flame_client.site import advice
 from flame_client.site.policy import Policy
 from flame_client.site.session import Session
 from flame_common.computations.alone import Comparison, TrainAlone
+from flame_common.computations.control import Deliver, Receipt
 from flame_common.computations.histories import CanScore
 from flame_common.computations.labels import DealKey, Describe, NameLabels, Notify
 from flame_common.computations.private import NameLevels
 from flame_common.data.splits import Part
+from flame_common.model import Model
 from flame_common.protocol.refusals import Reason, RefusalError
-from flame_common.protocol.requests import Deliver, Receipt
 from flame_common.system.terminal import log
 from flame_common.transport.wire import Order
 
@@ -40,7 +41,7 @@ def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
             guard.check_sites(order, order.sites)
             return in_clear(Receipt())
         case Deliver():
-            session.site.receive(session, request.model())
+            session.site.receive(session, Model.carried_by(request))
             return in_clear(Receipt())
         case TrainAlone():
             return in_clear(_compare(policy, session, request))

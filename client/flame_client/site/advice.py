@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from flame_common.computations.labels import Notify
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import Kind, factorize
+from flame_common.data.mapping import MAPPING
 from flame_common.data.schema import Number, Schema
 from flame_common.data.site_checks import unlike_columns
 from flame_common.errors import suggest
-from flame_common.protocol.kit import MAPPING
 from flame_common.system.terminal import log, some
 from flame_common.tables import column_key
 from flame_common.tables.numerals import is_number

@@ -18,12 +18,11 @@ from flame_client.site import advice
 from flame_common.computations.alone import Comparison
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import MissingColumnError, positions
-from flame_common.data.mapping import SiteMapping
+from flame_common.data.mapping import MAPPING, SiteMapping
 from flame_common.data.patient_key import UncertainKeyError
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.model import Model
-from flame_common.protocol.kit import MAPPING
 from flame_common.protocol.masking.keys import digest
 from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.protocol.requests import Scope, Setup

@@ -1,7 +1,13 @@
 """Asking a site whether joining paid."""
 
 from flame_common.protocol.requests import ModelRequest
-from flame_common.study import Settings, TreeSettings
+from flame_common.study import (
+    FusionSettings,
+    LinearSettings,
+    NetworkSettings,
+    Settings,
+    TreeSettings,
+)
 
 
 class TrainAlone(ModelRequest):
@@ -9,7 +15,11 @@ class TrainAlone(ModelRequest):
 
     discloses = "the site's own test figures, if its policy releases them"
 
+    network: NetworkSettings
     trees: TreeSettings
+    linear: LinearSettings
+    fusion: FusionSettings
+    is_only_site: bool = False  # then the model is the site's own
 
 
 class Headline(Settings):

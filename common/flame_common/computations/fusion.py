@@ -7,7 +7,6 @@ import numpy as np
 
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
-from flame_common.model import Member
 from flame_common.protocol.requests import (
     MAX_LOSS,
     ModelRequest,
@@ -28,11 +27,11 @@ def slope_unit(slope: float) -> float:
 class FusionRequest(ModelRequest, SumRequest):
     message_type = "evaluate"
 
-    members: tuple[Member, ...] = ()
+    members: tuple[str, ...] = ()
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
-        require(set(self.members) <= self.model().members.keys())
+        require(set(self.members) <= self.manifest.weights.keys())
 
 
 class Calibrate(FusionRequest):

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pydantic import Field
 
 from flame_common.data.schema import Schema
-from flame_common.explanation.visits import players
 from flame_common.protocol.requests import ModelRequest, SumRequest
 from flame_common.protocol.sums import Summand, pooled
 
@@ -24,4 +23,4 @@ class Importance(ModelRequest, SumRequest):
     share: float = Field(gt=0, le=1)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        return {"rows": pooled(), "absolute": pooled((len(players(schema)),))}
+        return {"rows": pooled(), "absolute": pooled((len(schema.source_columns),))}

@@ -12,8 +12,6 @@ from flame_common.protocol.sums import GRADIENT, UPDATE, Summand, cells, exact, 
 from flame_common.study import Architecture
 from flame_common.study.network import TrainingSettings
 
-MAX_THRESHOLDS = 7
-
 
 class Validate(FeatureSum):
     """How the network with `weights` does on the validation rows."""

@@ -14,11 +14,12 @@ from pydantic import Field
 
 from flame_common.data.columns import first_stray_text, positions
 from flame_common.errors import FlameError, suggest
-from flame_common.protocol.kit import MAPPING
 from flame_common.study import Settings, TableFormat, Texts
 from flame_common.study.file import read_settings, validate
 from flame_common.system.terminal import counted
 from flame_common.tables import Table, clean_frame, column_key, read_table, to_numbers, value_key
+
+MAPPING = "mapping.yaml"  # in a site's kit, and beside each model that it receives
 
 
 class ColumnMapping(Settings):

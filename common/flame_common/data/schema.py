@@ -112,6 +112,19 @@ class Schema(Settings):
         return source_column(feature.name) if self.history else feature.name
 
     @property
+    def time_column(self) -> str:
+        """The column of the visits' times, spelt as the feature if it is one."""
+        assert self.history
+        time = self.history.visits.time or ""
+        return find_column([self.source_column(f) for f in self.features], time) or time
+
+    @property
+    def source_columns(self) -> list[str]:
+        """The user's columns that a model reads."""
+        times = [self.time_column] if self.visit_shape[0] else []
+        return list(dict.fromkeys([*map(self.source_column, self.features), *times]))
+
+    @property
     def per_visit(self) -> "Schema":
         """The features that a single visit has."""
         features = tuple(feature for feature in self.features if not self.is_trend(feature))

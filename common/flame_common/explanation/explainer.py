@@ -1,18 +1,20 @@
 """Explaining the fused model. Shapley values are linear, so the members' fuse as they do."""
 
-import math
 import time
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from flame_common.data.background import BACKGROUND_ROWS, background
+from flame_common.data.manifest import Manifest
 from flame_common.errors import FlameError
 from flame_common.explanation import visits
-from flame_common.explanation.background import BACKGROUND_ROWS, background
 from flame_common.explanation.result import Explanation
 from flame_common.explanation.shapley import Floats, Game, Inputs, Plan, solver
-from flame_common.model import Member, Model
+from flame_common.members.registry import MEMBERS
 from flame_common.system.parallel import in_threads
 from flame_common.system.terminal import PASSING, log
 
@@ -23,35 +25,30 @@ _STAND_IN_SECONDS = 0.001
 _ROWS_AT_ONCE, _PROGRESS_SECONDS = 16_000, 3
 
 
-def _seconds_a_row(model: Model, member: Member) -> float:
-    """A rough figure from the member's size. A clock would make explanations differ run to run."""
-    schema = model.manifest.inputs
-    n_inputs = len(schema.input_names)
-    if member == "network":
-        from flame_common.networks.cost import multiplications  # torch takes a second to import
+class Explainable(Protocol):
+    """The part of `flame_common.model.Model` that an explanation needs."""
 
-        n_inputs += math.prod(schema.visit_shape)
-        return 1e-9 * n_inputs + 4e-11 * multiplications(model.network, n_inputs)
-    if member == "trees":
-        steps = model.trees.n_leaves + len(model.trees.questions.feature)
-        return 1e-9 * n_inputs + 1.5e-10 * steps
-    return 4e-9 * n_inputs
+    manifest: Manifest
+
+    def inputs(self, member: str, table: pd.DataFrame, source: str) -> Inputs: ...
+    def from_inputs(self, member: str, inputs: Inputs) -> Floats: ...
+    def fused_probabilities(self, table: pd.DataFrame, source: str) -> Floats: ...
+    def decide(self, fused: Floats) -> NDArray[np.intp]: ...
+    def seconds_a_row(self, member: str) -> float: ...
 
 
 class Explainer:
     """`effort` multiplies the rows that are scored for each patient."""
 
-    def __init__(self, model: Model, effort: float = 1) -> None:
+    def __init__(self, model: Explainable, effort: float = 1) -> None:
         if not 0 < effort <= MAX_EFFORT:
             raise FlameError(
                 f"The effort must be above 0 and at most {MAX_EFFORT}, not {effort:g}."
             )
         self._model, self._schema = model, model.manifest.inputs
-        self._columns = visits.players(self._schema)
+        self._columns = self._schema.source_columns
         weights = model.manifest.weights
-        self._costs = {
-            member: _seconds_a_row(model, member) for member in weights if weights[member]
-        }
+        self._costs = {member: model.seconds_a_row(member) for member in weights if weights[member]}
         self._plans = {
             member: Plan.within(
                 round(
@@ -97,10 +94,10 @@ class Explainer:
         )
 
     def _member_values(
-        self, member: Member, table: pd.DataFrame, source: str, others: pd.DataFrame
+        self, member: str, table: pd.DataFrame, source: str, others: pd.DataFrame
     ) -> Iterator[Floats]:
         model, schema, plan = self._model, self._schema, self._plans[member]
-        with_visits = member == "network" and bool(schema.visit_shape[0])
+        with_visits = MEMBERS[member].reads_visits and bool(schema.visit_shape[0])
         owners = visits.owners(schema, with_visits=with_visits)
 
         def encode(rows: pd.DataFrame) -> Inputs:

@@ -9,68 +9,43 @@ first instead, with the oldest values carried back, and then put in the network'
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from flame_common.data.columns import require_column
 from flame_common.data.histories.trends import trend_names
 from flame_common.data.schema import VISITS_COLUMN, Schema
 from flame_common.system.terminal import counted
-from flame_common.tables import find_column
 
 Inputs = NDArray[np.float32]
 _SCHEDULE = 2  # a visit starts with a 1 and its time
 
 
-def _time_column(schema: Schema, columns: list[str]) -> str:
-    assert schema.history
-    time = schema.history.visits.time or ""
-    return find_column(columns, time) or time
-
-
-def players(schema: Schema) -> list[str]:
-    """The user's columns that the model reads."""
-    columns = list(dict.fromkeys(map(schema.source_column, schema.features)))
-    times = [_time_column(schema, columns)] if schema.visit_shape[0] else []
-    return list(dict.fromkeys(columns + times))
-
-
 def owners(schema: Schema, *, with_visits: bool) -> NDArray[np.intp]:
-    """For each of a member's inputs, the position of its column among `players`."""
-    position = {name: at for at, name in enumerate(players(schema))}
+    """For each of a member's inputs, the position of its column among the schema's `source_columns`."""
+    position = {name: at for at, name in enumerate(schema.source_columns)}
 
     def of(part: Schema) -> list[int]:
         return [position[schema.source_column(part.features[at])] for at in part.input_features]
 
     if not with_visits:
         return np.array(of(schema))
-    visit = [position[_time_column(schema, list(position))]] * _SCHEDULE + of(schema.per_visit)
+    visit = [position[schema.time_column]] * _SCHEDULE + of(schema.per_visit)
     return np.array(of(schema) + visit * schema.visit_shape[0])
-
-
-def with_steady_visits(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
-    """Give each row two visits with the same values, as far apart as the average history spans."""
-    n_visits, width = schema.visit_shape
-    visits = np.ones((len(table), min(n_visits, 2), width), np.float32)
-    visits[:, :-1, 1], visits[:, -1, 1] = np.arcsinh(-1), 0
-    visits[..., _SCHEDULE:] = schema.per_visit.network_inputs(table, "The background")[:, None]
-    column = pa.array(list(visits.reshape(len(table), -1)))
-    return table.assign(**{VISITS_COLUMN: pd.arrays.ArrowExtensionArray(column)})
 
 
 def cells_and_changes(
     schema: Schema, table: pd.DataFrame, source: str
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each of `players`' last value, and its change since the first visit if the model has that."""
+    """Each source column's last value, and its change since the first visit if the model has that."""
     found = {feature.name: column.array for feature, column in schema.columns(table, source)}
-    columns = players(schema)
+    columns = schema.source_columns
     changes = {name: found[key] for name in columns if (key := trend_names(name)[0]) in found}
     # A column can be read for its trends alone, or only to order the visits.
     cells = {
         name: found[name] if name in found else require_column(table, source, name, "shown").array
         for name in columns
     }
-    if schema.visit_shape[0] and (time := _time_column(schema, columns)) not in found:
+    if schema.visit_shape[0] and (time := schema.time_column) not in found:
         counts = table[VISITS_COLUMN].list.len() // schema.visit_shape[1]
         cells[time] = pd.array([counted(count, "visit") for count in counts], "str")
     return pd.DataFrame(cells, table.index), pd.DataFrame(changes, table.index)

@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from flame_common.computations.network import MAX_THRESHOLDS
 from flame_common.networks.shape import Shape
+from flame_common.study.network_catalogue import MAX_THRESHOLDS
 
 _MAX_TOKENS = 64
 _MAX_STEPS = 50  # the KELM paper's sequence length

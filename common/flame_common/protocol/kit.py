@@ -19,7 +19,6 @@ from flame_common.study.file import read_settings, validate
 
 SETTINGS, AUTHORITY, CERTIFICATE, KEY = "kit.yaml", "ca.pem", "certificate.pem", "key.pem"
 POLICY = "policy.yaml"  # the hospital's own addition to its kit
-MAPPING = "mapping.yaml"  # another: its own names, codes and units
 SECRET = "secret.key"  # in its state folder: the source of its masks and noise
 
 

@@ -1,16 +1,16 @@
-"""What every request has in common. `flame_common.transport.wire` holds the closed list of them."""
+"""What every request has in common. `flame_common.computations` holds them all."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field
 
+from flame_common.data.manifest import MANIFEST, Manifest
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
-from flame_common.model import Model
 from flame_common.protocol.sums import Bound, Layout, Measured, Summand, Totals
 from flame_common.study import CohortSettings, Settings
 
@@ -125,27 +125,28 @@ class PlainRequest(Request):
         return ()
 
 
+class Packable(Protocol):
+    def to_files(self) -> dict[str, bytes]: ...
+
+
 class ModelRequest(Request):
-    """A request whose arrays are a model's files."""
+    """A request whose arrays are a model's files. `Model.carried_by` opens them."""
 
     @classmethod
-    def carrying(cls, model: Model, **fields: Any) -> Self:
+    def carrying(cls, model: Packable, **fields: Any) -> Self:
         files = model.to_files()
         return cls(arrays={n: np.frombuffer(data, np.uint8) for n, data in files.items()}, **fields)
 
-    def model(self) -> Model:
-        return self._model
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest.parse(self.arrays[MANIFEST].tobytes())
 
     def check(self, schema: Schema) -> None:
-        if self._model.manifest.inputs != schema:
+        if self.manifest.inputs != schema:
             raise ValueError("its model uses other features than its study")
 
     def columns_read(self, schema: Schema) -> Sequence[str]:
         return schema.feature_names
-
-    @cached_property
-    def _model(self) -> Model:
-        return Model.from_files({name: data.tobytes() for name, data in self.arrays.items()})
 
 
 class SumRequest(Request):
@@ -171,23 +172,6 @@ class FeatureSum(SumRequest):
 
     def columns_read(self, schema: Schema) -> Sequence[str]:
         return schema.feature_names
-
-
-class Hello(PlainRequest):
-    """Who are you? Answered with an `Identity`."""
-
-    discloses = "the site's name and public key"
-
-
-class Deliver(ModelRequest):
-    """Here is the final model. Answered with a `Receipt`."""
-
-    discloses = "a receipt for the model"
-    held_out_may_answer = True
-
-
-class Receipt(Settings):
-    pass
 
 
 Answer = Mapping[str, Bound | Measured]

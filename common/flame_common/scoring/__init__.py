@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.computations.evaluation import Score
-from flame_common.model import Member, Model
+from flame_common.model import Model
 from flame_common.numerics.metrics import Floats, class_metrics, label_metrics
 from flame_common.protocol.requests import Ask, Setup
 from flame_common.protocol.sums import cells, pooled
@@ -53,7 +53,7 @@ def score_model(
 
 
 def score_rows(
-    model: Model, as_trained: Mapping[Member, Floats], labels: NDArray[np.intp], seed: int = 0
+    model: Model, as_trained: Mapping[str, Floats], labels: NDArray[np.intp], seed: int = 0
 ) -> Figures:
     """`score_model` on at least one row at hand, from the members' uncalibrated probabilities."""
     members, patients = _members_to_score(model), np.arange(len(labels))
@@ -72,7 +72,7 @@ def score_classifier(
     return figures
 
 
-def _members_to_score(model: Model) -> tuple[Member, ...]:
+def _members_to_score(model: Model) -> tuple[str, ...]:
     """A lone member is the fused model, and scoring it twice would only add noise."""
     return tuple(model.members) if len(model.members) > 1 else ()
 

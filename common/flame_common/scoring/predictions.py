@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.computations.evaluation import Placements, Score, ScoreHistograms
-from flame_common.model import Member, Model
+from flame_common.model import Model
 from flame_common.numerics.metrics import Floats
 from flame_common.numerics.scores import confusion, score_histograms, score_positions
 from flame_common.protocol.requests import Answer, SumRequest
@@ -28,8 +28,8 @@ class Predictions:
     def of(
         cls,
         model: Model,
-        members: Sequence[Member],
-        as_trained: Mapping[Member, Floats],
+        members: Sequence[str],
+        as_trained: Mapping[str, Floats],
         labels: NDArray[np.intp],
         patients: NDArray[np.intp],
         rows_a_patient: float = np.inf,

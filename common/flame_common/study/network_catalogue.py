@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
 
 PLUGIN_GROUP = "flame.networks"
+MAX_THRESHOLDS = 7  # that a network with learnt cut-offs places on one input
 OptimiserName = Literal["sgd", "adam"]
 
 

@@ -8,20 +8,8 @@ import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from flame_common import __version__
-from flame_common.computations import alone as alone_requests
-from flame_common.computations import evaluation as evaluation_requests
-from flame_common.computations import fusion as fusion_requests
-from flame_common.computations import histories as history_requests
-from flame_common.computations import importance as importance_request
-from flame_common.computations import labels as label_requests
-from flame_common.computations import masking as masking_requests
-from flame_common.computations import network as network_requests
-from flame_common.computations import preprocessing as preprocessing_requests
-from flame_common.computations import private as private_requests
-from flame_common.computations import trees as tree_requests
+from flame_common.computations import closed_list
 from flame_common.data.schema import Schema
-from flame_common.members.linear import fitting as linear_fitting
-from flame_common.protocol import requests
 from flame_common.protocol.masking.circle import Circle, Masking
 from flame_common.protocol.masking.keys import digest
 from flame_common.protocol.refusals import Reason, RefusalError
@@ -29,28 +17,6 @@ from flame_common.protocol.requests import Request, Setup, SumRequest
 from flame_common.study import MAX_SITES
 
 MAX_MESSAGE_BYTES = 512 << 20
-# The closed list of what a coordinator may ask a site: the requests of these modules.
-_MODULES = (
-    requests,
-    masking_requests,
-    label_requests,
-    preprocessing_requests,
-    history_requests,
-    network_requests,
-    tree_requests,
-    linear_fitting,
-    fusion_requests,
-    evaluation_requests,
-    importance_request,
-    alone_requests,
-    private_requests,
-)
-REQUESTS: dict[str, type[Request]] = {
-    name: kind
-    for module in _MODULES
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and issubclass(kind, Request) and kind.discloses
-}
 
 
 @dataclass(frozen=True)
@@ -115,7 +81,7 @@ def unpack_order(content: RecordDict) -> Order:
                 subject=__version__,
             )
         payload, setup = payload_of(content), _parse_setup(fields["setup"])
-        request = REQUESTS[fields["kind"]].model_validate_json(fields["request"])
+        request = closed_list()[fields["kind"]].model_validate_json(fields["request"])
         circle = _parse_circle(fields["circle"]) if fields["circle"] else None
         request = request.model_copy(update={"arrays": safetensors.numpy.load(payload)})
         sites = len(circle.members) if circle else int(fields["sites"])

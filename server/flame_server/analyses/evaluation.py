@@ -1,16 +1,16 @@
 """The finished model's figures on the sites' test rows."""
 
+from flame_common.members.base import Task
 from flame_common.model import Model
 from flame_common.scoring import Protection, score_model
 from flame_common.scoring.figures import Figures
-from flame_common.study import Study
 from flame_server.analyses.subgroups import add_subgroups
 from flame_server.federation.federation import Federation
 
 
-def evaluate(federation: Federation, model: Model, study: Study, noise: float) -> Figures | None:
-    """None if no site has test rows. `noise` is what each site adds under ε."""
-    protection = Protection.of(federation.setup, noise, lambda: federation.answered)
-    if figures := score_model(federation.sum, model, study.seed, protection):
-        add_subgroups(figures, federation, model, study)
+def evaluate(federation: Federation, task: Task, model: Model) -> Figures | None:
+    """None if no site has test rows."""
+    protection = Protection.of(federation.setup, task.epsilon_noise, lambda: federation.answered)
+    if figures := score_model(federation.sum, model, task.study.seed, protection):
+        add_subgroups(figures, federation, model, task.study)
     return figures

@@ -7,17 +7,19 @@ count towards `min_sites` and yet hide nobody.
 from collections.abc import Collection
 from typing import Any
 
+from flame_common.computations.control import Deliver, Receipt
 from flame_common.computations.histories import CanScore
 from flame_common.data.schema import Schema
-from flame_common.errors import FlameError, suggest
+from flame_common.errors import FlameError, QuorumError, suggest
+from flame_common.members.base import Task
 from flame_common.model import Model
-from flame_common.protocol.requests import Deliver, Receipt, Setup
+from flame_common.protocol.requests import Setup
 from flame_common.study import Study
 from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.tables import value_key
 from flame_server.analyses.evaluation import evaluate
-from flame_server.federation.federation import Federation, QuorumError
+from flame_server.federation.federation import Federation
 from flame_server.preprocessing.conversions import count_conversions
 
 _NO_SCHEMA = Schema(classes=(), features=())
@@ -39,10 +41,10 @@ def name_held_out(study: Study, sites: Collection[str]) -> Study:
 
 
 class HeldOut:
-    """Each method does nothing in a study that holds no site out."""
+    """`check` and `deliver` do nothing in a study that holds no site out."""
 
     def __init__(self, training: Federation, study: Study) -> None:
-        self.grid, self.run, self.study = training.grid, training.courier.setup.run, study
+        self.grid, self.run, self.study = training.grid, training.dispatcher.setup.run, study
         self.scope = training.setup.scope
         self.names = study.split.held_out
 
@@ -73,13 +75,11 @@ class HeldOut:
             )
             raise QuorumError(f"A held-out site cannot take part. {causes}{advice}") from None
 
-    def evaluate(self, model: Model, noise: float) -> dict[str, Any] | None:
+    def evaluate(self, task: Task, model: Model) -> dict[str, Any] | None:
         """The figures, shaped like the test's. A trained model is not lost for want of them."""
-        if not self.names:
-            return None
         try:
             federation = self._federation(model.manifest.inputs, 1)
-            figures = evaluate(federation, model, self.study, noise)
+            figures = evaluate(federation, task, model)
             conversion = count_conversions(federation, self.study)
         except QuorumError as error:
             log.warning("There are no figures from the held-out sites. %s", error)
@@ -91,3 +91,7 @@ class HeldOut:
             federation = self._federation(model.manifest.inputs, 1)
             if missed := federation.deliver(Deliver.carrying(model)):
                 log.warning("The final model may not have reached %s.", ", ".join(missed))
+
+
+def evaluate_held_out(federation: Federation, task: Task, model: Model) -> dict[str, Any] | None:
+    return HeldOut(federation, task.study).evaluate(task, model)

@@ -1,12 +1,10 @@
 """Global feature importance: mean absolute SHAP values, from one sum over the sites."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from flame_common.computations.importance import EFFORT, Importance
 from flame_common.explanation import Explainer
-from flame_common.explanation.visits import players
+from flame_common.members.base import Task
 from flame_common.model import Model
 from flame_common.study import Study
 from flame_common.system.terminal import log, some
@@ -17,14 +15,7 @@ _FEWEST_ROWS, _MOST_ROWS = 30, 300
 _USUAL_SECONDS, _MOST_SECONDS = 3, 15
 
 
-def share_to_explain(model: Model, study: Study, class_rows: Sequence[int], sites: int) -> float:
-    """Of the training rows; 0 if the study goes without importance."""
-    return min(_rows_to_explain(model, study, sites) / sum(class_rows), 1)
-
-
 def _rows_to_explain(model: Model, study: Study, sites: int) -> int:
-    if study.privacy.epsilon:
-        return 0  # each feature's noise would swamp it, or take the budget from training
     if study.importance_rows is not None:
         return study.importance_rows
     explainer = Explainer(model, EFFORT)
@@ -35,11 +26,14 @@ def _rows_to_explain(model: Model, study: Study, sites: int) -> int:
     return min(max(round(_USUAL_SECONDS / each), _FEWEST_ROWS), _MOST_ROWS)
 
 
-def global_importance(federation: Federation, model: Model, share: float) -> dict[str, float]:
-    """By column, largest first, on a `share` of each site's training rows."""
+def global_importance(federation: Federation, task: Task, model: Model) -> dict[str, float] | None:
+    """By column, largest first, on a share of each site's training rows."""
+    share = min(_rows_to_explain(model, task.study, task.sites) / sum(task.rows["train"]), 1)
+    if not share:
+        return None
     totals = federation.sum(Importance.carrying(model, share=share))
     means = totals["absolute"].clip(0) / totals["rows"].clip(1)
-    names = players(model.manifest.inputs)
+    names = model.manifest.inputs.source_columns
     importance = {names[at]: round(float(means[at]), 6) for at in np.argsort(-means, kind="stable")}
     log.info("The most important columns: %s.", some(list(importance)[:5]))
     return importance

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.computations.evaluation import GroupConfusions, Grouping, GroupSizes
+from flame_common.computations.subgroups import GroupConfusions, Grouping, GroupSizes
 from flame_common.data.schema import Category, Feature, Schema
 from flame_common.errors import FlameError, suggest
 from flame_common.model import Model

@@ -1,4 +1,4 @@
-"""Opening a run for real hospitals, and `flame serve`."""
+"""`flame serve`."""
 
 import re
 import time
@@ -6,60 +6,22 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from flame_common.errors import FlameError
+from flame_common.errors import DivergedError, FlameError, QuorumError
 from flame_common.protocol.kit import Kit
-from flame_common.study import FederationSettings, Study
-from flame_common.study.file import load_study, update
+from flame_common.study import FederationSettings
+from flame_common.study.file import update
 from flame_common.system.terminal import log, some
 from flame_server.analyses.held_out import name_held_out
 from flame_server.app import run_on
-from flame_server.federation.federation import DivergedError, QuorumError
 from flame_server.federation.link.grid import LinkGrid
 from flame_server.federation.link.service import open_link
 from flame_server.federation.roster import RosterFile
-from flame_server.preprocessing import Prepared
-from flame_server.run.planning import resolve_defaults
-from flame_server.run.reference import read_reference
-from flame_server.run.status import Spending, Status
-from flame_server.storage.folder import RunFolder, WriteError
-
-
-def plan_run(
-    study_file: Path | None, overrides: Mapping[str, Any], out: Path, *, resume: bool
-) -> tuple[RunFolder, Study]:
-    """Check a new or resumed run without writing anything."""
-    folder = RunFolder(out)
-    started = folder.rounds.exists()
-    if started and not resume:
-        raise FlameError(
-            f"{out} holds a run. Add --resume to go on with it, or give another --out."
-        )
-    if not started:
-        RunFolder.choose(out)
-    stored = folder.study if folder.study.exists() else None
-    study = load_study(study_file or stored, overrides)
-    if not study.target and resume and not stored:
-        raise FlameError(f"{out} holds no run to resume. Check --out.")
-    if not study.target:
-        raise FlameError("Name the column to predict with --target, or in a study file.")
-    study = resolve_defaults(update(study, data=(), sites=None), may_pool=False)
-    if stored and (folder.state.exists() or folder.metrics.exists()):
-        started_as = resolve_defaults(load_study(stored), may_pool=False)
-        given = study.network.model_dump(exclude_none=True)
-        study = update(study, network=update(started_as.network, **given))
-        _check_unchanged(study, started_as, out)
-    if study.trees.reference:
-        read_reference(study.trees.reference, study).check()
-    return folder, study
-
-
-def _check_unchanged(study: Study, stored: Study, out: Path) -> None:
-    for key, value in study:
-        if key != "federation" and value != getattr(stored, key):
-            raise FlameError(
-                f"'{key}' differs from {out / 'study.yaml'}, and only federation.* can change in a "
-                "started run. Resume with --kit and --out alone, or give another --out."
-            )
+from flame_server.federation.spending import Spending
+from flame_server.run.checkpoint import Checkpoint
+from flame_server.run.phases import phases_of
+from flame_server.run.planning import plan_run
+from flame_server.run.status import Status
+from flame_server.storage.folder import WriteError
 
 
 def serve(
@@ -77,7 +39,7 @@ def serve(
         log.info("The study in %s has finished already.", out)
         return
     saved, settings = folder.read_checkpoint(), study.federation
-    enrolled = Prepared.model_validate_json(saved[0].facts["prepared"]).sites if saved else ()
+    enrolled = Checkpoint.unpack(saved[0]).prepared.sites if saved else ()
     study = study if enrolled else name_held_out(study, roster.current().sites)
     held_out = () if enrolled else study.split.held_out
     if enrolled:  # the study itself then waits for the rest
@@ -101,7 +63,7 @@ def serve(
                 study.federation.wait,
             )
         try:
-            status = Status(folder, grid.contacts, Spending(study.privacy))
+            status = Status(folder, grid.statuses, Spending(study.privacy), phases_of(study))
             with status.publishing("waiting", "running", lambda: _expected(roster, enrolled)):
                 sites = (
                     _wait_for_sites(grid, roster, settings, enrolled, held_out)

@@ -131,7 +131,7 @@ class _Training:
                 raise FlameError(failure)
         first = self._repeats[0]
         show_cohort(prepared := self._prepared(first))
-        check_decisions(first.study, prepared)
+        check_decisions(first.study, prepared.inputs.classes, prepared.rows)
 
     def train(self) -> None:
         repeats, due, done = self._repeats, [], 0

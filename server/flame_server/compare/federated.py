@@ -13,7 +13,8 @@ from flwr.serverapp import Grid
 
 from flame_common.data.cohort import PART_COLUMN
 from flame_common.data.splits import Part
-from flame_common.model import Member, Model
+from flame_common.fitting import FitState, Fusion, Watcher, fit_model
+from flame_common.model import Model
 from flame_common.numerics.metrics import Floats
 from flame_common.protocol.requests import Setup
 from flame_common.study import Study
@@ -24,21 +25,19 @@ from flame_server.compare.jobs import Job
 from flame_server.compare.rows import Rows
 from flame_server.federation.federation import Federation
 from flame_server.preprocessing import prepare
-from flame_server.run.context import OngoingRun
-from flame_server.run.members import Members
+from flame_server.run.coordinator import task_of
 from flame_server.simulation.hospitals import Hospitals
 from flame_server.simulation.launcher import over_the_link, run_simulation
 from flame_server.simulation.staging import stage
-from flame_server.storage.folder import Checkpoint, RunFolder
+from flame_server.storage.files import RunFiles
 
 
 def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:
     trained = Trained({}, {})
 
     def coordinate(grid: Grid, config: UserConfig) -> None:
-        """A study's first phases. Fusion and figures are worked out later, from predictions."""
-        folder = RunFolder(Path(str(config["out"])))
-        study = load_study(folder.study)
+        """A study up to its model. Arms fuse and score their members later, from predictions."""
+        study = load_study(RunFiles(Path(str(config["out"]))).study)
         setup = Setup(run=uuid.uuid4().hex, cohort=study.cohort)
         federation = Federation(grid, study.federation, setup)
         federation.gather(int(config["sites"]))
@@ -46,15 +45,18 @@ def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:
         if job.kind == "preprocessing":
             trained.facts["prepared"] = json.loads(prepared.model_dump_json())
             return
-        members = Members(OngoingRun(federation, study, prepared, folder, Checkpoint()))
-        try:
-            members.train(Path(str(config["pooled"])) if config["pooled"] else None)
-            trained.probabilities["validation"] = _predict(members.model(), rows, Part.VALIDATION)
-            members.refit()
-        finally:
-            folder.flush()
-        trained.probabilities["test"] = _predict(members.model(), rows, Part.TEST)
-        trained.facts["tuned"] = members.facts[job.kind]
+        task = task_of(federation, study, prepared, config)
+        state = FitState(fusion=Fusion(weights={job.kind: 1}))
+
+        class BeforeRefit(Watcher):
+            def begin(self, phase: str) -> None:
+                if phase == "refit":
+                    predicted = _predict(state.model(task), rows, Part.VALIDATION)
+                    trained.probabilities["validation"] = predicted
+
+        model = fit_model(task, state, BeforeRefit())
+        trained.probabilities["test"] = _predict(model, rows, Part.TEST)
+        trained.facts["tuned"] = state.members[job.kind].summary
 
     with tempfile.TemporaryDirectory(dir=hospitals.scratch) as name:
         scratch = Path(name)
@@ -67,7 +69,7 @@ def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:
 
 
 def _predict(model: Model, rows: Rows, part: Part) -> Floats:
-    member: Member = next(iter(model.members))
+    member: str = next(iter(model.members))
     inputs = rows.encoded(model.manifest.inputs, partial(model.inputs, member))[rows.parts == part]
     return np.nan_to_num(model.uncalibrated(member, inputs))
 

@@ -7,15 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.computations.fusion import FusionRequest
+from flame_common.fitting import FitState
 from flame_common.fitting.fusion import fuse
 from flame_common.fitting.fusion.answers import answer_fusion
 from flame_common.fitting.fusion.decisions import choose_decisions
 from flame_common.fitting.fusion.weights import choose_weights
-from flame_common.model import Manifest, Member, Model
+from flame_common.members.base import MemberState, Task
+from flame_common.model import Model
 from flame_common.numerics.metrics import Floats
-from flame_common.protocol.requests import SumRequest
+from flame_common.protocol.requests import Setup, SumRequest
 from flame_common.protocol.sums import Totals
-from flame_common.study import Study, TableFormat
+from flame_common.study import Study
 from flame_common.study.file import update
 from flame_server.compare.folder import Trained
 from flame_server.preprocessing import Prepared
@@ -24,31 +26,25 @@ GA_SEEDS = 30
 
 
 @dataclass
-class Fusion:
+class ArmFusion:
     study: Study
     prepared: Prepared
-    members: Mapping[Member, Trained]
+    members: Mapping[str, Trained]
     validation_labels: NDArray[np.intp]
 
     def fit(self, *, even: bool = False) -> Model:
         """A model with no members' files: it can calibrate, weigh and decide."""
         study, prepared = self.study, self.prepared
-        even_weights = dict.fromkeys(self.members, 1 / len(self.members))
-        manifest = Manifest(
-            target=study.target,
-            id=None,
-            synthetic=study.synthetic,
-            table=TableFormat(),
-            inputs=update(prepared.inputs, features=prepared.inputs.features[:1]),  # quick to copy
-            architecture=study.network.architecture,
-            weights=even_weights,
-        )
-        unfused = Model(manifest, dict.fromkeys(self.members, b""))
-        model, _ = fuse(self._sum, unfused, study, prepared, 0)
+        schema = update(prepared.inputs, features=prepared.inputs.features[:1])  # quick to copy
+        setup = Setup(run="0" * 32, cohort=study.cohort, inputs=schema, scope=prepared.scope)
+        task = Task(self._sum, setup.without_noise(), study, prepared.rows)
+        state = FitState(members={name: MemberState(file=b" ") for name in self.members})
+        unfused = state.model(task)
+        model, _ = fuse(task, unfused)
         if even:
-            model = model.with_manifest(weights=even_weights)
-            ask = self._sum if len(self.validation_labels) else None
-            decisions, _ = choose_decisions(ask, model, study, prepared.rows["train"])
+            model = model.with_manifest(weights=unfused.manifest.weights)
+            ask = self._sum if task.can_validate else None
+            decisions, _ = choose_decisions(ask, model, study, task.class_counts())
             model = model.with_manifest(decision_weights=decisions)
         return model
 
@@ -70,7 +66,7 @@ class Fusion:
     def on_test_rows(self, model: Model) -> Floats:
         return model.fuse(self._calibrated(model, "test"))
 
-    def _calibrated(self, model: Model, part: str) -> dict[Member, Floats]:
+    def _calibrated(self, model: Model, part: str) -> dict[str, Floats]:
         return {
             member: np.nan_to_num(model.calibrated(member, trained.probabilities[part]))
             for member, trained in self.members.items()
@@ -79,7 +75,7 @@ class Fusion:
     def _sum(self, request: SumRequest) -> Totals:
         """What the sites' answers would add up to."""
         assert isinstance(request, FusionRequest)
-        members = self._calibrated(request.model(), "validation")
+        members = self._calibrated(Model.carried_by(request), "validation")
         layout = request.layout(self.prepared.inputs)
         answer = answer_fusion(request, members, self.validation_labels)
         return layout.decode(layout.encode(answer, 1))

@@ -1,10 +1,7 @@
 """A job is one thing to train for one seed. Every model in a comparison is made of jobs."""
 
-from typing import Literal
-
 from pydantic import Field
 
-from flame_common.model import Member
 from flame_common.study import (
     FusionSettings,
     LinearSettings,
@@ -13,10 +10,10 @@ from flame_common.study import (
     Study,
     TreeSettings,
 )
+from flame_common.study.defaults import resolve_defaults
 from flame_common.study.file import update
-from flame_server.run.planning import resolve_defaults
 
-Kind = Literal["preprocessing", "classical"] | Member
+Kind = str  # "preprocessing", "classical" or a member's name
 # Files are known by their contents, and the other settings change nothing that is trained.
 _IRRELEVANT = {"data", "name", "synthetic", "compare", "report", "sites_alone", "importance_rows"}
 

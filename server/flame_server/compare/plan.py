@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from flame_common.errors import FlameError, suggest
-from flame_common.model import Member
 from flame_common.study import NetworkSettings, StrategyName, Study
+from flame_common.study.defaults import resolve_defaults
 from flame_common.study.file import update, validate
 from flame_common.study.network_catalogue import KELM_VARIANTS, network_names
 from flame_server.compare.catalogue import CLASSICAL, HYBRID_NETWORKS, HYBRID_TREES
 from flame_server.compare.jobs import Job, job_for
-from flame_server.run.planning import resolve_defaults
 
 COMPARISONS = ("strategies", "hybrids", "ablation", "stability", "alpha")
 _FLAME = ("flame", "flame-trees", "flame-linear")
@@ -26,7 +25,7 @@ class Arm:
     name: str
     family: str
     study: Study
-    jobs: dict[Member, Job]
+    jobs: dict[str, Job]
     even: bool = False  # whether the members weigh the same, rather than what the GA finds
 
     @property
@@ -91,7 +90,7 @@ def _with_network(study: Study, **changes: Any) -> Study:
 def _fused(name: str, family: str, study: Study) -> Arm:
     """What `flame simulate` would make of the study."""
     study, jobs = resolve_defaults(study, may_pool=True), {}
-    members: dict[Member, str | None] = {
+    members: dict[str, str | None] = {
         "network": None if study.network.model == "none" else study.network.model,
         "trees": None if study.trees.mode == "none" else "flame-trees",
         "linear": "flame-linear" if study.linear.enabled else None,
@@ -102,7 +101,7 @@ def _fused(name: str, family: str, study: Study) -> Arm:
     return Arm(name, family, study, jobs)
 
 
-def _alone(member: Member, name: str, family: str, study: Study, *, pooled: bool = False) -> Arm:
+def _alone(member: str, name: str, family: str, study: Study, *, pooled: bool = False) -> Arm:
     if member == "trees" and study.trees.mode == "none":
         study = update(study, trees=update(study.trees, mode=None))
     if pooled:

@@ -13,7 +13,7 @@ from flame_common.numerics.scores import confusion
 from flame_common.scoring import score_classifier
 from flame_common.scoring.predictions import Predictions
 from flame_server.compare.folder import Trained
-from flame_server.compare.fusing import Fusion
+from flame_server.compare.fusing import ArmFusion
 from flame_server.compare.jobs import Job
 from flame_server.compare.plan import Arm
 from flame_server.compare.rows import Rows
@@ -69,9 +69,9 @@ class Scorer:
                     **{f"weight_{member}": w for member, w in model.manifest.weights.items()},
                 }
 
-    def _fusion(self, arm: Arm) -> Fusion:
+    def _fusion(self, arm: Arm) -> ArmFusion:
         members = {member: self.load(job) for member, job in arm.jobs.items()}
-        return Fusion(arm.study, self.prepared, members, self.rows.labels_of(Part.VALIDATION))
+        return ArmFusion(arm.study, self.prepared, members, self.rows.labels_of(Part.VALIDATION))
 
     def _confusion(self, predicted: NDArray[np.intp]) -> Floats:
         labels, n_classes = self.rows.labels_of(Part.TEST), len(self.rows.classes)

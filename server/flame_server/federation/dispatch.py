@@ -9,17 +9,18 @@ from typing import TypeVar
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from flame_common.computations.control import Hello
 from flame_common.errors import FlameError
 from flame_common.protocol.masking.circle import Circle, Masking
 from flame_common.protocol.refusals import Reason, earlier_sites, explain
-from flame_common.protocol.requests import Hello, Request, Setup, SumRequest
+from flame_common.protocol.requests import Request, Setup, SumRequest
 from flame_common.study import Settings
 from flame_common.system.terminal import log
 from flame_common.transport.wire import MAX_MESSAGE_BYTES, pack_orders, payload_of
 from flame_server.federation.attendance import Attendance
 from flame_server.federation.link.grid import LinkGrid
-from flame_server.federation.site_status import Contacts
-from flame_server.run.status import Spending
+from flame_server.federation.site_status import SiteStatuses
+from flame_server.federation.spending import Spending
 
 S = TypeVar("S", bound=Settings)
 _ENVELOPE_BYTES = 1 << 20
@@ -39,13 +40,13 @@ class Traffic:
     bytes_by_site: dict[str, int] = field(default_factory=lambda: defaultdict(int))
 
 
-class Courier:
+class Dispatcher:
     def __init__(self, grid: Grid, setup: Setup, timeout: float) -> None:
         self.grid, self.setup, self._timeout = grid, setup, timeout
-        self.contacts = grid.contacts if isinstance(grid, LinkGrid) else Contacts()
+        self.statuses = grid.statuses if isinstance(grid, LinkGrid) else SiteStatuses()
         self.spending = Spending(setup.cohort.privacy)
         self.attendance = Attendance(
-            grid, lambda node: self._messages(Hello(), [node])[0], self.contacts.miss
+            grid, lambda node: self._messages(Hello(), [node])[0], self.statuses.miss
         )
         self.traffic = Traffic()
         # Set if the last request had been summed before, over these other sites.
@@ -62,7 +63,7 @@ class Courier:
     ) -> list[Message]:
         self._asked = {self.attendance.present[name]: name for name in names}
         messages = self._messages(request, list(self._asked), circle, masking)
-        self.contacts.ask(names, sum(array.nbytes for array in request.arrays.values()))
+        self.statuses.ask(names, sum(array.nbytes for array in request.arrays.values()))
         self.spending.note(request)
         return messages
 
@@ -122,7 +123,7 @@ class Courier:
     def _count(self, name: str, n_bytes: int) -> None:
         self.traffic.bytes_up += n_bytes
         self.traffic.bytes_by_site[name] += n_bytes
-        self.traffic.seconds_by_site[name] += self.contacts.take_answer(name, n_bytes)
+        self.traffic.seconds_by_site[name] += self.statuses.take_answer(name, n_bytes)
 
     def ask(
         self, messages: Iterable[Message], kind: type[S], extra_seconds: float = 0
@@ -138,4 +139,4 @@ class Courier:
     def miss(self, name: str, why: str) -> None:
         log.warning("%s %s.", name, why)
         self.traffic.missing[name] = why
-        self.contacts.miss(name, why)
+        self.statuses.miss(name, why)

@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from flame_common.computations.control import Deliver, Receipt
 from flame_common.data.schema import Schema
-from flame_common.protocol.requests import Deliver, Receipt, Request, Scope, Setup, SumRequest
+from flame_common.protocol.requests import Request, Scope, Setup, SumRequest
 from flame_common.protocol.sums import Totals
 from flame_common.study import FederationSettings
-from flame_server.federation.dispatch import Courier, S, Traffic
-from flame_server.federation.quorum import DivergedError, Quorum, QuorumError, RepeatError
+from flame_server.federation.dispatch import Dispatcher, S, Traffic
+from flame_server.federation.quorum import Quorum
 from flame_server.federation.secure_sum import SecureSum
-
-__all__ = ["DivergedError", "Federation", "QuorumError", "RepeatError"]
 
 _GREETING_SECONDS = 5  # even a site that is connected needs a moment to answer
 
@@ -23,21 +22,21 @@ class Federation:
         self.grid = grid
         self.sites: tuple[str, ...] = ()
         self._settings = settings
-        self.courier = Courier(grid, setup, settings.timeout)
-        self._attendance = self.courier.attendance
+        self.dispatcher = Dispatcher(grid, setup, settings.timeout)
+        self._attendance = self.dispatcher.attendance
         self._attendance.concerns = setup.cohort.split.concerns
         self._held_out = len(setup.cohort.split.held_out)
-        self._quorum = Quorum(self.courier)
+        self._quorum = Quorum(self.dispatcher)
         is_masked = setup.cohort.privacy.secure_aggregation
-        self._secure = SecureSum(self.courier, self._quorum) if is_masked else None
+        self._secure = SecureSum(self.dispatcher, self._quorum) if is_masked else None
 
     @property
     def setup(self) -> Setup:
-        return self.courier.setup
+        return self.dispatcher.setup
 
     def use_schema(self, schema: Schema, scope: Scope | None = None) -> None:
         setup = self.setup
-        self.courier.setup = Setup(
+        self.dispatcher.setup = Setup(
             run=setup.run, cohort=setup.cohort, inputs=schema, scope=scope or setup.scope
         )
 
@@ -51,7 +50,7 @@ class Federation:
             lambda: len(attendance.present) + len(attendance.refused) >= expected,
             self._settings.timeout,
         )
-        self.courier.traffic = Traffic(missing=dict(attendance.refused))
+        self.dispatcher.traffic = Traffic(missing=dict(attendance.refused))
         self._quorum.require(len(attendance.present))
 
     def enrol(self, sites: Collection[str], min_sites: int) -> None:
@@ -72,7 +71,9 @@ class Federation:
 
     def collect(self, request: Request, kind: type[S]) -> dict[str, S]:
         """Each site's own answer, for the few things that are not sums."""
-        answers = self.courier.ask(self.courier.address(request, self._quorum.present()), kind)
+        answers = self.dispatcher.ask(
+            self.dispatcher.address(request, self._quorum.present()), kind
+        )
         self._quorum.require(len(answers))
         return answers
 
@@ -80,39 +81,39 @@ class Federation:
         """Ask whoever is there. The study does not depend on their answers."""
         self._attendance.refresh()
         names = sorted(self._attendance.present)
-        return self.courier.ask(self.courier.address(request, names), kind, extra_seconds)
+        return self.dispatcher.ask(self.dispatcher.address(request, names), kind, extra_seconds)
 
     def deliver(self, request: Deliver) -> list[str]:
         """Send the final model, and return the names of those who may not have got it."""
         received = list(self.offer(request, Receipt))
-        self.courier.contacts.hand_over(received)
+        self.dispatcher.statuses.hand_over(received)
         return sorted(set(self.sites) - set(received))
 
     @property
     def answered(self) -> int:
         """How many sites were in the last sum."""
-        return self.courier.traffic.sites
+        return self.dispatcher.traffic.sites
 
     def take_traffic(self) -> Traffic:
-        traffic, self.courier.traffic = self.courier.traffic, Traffic()
+        traffic, self.dispatcher.traffic = self.dispatcher.traffic, Traffic()
         return traffic
 
     # The three steps of `sum`, which a Flower strategy takes one at a time.
 
     def messages(self, request: SumRequest) -> list[Message]:
-        return (self._secure or self.courier).address(request, self._quorum.present())
+        return (self._secure or self.dispatcher).address(request, self._quorum.present())
 
     def exchange(self, messages: Iterable[Message]) -> Iterable[Message]:
-        return self.courier.exchange(messages)
+        return self.dispatcher.exchange(messages)
 
     def total(self, request: SumRequest, replies: Iterable[Message]) -> Totals:
-        layout = request.layout(self.courier.setup.inputs)
+        layout = request.layout(self.dispatcher.setup.inputs)
         if self._secure:
-            total, self.courier.traffic.sites = self._secure.total(request, replies)
+            total, self.dispatcher.traffic.sites = self._secure.total(request, replies)
             return layout.decode(total)
-        answers, total = self.courier.payloads(replies, layout.n_bytes), layout.zeros()
+        answers, total = self.dispatcher.payloads(replies, layout.n_bytes), layout.zeros()
         self._quorum.require(len(answers))
         for answer in answers.values():
             layout.add(total, answer)
-        self.courier.traffic.sites = len(answers)
+        self.dispatcher.traffic.sites = len(answers)
         return layout.decode(total)

@@ -1,30 +1,18 @@
-"""How many sites a study needs, and the errors that say why it has too few."""
+"""How many sites a study needs, and why it has too few."""
 
-from flame_common import errors
+from flame_common.errors import DivergedError, QuorumError
 from flame_common.protocol.refusals import Reason
-from flame_server.federation.dispatch import Courier
-
-
-class QuorumError(errors.FlameError):
-    """Too few sites answered. What was finished is on disk."""
-
-
-class DivergedError(QuorumError):
-    """Too few sites answered because training diverged."""
-
-
-class RepeatError(QuorumError, errors.RepeatError):
-    """An interrupted sum cannot be repeated, because a site that was in it is away."""
+from flame_server.federation.dispatch import Dispatcher
 
 
 class Quorum:
-    def __init__(self, courier: Courier) -> None:
-        self._courier = courier
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
         self.needed = 1
 
     def present(self) -> list[str]:
         """The sites that can be asked now, if they are enough."""
-        attendance = self._courier.attendance
+        attendance = self._dispatcher.attendance
         attendance.refresh()
         self.require(len(attendance.present))
         return sorted(attendance.present)
@@ -34,12 +22,12 @@ class Quorum:
             raise self.shortfall(f"The study needs {self.needed} sites and has {answered}.")
 
     def shortfall(self, headline: str) -> QuorumError:
-        attendance = self._courier.attendance
+        attendance = self._dispatcher.attendance
         away = {
             name: "is away" for name in attendance.sites or () if name not in attendance.present
         }
         by_cause: dict[str, list[str]] = {}
-        for name, why in (away | self._courier.traffic.missing).items():
+        for name, why in (away | self._dispatcher.traffic.missing).items():
             by_cause.setdefault(why, []).append(name)
         causes = " ".join(f"{', '.join(names)}: {why}." for why, names in by_cause.items())
         if Reason.DIVERGED in by_cause:

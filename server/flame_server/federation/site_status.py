@@ -11,7 +11,7 @@ _MOST_EVENTS = 200
 
 
 @dataclass
-class Contact:
+class SiteStatus:
     connected: bool | None = None  # None before it first connects, and on Flower's own runtimes
     heard: float | None = None  # when it last did anything, in seconds since 1970
     asked: float | None = None  # when it was sent the request that it is working on
@@ -25,12 +25,12 @@ class Contact:
     last_bytes_up: int | None = None
 
 
-class Contacts:
+class SiteStatuses:
     """Written by the study's thread and the link's, and read by the one that publishes it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._sites: dict[str, Contact] = defaultdict(Contact)
+        self._sites: dict[str, SiteStatus] = defaultdict(SiteStatus)
         self._events: deque[dict[str, Any]] = deque(maxlen=_MOST_EVENTS)
         self._took: dict[str, float] = {}
 

@@ -1,12 +1,13 @@
 """What the terminal shows before and after training."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from flame_common.data.histories.outcomes import describe_outcomes
 from flame_common.data.schema import Number
 from flame_common.system.terminal import log, some
 from flame_server.preprocessing import Prepared
+from flame_server.storage.metrics import Metrics
 
 _METRICS = {
     "accuracy": "Accuracy",
@@ -56,7 +57,7 @@ def _figure(value: float | None, interval: Sequence[float] | None = None) -> str
     return f"{value:.3f}" + (f" ({interval[0]:.2f}–{interval[1]:.2f})" if interval else "")
 
 
-def show_results(metrics: dict[str, Any]) -> None:
+def show_results(metrics: Metrics) -> None:
     fusion, test = metrics["fusion"], metrics["test"]
     if len(fusion["weights"]) > 1:
         weights = ", ".join(
@@ -89,7 +90,7 @@ def show_results(metrics: dict[str, Any]) -> None:
         log.info("The data are synthetic, so these figures say nothing about real patients.")
 
 
-def show_figures(test: dict[str, Any], what: str, classes: Sequence[str]) -> None:
+def show_figures(test: Mapping[str, Any], what: str, classes: Sequence[str]) -> None:
     log.info("\nOn %s %s, with 95%% intervals:", f"{test['rows']:,}", what)
     models = test["models"]
     figures = (

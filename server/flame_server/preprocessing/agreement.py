@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from flame_common.computations.control import Receipt
 from flame_common.computations.labels import ColumnDescription, Description, Notify
 from flame_common.data.columns import NEVER_FEATURES, Kind, natural_order
 from flame_common.data.limits import check_classes
 from flame_common.data.schema import Category, Feature, Number, Schema
 from flame_common.errors import FlameError, suggest
-from flame_common.protocol.requests import Receipt
 from flame_common.study import Study
 from flame_common.system.terminal import some
 from flame_common.tables import column_key

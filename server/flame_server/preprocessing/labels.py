@@ -17,9 +17,10 @@ from flame_common.computations.labels import (
 )
 from flame_common.data.columns import natural_order
 from flame_common.data.limits import MAX_LEVELS
+from flame_common.errors import QuorumError
 from flame_common.study import Study
 from flame_common.study.file import update
-from flame_server.federation.federation import Federation, QuorumError
+from flame_server.federation.federation import Federation
 
 # A model keeps only a column's commonest levels, so a site need not count its long tail.
 _FEWEST_COUNTED, _COUNTED_PER_LEVEL = 256, 4
@@ -81,7 +82,7 @@ def share_labels(
 
 def _deal_key(federation: Federation) -> SealedKey:
     """Any site can deal, so one that fails is passed over."""
-    identities = federation.courier.attendance.identities
+    identities = federation.dispatcher.attendance.identities
     for dealer in federation.sites:
         others = (name for name in federation.sites if name != dealer)
         members = tuple(identities[name] for name in (dealer, *others))

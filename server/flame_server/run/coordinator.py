@@ -1,43 +1,73 @@
 """A study from gathering its sites, or resuming, to handing them the model."""
 
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
+from flwr.app import UserConfig
 from flwr.serverapp import Grid
 
-from flame_common.errors import FlameError
-from flame_common.members.trees.federated import plan_trees
+from flame_common.computations.control import Deliver
+from flame_common.computations.preprocessing import Census
+from flame_common.errors import DivergedError, FlameError
+from flame_common.fitting import fit_model
+from flame_common.fitting.fusion.decisions import check_decisions
+from flame_common.members.base import Round, Task
+from flame_common.members.network.defaults import settings_for
+from flame_common.members.registry import members_of
 from flame_common.model import load_model
-from flame_common.protocol.requests import Deliver, Setup
+from flame_common.protocol.requests import Setup
 from flame_common.study import Study
-from flame_common.study.file import load_study
+from flame_common.study.file import load_study, update
 from flame_common.system.terminal import log
+from flame_server.analyses.held_out import HeldOut
+from flame_server.analyses.odds_ratios import write_odds_ratios
 from flame_server.analyses.subgroups import plan_groupings
 from flame_server.federation.federation import Federation
-from flame_server.output import terminal as summaries
+from flame_server.output import terminal
 from flame_server.preprocessing import Prepared, prepare
-from flame_server.run.context import OngoingRun
-from flame_server.run.phases import Phases
+from flame_server.preprocessing.census import settle_scope
+from flame_server.run.checkpoint import Checkpoint
+from flame_server.run.journal import Journal
+from flame_server.run.metrics import gather_metrics
+from flame_server.run.phases import analyses_of, phases_of
+from flame_server.run.reference import load_reference
 from flame_server.run.status import Status
-from flame_server.storage.folder import Checkpoint, RunFolder
+from flame_server.storage.folder import RunFolder
 
 
-def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path | None) -> None:
-    """Run the folder's study, or go on from its checkpoint."""
-    study, checkpoint = load_study(folder.study), folder.restore()
-    run_id = checkpoint.facts["run"] if checkpoint else uuid.uuid4().hex
-    federation = Federation(grid, study.federation, Setup(run=run_id, cohort=study.cohort))
-    contacts = federation.courier.contacts
-    folder.on_round = lambda done: contacts.end_round(done.seconds_by_site, done.bytes_by_site)
-    status = Status(folder, contacts, federation.courier.spending)
+def run_study(grid: Grid, config: UserConfig) -> None:
+    """Run a study, or go on from its checkpoint.
+
+    The config holds `out` (a run folder with its study.yaml), `sites` (how many to wait for) and,
+    in a simulation, `pooled` (the sites' pooled training rows).
+    """
+    folder = RunFolder(Path(str(config["out"])))
+    study, saved = load_study(folder.study), folder.restore()
+    checkpoint = Checkpoint.unpack(saved) if saved else None
+    setup = Setup(run=checkpoint.run if checkpoint else uuid.uuid4().hex, cohort=study.cohort)
+    federation = Federation(grid, study.federation, setup)
+    dispatcher = federation.dispatcher
+    status = Status(folder, dispatcher.statuses, dispatcher.spending, phases_of(study))
+    status.phase = "preprocessing"
     with status.publishing("running", then="finished", expected=lambda: federation.sites):
         try:
-            checkpoint, prepared = _prepare(federation, study, folder, checkpoint, expected_sites)
+            if checkpoint:
+                federation.use_schema(checkpoint.prepared.inputs, checkpoint.prepared.scope)
+                federation.enrol(checkpoint.prepared.sites, checkpoint.prepared.min_sites)
+            else:
+                federation.gather(int(config["sites"]))
+                checkpoint = Checkpoint(run=setup.run, prepared=start(federation, study))
+            journal = Journal(federation, folder, status, checkpoint)
+            if not saved:
+                journal.end_round(Round("preprocessing", saves=True))
             if not folder.metrics.exists():
-                summaries.show_cohort(prepared)
-                run = OngoingRun(federation, study, prepared, folder, checkpoint)
-                status.planned_rounds = _plan(run)
-                Phases(run).run(pooled)
+                if saved and saved.format_version == 1:
+                    _upgrade(federation, checkpoint)
+                terminal.show_cohort(checkpoint.prepared)
+                task = task_of(federation, study, checkpoint.prepared, config)
+                _plan(task, folder, status)
+                _fit_and_analyse(federation, task, folder, checkpoint, journal, config)
         finally:
             folder.flush()
         if study.report.enabled:
@@ -46,36 +76,89 @@ def run_study(grid: Grid, folder: RunFolder, expected_sites: int, pooled: Path |
     folder.discard_state()
 
 
-def _prepare(
-    federation: Federation,
-    study: Study,
-    folder: RunFolder,
-    checkpoint: Checkpoint | None,
-    expected_sites: int,
-) -> tuple[Checkpoint, Prepared]:
-    if checkpoint:
-        prepared = Prepared.model_validate_json(checkpoint.facts["prepared"])
-        federation.use_schema(prepared.inputs, prepared.scope)
-        federation.enrol(prepared.sites, prepared.min_sites)
-        return checkpoint, prepared
-    federation.gather(expected_sites)
+def start(federation: Federation, study: Study) -> Prepared:
+    """Agree on the features, and raise now whatever could only fail after training."""
+    HeldOut(federation, study).check()
     prepared = prepare(federation, study)
-    plan_groupings(study, prepared.inputs)  # so that a mistake shows before training
-    run = federation.courier.setup.run
-    checkpoint = Checkpoint({"run": run, "prepared": prepared.model_dump_json()})
-    folder.end_round("preprocessing", 1, federation.take_traffic(), checkpoint)
-    return checkpoint, prepared
+    HeldOut(federation, study).check(prepared.inputs)
+    plan_groupings(study, prepared.inputs)
+    task = task_of(federation, study, prepared)
+    check_decisions(study, prepared.inputs.classes, prepared.rows)
+    warnings = (warning for member in members_of(study) for warning in member.warnings(task))
+    return update(prepared, warnings=(*prepared.warnings, *warnings))
 
 
-def _plan(run: OngoingRun) -> dict[str, int]:
-    """Settle what follows from the cohort, and return each member's most rounds."""
-    study, planned = run.study, {}
-    if study.network.model != "none":
-        run.folder.record_network(run.network)
-        planned["network"] = run.network.rounds
-    if study.trees.mode == "federated":
-        planned["trees"] = plan_trees(study, run.prepared).settings.rounds
-    return planned
+def task_of(
+    federation: Federation, study: Study, prepared: Prepared, config: UserConfig | None = None
+) -> Task:
+    """With the run's config, the coordinator's own rows are read too."""
+    task = Task(
+        federation.sum,
+        federation.setup,
+        study,
+        prepared.rows,
+        len(prepared.sites),
+        prepared.id,
+        say=lambda text: log.info("%s", text),
+    )
+    if config is None:
+        return task
+    pooled = Path(str(config["pooled"])) if config.get("pooled") else None
+    return replace(task, reference=load_reference(study, prepared.inputs, pooled))
+
+
+def _upgrade(federation: Federation, checkpoint: Checkpoint) -> None:
+    """A run of FLAME 0.1 had no scope, which the noise now depends on."""
+    prepared = checkpoint.prepared
+    warnings = [
+        "An earlier FLAME started this run. Its features and finished rounds are kept, so only the "
+        "later rounds had today's noise. The count of patients and any test figures are repeated."
+    ]
+    scope = prepared.scope
+    if "validation" in prepared.rows:  # under ε there is no census
+        scope, on_scope = settle_scope(federation.setup, federation.sum(Census()))
+        warnings += [warning for warning in on_scope if warning not in prepared.warnings]
+    checkpoint.prepared = update(prepared, scope=scope, warnings=(*prepared.warnings, *warnings))
+    federation.use_schema(prepared.inputs, scope)
+
+
+def _plan(task: Task, folder: RunFolder, status: Status) -> None:
+    """Record what follows from the cohort."""
+    planned = {member.name: member.planned_rounds(task) for member in members_of(task.study)}
+    status.planned_rounds = {name: rounds for name, rounds in planned.items() if rounds}
+    if "network" in planned:
+        folder.record_network(settings_for(task))
+
+
+def _fit_and_analyse(
+    federation: Federation,
+    task: Task,
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    journal: Journal,
+    config: UserConfig,
+) -> None:
+    """Each phase's result is saved as it ends, so a resumed study asks for nothing twice."""
+    try:
+        model = fit_model(task, checkpoint.fitting, journal)
+    except DivergedError:
+        if any(member.file for member in checkpoint.fitting.members.values()):
+            checkpoint.fitting.model(task).save(folder.model)
+            log.warning("The last sound network is kept in %s.", folder.model)
+        raise
+    model.save(folder.model)
+    for analysis in analyses_of(task.study):
+        if analysis.key not in checkpoint.results:
+            journal.begin(analysis.phase)
+            checkpoint.results[analysis.key] = analysis.find(federation, task, model)
+            journal.end_round(Round(analysis.phase, saves=True))
+    folder.flush()
+    metrics = gather_metrics(task, checkpoint, model, pooled=bool(config.get("pooled")))
+    if metrics["linear"]:
+        write_odds_ratios(folder.path, metrics["linear"]["odds_ratios"])
+    folder.write_metrics(metrics)
+    terminal.show_results(metrics)
+    HeldOut(federation, task.study).deliver(model)
 
 
 def _report(folder: RunFolder) -> None:

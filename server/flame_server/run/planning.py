@@ -1,49 +1,50 @@
-"""Defaults that depend on other settings, or on whether the coordinator can have rows."""
+"""Checking a new or resumed run of real hospitals, before anything is written."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from flame_common.errors import FlameError
-from flame_common.study import Study, TreeSettings
-from flame_common.study.file import update
-
-_WARM_START_EPOCHS = 20
-_SERVER_MOMENTUM = 0.8
-
-
-def resolve_trees(trees: TreeSettings, mode: str) -> TreeSettings:
-    rate, fraction = (0.05, 1.0) if mode == "central" else (0.08, 0.7)
-    return update(
-        trees,
-        mode=mode,
-        learning_rate=trees.learning_rate or rate,
-        feature_fraction=trees.feature_fraction or fraction,
-    )
+from flame_common.study import Study
+from flame_common.study.defaults import resolve_defaults
+from flame_common.study.file import load_study, update
+from flame_server.run.reference import read_reference
+from flame_server.storage.folder import RunFolder
 
 
-def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
-    network, trees, epsilon = study.network, study.trees, study.privacy.epsilon
-    has_network = network.model != "none"
-    has_rows = (may_pool and not epsilon) or bool(trees.reference)
-    mode = trees.mode or (
-        "central" if trees.reference else "none" if epsilon and has_network else "federated"
-    )
-    epochs = network.warm_start_epochs
-    if epochs is None or not has_network:
-        epochs = _WARM_START_EPOCHS if trees.reference and has_network else 0
-    if not has_rows and (mode == "central" or epochs):
-        needy = "trees.mode=central" if mode == "central" else "network.warm_start_epochs"
-        why = "privacy.epsilon cannot cover pooled rows" if may_pool else "rows are never pooled"
+def plan_run(
+    study_file: Path | None, overrides: Mapping[str, Any], out: Path, *, resume: bool
+) -> tuple[RunFolder, Study]:
+    """Check a new or resumed run without writing anything."""
+    folder = RunFolder(out)
+    started = folder.rounds.exists()
+    if started and not resume:
         raise FlameError(
-            f"{needy} needs the coordinator's own table, since {why}. "
-            "Set trees.reference, or leave that key unset."
+            f"{out} holds a run. Add --resume to go on with it, or give another --out."
         )
-    momentum = network.server_momentum
-    if momentum is None:  # SCAFFOLD's variates lag a round, and momentum makes that oscillate
-        momentum = 0.0 if network.strategy == "scaffold" else _SERVER_MOMENTUM
-    if epsilon and (mode == "none" or not has_network):
-        # Only fusion would use validation rows, so they train instead.
-        study = update(study, split=update(study.split, validation=0.0))
-    return update(
-        study,
-        network=update(network, warm_start_epochs=epochs, server_momentum=momentum),
-        trees=resolve_trees(trees, mode),
-        linear=update(study.linear, enabled=study.has_linear),
-    )
+    if not started:
+        RunFolder.choose(out)
+    stored = folder.study if folder.study.exists() else None
+    study = load_study(study_file or stored, overrides)
+    if not study.target and resume and not stored:
+        raise FlameError(f"{out} holds no run to resume. Check --out.")
+    if not study.target:
+        raise FlameError("Name the column to predict with --target, or in a study file.")
+    study = resolve_defaults(update(study, data=(), sites=None), may_pool=False)
+    if stored and (folder.state.exists() or folder.metrics.exists()):
+        started_as = resolve_defaults(load_study(stored), may_pool=False)
+        given = study.network.model_dump(exclude_none=True)
+        study = update(study, network=update(started_as.network, **given))
+        _check_unchanged(study, started_as, out)
+    if study.trees.reference:
+        read_reference(study.trees.reference, study).check()
+    return folder, study
+
+
+def _check_unchanged(study: Study, stored: Study, out: Path) -> None:
+    for key, value in study:
+        if key != "federation" and value != getattr(stored, key):
+            raise FlameError(
+                f"'{key}' differs from {out / 'study.yaml'}, and only federation.* can change in a "
+                "started run. Resume with --kit and --out alone, or give another --out."
+            )

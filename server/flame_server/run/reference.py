@@ -1,30 +1,20 @@
 """The rows that the coordinator itself may train on: its own table, or a simulation's pool."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import positions
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
+from flame_common.members.base import Reference
 from flame_common.study import Split, Study
 from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.tables import find_column
-
-
-@dataclass(frozen=True)
-class Reference:
-    source: str
-    table: pd.DataFrame
-    labels: NDArray[np.intp]
-    # Pooled rows that are also the sites' validation rows: off limits until fusion is settled.
-    held_out: NDArray[np.bool_]
 
 
 def read_reference(path: Path, study: Study) -> Cohort:

@@ -17,7 +17,6 @@ from flame_common.protocol.masking.keys import digest
 from flame_common.study.file import dump_settings, load_study, update
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
-from flame_server.app import run_on
 from flame_server.federation.authority import SERVER, Authority
 from flame_server.federation.link.service import open_link
 from flame_server.output.csv import write_csv
@@ -103,9 +102,7 @@ def _keep_demo_tables(staged: Stage, tables: Path, folder: RunFolder) -> None:
     folder.write_study(update(study, data=tuple(map(kept, study.data)), trees=trees))
 
 
-def over_the_link(
-    hospitals: Hospitals, coordinate: Callable[[Grid, UserConfig], None] = run_on
-) -> Runtime:
+def over_the_link(hospitals: Hospitals, coordinate: Callable[[Grid, UserConfig], None]) -> Runtime:
     def run(authority: Authority, sites: list[dict[str, str]], run_config: UserConfig) -> None:
         server = Kit.open(authority.folder / SERVER, "server")
         with open_link(server, "127.0.0.1:0", patient=False) as (grid, port):

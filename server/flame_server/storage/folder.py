@@ -4,12 +4,10 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.numpy
 import yaml
@@ -21,22 +19,26 @@ from flame_common.study.file import dump_settings
 from flame_common.system.files import require_vacant, write_atomically
 from flame_server.federation.dispatch import Traffic
 from flame_server.storage.files import FORMAT_VERSION, RunFiles
+from flame_server.storage.metrics import Metrics
+
+_CHECKPOINT_FORMAT = 2
 
 
 class WriteError(FlameError):
     """A round could not be saved. The rounds before it are safe."""
 
 
-@dataclass
-class Checkpoint:
-    facts: dict[str, Any] = field(default_factory=dict)
-    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+class Saved(NamedTuple):
+    """A checkpoint as it is stored."""
+
+    facts: str  # JSON
+    arrays: dict[str, NDArray[Any]]
+    format_version: int = _CHECKPOINT_FORMAT
 
 
 class RunFolder(RunFiles):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.on_round: Callable[[Traffic], None] = lambda traffic: None
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
@@ -73,7 +75,7 @@ class RunFolder(RunFiles):
         stored = yaml.safe_load(self.study.read_bytes())
         self.write_study(Study.model_validate({**stored, "network": network.model_dump()}))
 
-    def write_metrics(self, metrics: dict[str, Any]) -> None:
+    def write_metrics(self, metrics: Metrics) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **metrics}, indent=1, allow_nan=False)
         write_atomically(self.metrics, text.encode())
 
@@ -82,12 +84,11 @@ class RunFolder(RunFiles):
         phase: str,
         number: int,
         traffic: Traffic,
-        checkpoint: Checkpoint | None = None,
+        checkpoint: Saved | None = None,
         **figures: Any,
     ) -> None:
         """Save the checkpoint and then log the round, while the sites start on the next one."""
         self.flush()
-        self.on_round(traffic)
         record = {
             "phase": phase,
             "round": number,
@@ -99,7 +100,7 @@ class RunFolder(RunFiles):
         }
         self._writing = self._writer.submit(self._write, json.dumps(record) + "\n", checkpoint)
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, checkpoint: Saved) -> None:
         self.flush()
         self._write("", checkpoint)
 
@@ -111,11 +112,11 @@ class RunFolder(RunFiles):
         except FlameError as error:
             raise WriteError(str(error)) from None
 
-    def _write(self, line: str, checkpoint: Checkpoint | None) -> None:
+    def _write(self, line: str, checkpoint: Saved | None) -> None:
         if checkpoint:
             header = {
-                "format_version": str(FORMAT_VERSION),
-                "facts": json.dumps(checkpoint.facts),
+                "format_version": str(checkpoint.format_version),
+                "facts": checkpoint.facts,
                 "log_size": str(self.rounds.stat().st_size),
                 "log_line": line,
             }
@@ -133,7 +134,7 @@ class RunFolder(RunFiles):
         except OSError as error:
             raise FlameError(f"Cannot write {self.rounds}: {error.strerror}.") from None
 
-    def read_checkpoint(self) -> tuple[Checkpoint, dict[str, str]] | None:
+    def read_checkpoint(self) -> tuple[Saved, dict[str, str]] | None:
         if not self.state.exists():
             return None
         try:
@@ -142,11 +143,11 @@ class RunFolder(RunFiles):
                 arrays = {name: file.get_tensor(name) for name in names}
         except safetensors.SafetensorError:
             raise FlameError(f"{self.state} is damaged. Delete it to start again.") from None
-        if header["format_version"] != str(FORMAT_VERSION):
+        if (version := int(header["format_version"])) > _CHECKPOINT_FORMAT:
             raise FlameError(f"{self.path} was started by a newer FLAME. Resume it with that.")
-        return Checkpoint(json.loads(header["facts"]), arrays), header
+        return Saved(header["facts"], arrays, version), header
 
-    def restore(self) -> Checkpoint | None:
+    def restore(self) -> Saved | None:
         """Return the last checkpoint, and make the log end with its round."""
         if not (saved := self.read_checkpoint()):
             self._append("", at=0)

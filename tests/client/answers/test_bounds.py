@@ -6,11 +6,11 @@ import pytest
 
 from flame_client import answers
 from flame_client.site.session import Session, Site
+from flame_common.computations import closed_list
 from flame_common.data.cohort import PART_COLUMN, Cohort
 from flame_common.data.splits import Part
 from flame_common.protocol.requests import FeatureSum, PlainRequest, SumRequest
 from flame_common.protocol.sums import Measured, cells
-from flame_common.transport.wire import REQUESTS
 from support.local import study_on
 from support.tables import patients
 from support.transcript import record
@@ -81,7 +81,7 @@ def answer(seen, table, folder):
 
 def test_every_sum_on_the_closed_list_is_tried(transcripts):
     tried = {type(each.request).__name__ for seen in transcripts.values() for each in seen}
-    sums = {name for name, kind in REQUESTS.items() if issubclass(kind, SumRequest)}
+    sums = {name for name, kind in closed_list().items() if issubclass(kind, SumRequest)}
     assert tried | UNDER_EPSILON == sums
 
 

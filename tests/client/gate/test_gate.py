@@ -12,13 +12,14 @@ import pytest
 from flame_client import answers
 from flame_client.commands.audit import report
 from flame_client.site.policy import Policy
+from flame_common.computations import closed_list
 from flame_common.computations.preprocessing import Census
 from flame_common.data.schema import Category, Number, Schema
 from flame_common.errors import FlameError
 from flame_common.protocol.requests import SumRequest
 from flame_common.protocol.sums import Layout
 from flame_common.transport import flower
-from flame_common.transport.wire import REQUESTS, payload_of
+from flame_common.transport.wire import payload_of
 from support.commands import run
 from support.local import kind_of, model_files, round_of, rounds_of
 from support.sites import audit_entries, deploy, federate, make_sites, set_policy
@@ -62,7 +63,9 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         deploy(tmp_path / "run", sites, record, linear__enabled=True, sites_alone=True)
 
     assert len(replies) == sum(len(audit_entries(site)) for site in sites)
-    sums = [(kind, payload) for kind, payload in replies if issubclass(REQUESTS[kind], SumRequest)]
+    sums = [
+        (kind, payload) for kind, payload in replies if issubclass(closed_list()[kind], SumRequest)
+    ]
     assert set(dict(sums)) == {
         "CountLabels",
         "Census",

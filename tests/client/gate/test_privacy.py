@@ -15,12 +15,12 @@ from flame_common.computations.evaluation import Score
 from flame_common.computations.fusion import Sweep
 from flame_common.computations.preprocessing import Census
 from flame_common.computations.private import Gradient, Histograms, Levels, NameLevels, Survey
+from flame_common.data.background import background
 from flame_common.data.cohort import Cohort
 from flame_common.data.schema import Number, Schema
 from flame_common.errors import FlameError
-from flame_common.explanation.background import background
 from flame_common.members.trees.bins import assume_bins
-from flame_common.members.trees.grower import Grower, Plan
+from flame_common.members.trees.grower import Grower, GrowthPlan
 from flame_common.networks import build_network
 from flame_common.networks.private_gradient import PrivateGradient
 from flame_common.protocol.accounting import Release, epsilon_of
@@ -151,7 +151,9 @@ def test_one_patients_many_odd_visits_move_no_answer_beyond_its_sensitivity(
     settings = CohortSettings(target="stage", split=split, privacy={"epsilon": 1})
     weights = build_network(Architecture(), schema).read()
     bins = assume_bins(schema)
-    grower = Grower(schema, bins, Plan(TreeSettings(depth=2), (9, 9, 9), 0, 1, 1, private_draws=3))
+    grower = Grower(
+        schema, bins, GrowthPlan(TreeSettings(depth=2), (9, 9, 9), 0, 1, 1, private_draws=3)
+    )
     with pytest.raises(Asked) as first_round:
         grower.grow(Asked.instead)
     requests = {

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from flame_common.data.background import background
 from flame_common.data.histories.trends import trend_names
 from flame_common.data.schema import History, Number
-from flame_common.explanation.background import background
 from flame_common.model import Model
 from flame_common.study import Architecture
 from flame_common.study.histories import Conversion, VisitSettings

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from flame_common.data.background import background
 from flame_common.data.schema import Category, Number, Schema
 from flame_common.errors import FlameError
-from flame_common.explanation.background import background
 from flame_common.explanation.shapley import Game, Plan, solver
 from support.models import FEATURES, random_model
 
@@ -27,7 +27,7 @@ SHAP = """
 import sys
 sys.modules["lightgbm"] = None
 import numpy as np, pandas as pd, shap
-from flame_common.explanation.background import background
+from flame_common.data.background import background
 from flame_common.model import load_model
 model = load_model("model")
 others, patients = background(model.manifest.inputs), pd.read_csv("patients.csv")

@@ -7,12 +7,13 @@ from scipy.optimize import minimize
 from sklearn.metrics import f1_score, log_loss, recall_score
 
 from flame_client.answers import fusion as answers
+from flame_common.data.manifest import Calibration
 from flame_common.errors import FlameError
 from flame_common.fitting.fusion.calibration import calibrate
 from flame_common.fitting.fusion.decisions import choose_decisions
 from flame_common.fitting.fusion.genetic import evolve
 from flame_common.fitting.fusion.weights import choose_weights
-from flame_common.model import Calibration, Model
+from flame_common.model import Model
 from flame_common.numerics.scores import softmax
 from flame_common.study import FusionSettings, Study
 from support.local import kind_of, study_on

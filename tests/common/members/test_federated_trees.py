@@ -14,7 +14,7 @@ from flame_common.computations.trees import ENCODINGS
 from flame_common.data.schema import Number, Schema
 from flame_common.members.trees.bins import find_bins
 from flame_common.members.trees.choosing import choose
-from flame_common.members.trees.grower import Plan
+from flame_common.members.trees.grower import GrowthPlan
 from flame_common.study import TreeSettings
 from flame_common.trees.cells import Cells
 from flame_common.trees.splits import Splits, Walk
@@ -49,7 +49,7 @@ def test_without_noise_five_sites_grow_the_trees_of_one(tmp_path, weights):
 
 @given(st.integers(1, 10**8), st.integers(1, 500), st.booleans())
 def test_the_cells_hold_one_site_that_has_every_row(rows, sites, refit):
-    plan = Plan(TreeSettings(), (rows, 0), seed=0, cell_noise=0.5, sites=sites)
+    plan = GrowthPlan(TreeSettings(), (rows, 0), seed=0, cell_noise=0.5, sites=sites)
     encoding = ENCODINGS[plan.bits(refit)]
     assert encoding.decode(encoding.encode(np.array([float(rows)]), sites)) == [rows]
 

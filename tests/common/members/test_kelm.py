@@ -60,7 +60,7 @@ def test_the_federated_kelm_equals_the_pooled_solve_from_one_masked_sum(tmp_path
     assert kinds.count("KernelMoments") == len(sites)
 
     model = load_model(run.folder)
-    module, pooled = model.network.module.cpu().eval(), pd.concat(sites)
+    module, pooled = model.predictor("network").module.cpu().eval(), pd.concat(sites)
     inputs, labels = encoded(model, pooled)
     with torch.no_grad():
         angles = module.features(torch.tensor(inputs)).double() @ module.head.frequencies.double()
@@ -88,7 +88,7 @@ def test_it_is_within_a_point_of_exact_kernel_ridge(on_rings):
     exact = KernelRidge(alpha=found["lambda"], kernel="rbf", gamma=found["gamma"])
     exact.fit(inputs.astype(float), np.eye(2)[labels])
     inputs, labels = encoded(model, rings(4000, seed=9)[0])
-    ours = (model.network.probabilities(inputs).argmax(axis=1) == labels).mean()
+    ours = (model.predictor("network").probabilities(inputs).argmax(axis=1) == labels).mean()
     assert ours == pytest.approx((exact.predict(inputs).argmax(axis=1) == labels).mean(), abs=0.01)
     assert ours > 0.85
 
@@ -100,7 +100,7 @@ def test_its_probabilities_are_calibrated_and_its_penalty_is_not_the_papers(on_r
     for fifth in np.array_split(predicted.argsort(), 5):
         assert predicted[fifth].mean() == pytest.approx(risk[fifth].mean(), abs=0.06)
     # Before the fusion's calibration, the head is already near Platt scaling on these very rows.
-    own = model.network.probabilities(inputs)
+    own = model.predictor("network").probabilities(inputs)
     platt = LogisticRegression(C=1e6).fit(margins := np.diff(np.log(own)), labels)
     assert log_loss(labels, own) < log_loss(labels, platt.predict_proba(margins)) + 0.015
     assert rounds_of(on_rings[0].folder, "kelm")[0]["lambda"] > 1e-4
@@ -120,7 +120,9 @@ def test_it_joins_the_fusion_and_stays_differentiable(tmp_path):
     model = load_model(study_on(tmp_path, patients(200), sites=2, **settings).folder)
     assert set(model.members) == {"network", "trees"}
     inputs = torch.tensor(encoded(model, patients(5))[0], requires_grad=True)
-    (gradient,) = torch.autograd.grad(model.network.module.cpu().eval()(inputs)[:, 0].sum(), inputs)
+    (gradient,) = torch.autograd.grad(
+        model.predictor("network").module.cpu().eval()(inputs)[:, 0].sum(), inputs
+    )
     assert gradient.abs().sum(dim=1).min() > 0
 
 

@@ -165,7 +165,7 @@ def test_five_sites_fit_scikit_learns_model_of_training_and_validation_rows(tmp_
     inputs = run.model.inputs("linear", table, "")
     used = pd.read_csv(run.folder / "split.csv")["part"] != "test"
     expected = LogisticRegression(C=1 / 4, tol=1e-8).fit(inputs[used], table["stage"][used])
-    found = run.model.linear.probabilities(inputs)
+    found = run.model.predictor("linear").probabilities(inputs)
     assert found == pytest.approx(expected.predict_proba(inputs), abs=3e-3)
 
 

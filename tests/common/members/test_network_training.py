@@ -4,17 +4,18 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from flame_common.members.base import MemberState
 from flame_common.members.network.defaults import resolve_network
-from flame_common.members.network.refit import refit_network
+from flame_common.members.network.training import refit_network
 from flame_common.networks import build_network
 from flame_common.protocol.requests import Setup
 from flame_common.study import NetworkSettings
 from flame_common.study.file import load_study
 from flame_server.federation.federation import Federation
 from flame_server.preprocessing import prepare
-from flame_server.run.context import OngoingRun
-from flame_server.storage.folder import Checkpoint, RunFolder
-from support.local import rounds_of, study_on
+from flame_server.run.coordinator import task_of
+from flame_server.storage.folder import RunFolder
+from support.local import study_on
 from support.tables import patients
 
 
@@ -46,9 +47,10 @@ def refitted(folder, table, **settings):
         federation.gather(config["sites"])
         prepared = prepare(federation, study)
         start = safetensors.numpy.save(build_network(study.network, prepared.inputs).named_arrays())
-        ongoing = OngoingRun(federation, study, prepared, run, Checkpoint())
-        members.extend(refit_network(ongoing, start) for _ in range(2))
-        run.flush()
+        for state in (MemberState(file=start), MemberState(file=start)):
+            rounds = refit_network(task_of(federation, study, prepared), state)
+            assert [done.number for done in rounds] == [1, 2, 3]
+            members.append(state.file)
 
     halves = table.iloc[:60], table.iloc[60:]
     study_on(folder, *halves, body=body, trees__mode="none", split__column="part", **settings)
@@ -69,8 +71,3 @@ def test_a_refit_is_repeatable_and_learns_from_validation_rows_but_not_test_rows
     plain = with_changed("nothing")
     assert np.array_equal(with_changed("test"), plain)
     assert not np.allclose(with_changed("validation"), plain)
-    assert [line["round"] for line in rounds_of(tmp_path / "test" / "run", "refit")] == [
-        1,
-        2,
-        3,
-    ] * 2

@@ -7,14 +7,13 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
-from flwr.app import Message
+from flwr.app import Array, ArrayRecord, Message
 
 from flame_client.answers import network as training
 from flame_common.errors import FlameError
 from flame_common.members.network import training as network_training
 from flame_common.members.network.defaults import resolve_network
 from flame_common.members.network.strategies import STRATEGIES
-from flame_common.members.network.strategies.fedavg import to_record
 from flame_common.model import load_model
 from flame_common.networks import build_network
 from flame_common.networks.base import FlatNetwork, Network
@@ -190,12 +189,12 @@ def test_flowers_own_loop_can_drive_a_strategy(tmp_path):
         prepared = prepare(federation, study)
         network = build_network(study.network, prepared.inputs)
         strategy = STRATEGIES["scaffold"](
-            federation,
             resolve_network(study.network, 160),
             prepared.rows["train"],
             network.n_parameters,
         )
-        result = strategy.start(grid, to_record(strategy.initial_state(network.read())), 3)
+        strategy.federation, state = federation, strategy.initial_state(network.read())
+        result = strategy.start(grid, ArrayRecord({n: Array(a) for n, a in state.items()}), 3)
         network.write(result.arrays["weights"].numpy())
         results.append(network.named_arrays())
 

@@ -7,8 +7,8 @@ import pytest
 from flame_common.errors import FlameError
 from flame_common.members.trees.central import train_trees
 from flame_common.study import TreeSettings
+from flame_common.study.defaults import resolve_trees
 from flame_common.trees.forest import Forest
-from flame_server.run.planning import resolve_trees
 from support.local import rounds_of, study_on
 from support.tables import patients, save
 

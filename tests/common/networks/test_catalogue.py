@@ -82,7 +82,7 @@ def test_it_federates_and_its_saved_model_predicts(tmp_path, name, strategy):
     np.testing.assert_allclose(model.predict_proba(table).sum(axis=1), 1)
     untrained = build_network(model.manifest.architecture, model.manifest.inputs).read()
     half = len(untrained) // 2  # clear of the head, which a KELM replaces
-    assert not np.array_equal(model.network.read()[:half], untrained[:half])
+    assert not np.array_equal(model.predictor("network").read()[:half], untrained[:half])
 
 
 @pytest.mark.slow

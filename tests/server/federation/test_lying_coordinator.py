@@ -33,8 +33,8 @@ class Liar:
             set_policy(site, min_sites=default_min_sites(len(sites)))
         federation = federate(sites, run=uuid.uuid4().hex)
         federation.use_schema(Schema(classes=tuple(STAGES), features=()))
-        self.courier, self.names = federation.courier, list(federation.sites)
-        self.nodes = dict(self.courier.attendance.present)
+        self.dispatcher, self.names = federation.dispatcher, list(federation.sites)
+        self.nodes = dict(self.dispatcher.attendance.present)
         self.colluders = self.names[len(sites) - (len(sites) - 1) // 3 :]
         for name in self.colluders:
             history = app.gate_of(federation.grid.contexts[self.nodes[name]])._history
@@ -42,15 +42,15 @@ class Liar:
                 monkeypatch.setattr(history, check, lambda *_: None)
 
     def send(self, request, name, circle, serial):
-        self.courier.attendance.present.update(self.nodes)
-        messages = self.courier.address(request, [name], circle, Masking(serial=serial))
-        return self.courier.payloads(self.courier.exchange(messages))
+        self.dispatcher.attendance.present.update(self.nodes)
+        messages = self.dispatcher.address(request, [name], circle, Masking(serial=serial))
+        return self.dispatcher.payloads(self.dispatcher.exchange(messages))
 
 
 class Sum:
     def __init__(self, liar, names, serial):
         self.liar, self.serial = liar, serial
-        self.circle = Circle.of([liar.courier.attendance.identities[name] for name in names])
+        self.circle = Circle.of([liar.dispatcher.attendance.identities[name] for name in names])
         self.answers, self.keys = {}, {}
 
     def ask(self, *names, request=None):
@@ -63,7 +63,7 @@ class Sum:
 
     def total(self):
         """The answers' sum less their self masks, or None if an answer or a seed is missing."""
-        layout, seats = Census().layout(self.liar.courier.setup.inputs), self.circle.seats
+        layout, seats = Census().layout(self.liar.dispatcher.setup.inputs), self.circle.seats
         released, total = {seats[name]: keys for name, keys in self.keys.items()}, layout.zeros()
         if self.answers.keys() != seats.keys():
             return None
@@ -154,4 +154,4 @@ def test_a_site_will_not_sit_with_only_colluders(thirteen, monkeypatch):
     small = Sum(liar, [TARGET, *liar.colluders], 1)
     small.ask(TARGET)
     assert not small.answers
-    assert "at least 4 sites" in liar.courier.traffic.missing[TARGET]
+    assert "at least 4 sites" in liar.dispatcher.traffic.missing[TARGET]

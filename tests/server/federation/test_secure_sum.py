@@ -15,14 +15,15 @@ from hypothesis import strategies as st
 
 from flame_client import answers, app
 from flame_client.gate.masker import identify
+from flame_common.computations import closed_list
+from flame_common.errors import QuorumError, RepeatError
 from flame_common.protocol.kit import Kit
 from flame_common.protocol.masking import shamir
 from flame_common.protocol.masking.shares import SealedShares
 from flame_common.protocol.requests import PlainRequest, SumRequest
 from flame_common.protocol.sums import REAL, UPDATE, FixedPoint, Summand
-from flame_common.transport.wire import REQUESTS, pack, payload_of
+from flame_common.transport.wire import pack, payload_of
 from flame_server.federation.authority import Authority
-from flame_server.federation.federation import QuorumError, RepeatError
 from support.local import kind_of
 from support.sites import federate, make_sites
 from support.tables import patients
@@ -71,7 +72,7 @@ def nine(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def chosen_summands(monkeypatch):
-    monkeypatch.setitem(REQUESTS, "Chosen", Chosen)
+    monkeypatch.setitem(closed_list(), "Chosen", Chosen)
     number = lambda session: int(session.site.data.stem.partition("-")[2])  # noqa: E731
     monkeypatch.setattr(answers, "summands", lambda _, session: values_of(number(session)))
 

@@ -10,9 +10,8 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 from flame_common.data.splits import Part
-from flame_common.errors import FlameError
-from flame_server.federation.federation import QuorumError
-from flame_server.federation.site_status import Contacts
+from flame_common.errors import FlameError, QuorumError
+from flame_server.federation.site_status import SiteStatuses
 from flame_server.output.charts import training
 from flame_server.output.dashboard.access import Address, choose_token
 from flame_server.output.dashboard.runs import Runs
@@ -197,7 +196,7 @@ def test_privacy_spent_is_what_the_sites_own_ledgers_say(tmp_path):
 
 
 def test_a_site_that_keeps_being_turned_away_is_one_event():
-    contacts = Contacts()
+    contacts = SiteStatuses()
     contacts.miss("north", "failed")
     for _ in range(500):
         contacts.note("south", "was not let in")

@@ -22,12 +22,11 @@ from flame_common.computations.labels import (
     SealedKey,
     SharedLabels,
 )
-from flame_common.errors import FlameError
+from flame_common.errors import FlameError, QuorumError
 from flame_common.protocol.requests import Scope
 from flame_common.study import Study
 from flame_common.study.file import update
 from flame_common.transport import flower
-from flame_server.federation.federation import QuorumError
 from flame_server.preprocessing import labels as coordinator
 from flame_server.preprocessing import prepare
 from flame_server.preprocessing.agreement import agree
@@ -239,8 +238,8 @@ def test_a_site_refuses_to_name_on_weaker_terms(counted, change):
 def test_the_key_is_sealed_to_certified_sites_only(tmp_path, counted):
     federation = counted[0]
     outsiders = federate(make_sites(tmp_path / "other", [patients(30)]))
-    outsider = outsiders.courier.attendance.identities["site-001"]
-    members = (outsider, federation.courier.attendance.identities["site-002"])
+    outsider = outsiders.dispatcher.attendance.identities["site-001"]
+    members = (outsider, federation.dispatcher.attendance.identities["site-002"])
     with pytest.raises(QuorumError, match="refused a step"):
         federation.collect(DealKey(members=members), SealedKey)
 

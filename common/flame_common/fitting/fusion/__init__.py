@@ -5,21 +5,17 @@ from typing import Any
 from flame_common.fitting.fusion.calibration import calibrate, undo_class_weights
 from flame_common.fitting.fusion.decisions import choose_decisions
 from flame_common.fitting.fusion.weights import choose_weights
+from flame_common.members.base import Task
 from flame_common.model import Model
-from flame_common.protocol.requests import Ask
-from flame_common.study import Study
-from flame_server.preprocessing import Prepared
 
 
-def fuse(
-    ask: Ask, model: Model, study: Study, prepared: Prepared, noise: float
-) -> tuple[Model, dict[str, Any]]:
+def fuse(task: Task, model: Model) -> tuple[Model, dict[str, Any]]:
     """Return the fused model, and a record of how it was chosen.
 
-    Under ε, which `noise` stands for, the validation rows' whole budget goes to the weights.
+    Under ε the validation rows' whole budget goes to the weights.
     """
-    counts = prepared.class_counts()
-    can_validate = any(prepared.rows.get("validation", ()))
+    ask, study, noise = task.ask, task.study, task.epsilon_noise
+    counts, can_validate = task.class_counts(), task.can_validate
     if study.fusion.calibrate:
         calibrations = undo_class_weights(list(model.members), study, counts)
         if can_validate:
@@ -29,7 +25,7 @@ def fuse(
     if len(model.members) > 1 and not (can_validate or noise):
         record = {"reason": "there are no validation rows to choose on"}
     elif len(model.members) > 1:
-        weights, record = choose_weights(ask, model, study, noise, len(prepared.sites))
+        weights, record = choose_weights(ask, model, study, noise, task.sites)
         model = model.with_manifest(weights=weights)
     decisions, record["decision"] = choose_decisions(
         ask if can_validate else None, model, study, counts

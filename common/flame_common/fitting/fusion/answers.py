@@ -6,17 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep, slope_unit
-from flame_common.model import Member
+from flame_common.model import Model
 from flame_common.numerics.scores import confusion, log_of, softmax
 from flame_common.protocol.requests import MAX_LOSS, Answer
 
-ByMember = Mapping[Member, NDArray[np.float64]]
+ByMember = Mapping[str, NDArray[np.float64]]
 Labels = NDArray[np.intp]
 
 
 def answer_fusion(request: FusionRequest, members: ByMember, labels: Labels) -> Answer:
     """`members` holds probabilities under the calibrations of the request's model."""
-    n_classes = len(request.model().manifest.inputs.classes)
+    n_classes = len(request.manifest.inputs.classes)
     if isinstance(request, Calibrate):
         return _calibrate(request, members, labels, n_classes)
     if isinstance(request, Sweep):
@@ -65,7 +65,7 @@ def _sweep(request: Sweep, by_name: ByMember, labels: Labels, n_classes: int) ->
 
 
 def _decide(request: Decide, members: ByMember, labels: Labels, n_classes: int) -> Answer:
-    fused, observed, expected = request.model().fuse(members), [], []
+    fused, observed, expected = Model.carried_by(request).fuse(members), [], []
     for weights in request.candidates:
         predicted = (fused * weights).argmax(axis=1)
         observed.append(confusion(labels, predicted, n_classes))

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from flame_common.computations.fusion import Calibrate, slope_unit
-from flame_common.model import Calibration, Member, Model
+from flame_common.data.manifest import Calibration
+from flame_common.members.registry import MEMBERS
+from flame_common.model import Model
 from flame_common.protocol.requests import Ask
 from flame_common.study import Study
 
@@ -18,33 +20,27 @@ _LOOSE, _TIGHT = (0.3, 0.2), (0.15, 0.03)
 LEAST_SLOPE = 0.05  # a member that ranks at chance is flattened, never reversed
 
 
-def _is_balanced(member: Member, study: Study) -> bool:
-    if member == "trees":
-        return study.trees.mode == "federated" and study.trees.class_weights != "none"
-    return member == "network" and study.network.class_weights != "none"
-
-
-def _prior(member: Member, study: Study) -> tuple[float, float]:
+def _prior(member: str, study: Study) -> tuple[float, float]:
     is_plain = member == "linear" or (member == "trees" and study.trees.mode == "federated")
-    return _TIGHT if is_plain and not _is_balanced(member, study) else _LOOSE
+    return _TIGHT if is_plain and not MEMBERS[member].is_class_balanced(study) else _LOOSE
 
 
 def undo_class_weights(
-    members: list[Member], study: Study, class_counts: Sequence[int]
-) -> dict[Member, Calibration]:
+    members: list[str], study: Study, class_counts: Sequence[int]
+) -> dict[str, Calibration]:
     """A member trained on balanced classes is off by their true odds, which are known."""
     odds = np.log(np.maximum(class_counts, 0.5))
     return {
         member: Calibration(
-            slope=1, offsets=tuple((odds - odds.mean()) * _is_balanced(member, study))
+            slope=1, offsets=tuple((odds - odds.mean()) * MEMBERS[member].is_class_balanced(study))
         )
         for member in members
     }
 
 
 def calibrate(
-    ask: Ask, model: Model, study: Study, starts: dict[Member, Calibration]
-) -> dict[Member, Calibration]:
+    ask: Ask, model: Model, study: Study, starts: dict[str, Calibration]
+) -> dict[str, Calibration]:
     start = np.array([[each.slope, *each.offsets] for each in starts.values()])
     size = start.shape[1]
     precision = np.repeat([_prior(member, study) for member in starts], [1, size - 1], axis=1) ** -2

@@ -1,6 +1,6 @@
 """Per-class decision weights: the prediction is the class with the largest weighted probability."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from flame_common.study import FusionSettings, Study
 from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.tables import value_key
-from flame_server.preprocessing import Prepared
 
 Floats = NDArray[np.float64]
 _GENERATIONS = 6  # each is a sum
@@ -43,13 +42,14 @@ def _costs(settings: FusionSettings, classes: Sequence[str]) -> Floats:
     return costs
 
 
-def check_decisions(study: Study, prepared: Prepared) -> None:
+def check_decisions(
+    study: Study, classes: Sequence[str], rows: Mapping[str, Sequence[int]]
+) -> None:
     """Refuse before training what could only fail after it."""
-    classes = prepared.inputs.classes
     _costs(study.fusion, classes)
     for name in study.fusion.recall:
         position = _position(name, classes, "recall")
-        if not prepared.rows.get("validation", [0] * len(classes))[position]:
+        if not rows.get("validation", [0] * len(classes))[position]:
             raise FlameError(
                 f"fusion.recall needs validation rows of '{name}', and no privacy.epsilon. "
                 "Raise split.validation, or use fusion.costs."

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flame_common.computations.fusion import PULL_TO_EVEN, Sweep
 from flame_common.fitting.fusion.calibration import LEAST_SLOPE
 from flame_common.fitting.fusion.genetic import evolve
-from flame_common.model import Member, Model
+from flame_common.model import Model
 from flame_common.numerics.metrics import label_metrics
 from flame_common.protocol.privacy_plan import noise_in_total
 from flame_common.protocol.requests import Ask
@@ -36,7 +36,7 @@ def candidate_weights(n_members: int) -> Floats:
 
 def choose_weights(
     ask: Ask, model: Model, study: Study, noise: float, sites: int
-) -> tuple[dict[Member, float], dict[str, Any]]:
+) -> tuple[dict[str, float], dict[str, Any]]:
     members = tuple(model.members)
     # Under ε each candidate would add noise to all, so only the Brier score is asked for.
     candidates = np.zeros((0, len(members))) if noise else candidate_weights(len(members))

@@ -6,6 +6,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from flame_common.data.schema import Schema
 from flame_common.numerics.scores import softmax
 
 
@@ -15,7 +16,8 @@ class Linear:
     intercepts: NDArray[np.float64]
 
     @classmethod
-    def parse(cls, data: bytes, n_inputs: int, n_classes: int) -> "Linear":
+    def parse(cls, data: bytes, schema: Schema) -> "Linear":
+        n_inputs, n_classes = len(schema.input_names), len(schema.classes)
         arrays = safetensors.numpy.load(data)
         return cls(
             arrays["weights"].reshape(n_inputs, n_classes), arrays["intercepts"].reshape(n_classes)

@@ -2,6 +2,7 @@
 
 import math
 
+from flame_common.members.base import Task
 from flame_common.study.network import NetworkSettings, TrainingSettings
 from flame_common.study.network_catalogue import recipe_of
 
@@ -28,3 +29,8 @@ def resolve_network(settings: NetworkSettings, training_rows: int) -> TrainingSe
         "patience": max(_LEAST_PATIENCE, round(recipe.patience * brevity)),
     }
     return TrainingSettings(**defaults | settings.model_dump(exclude_none=True))
+
+
+def settings_for(task: Task) -> TrainingSettings:
+    # Under ε a step is on a sample, so a large cohort needs no fewer of them than a small one.
+    return resolve_network(task.study.network, 0 if task.privacy_plan else sum(task.rows["train"]))

@@ -6,8 +6,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.computations.network import MAX_THRESHOLDS, ClassHistograms
+from flame_common.computations.network import ClassHistograms
 from flame_common.protocol.requests import Ask
+from flame_common.study.network_catalogue import MAX_THRESHOLDS
 
 _ROWS_TO_A_BIN = 4  # enough that most bins stand clear of the gate's noise
 _FEWEST_EDGES, _MOST_EDGES = 16, 512

@@ -1,8 +1,7 @@
 """The rounds of boosting, as a function of any way to get sums: a federation's, or one site's."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from flame_common.computations.trees import HESSIAN_SCALE, Bits, Grow, n_outputs
 from flame_common.computations.validation import Validation, even_out, validation_of
 from flame_common.data.schema import Schema
+from flame_common.members.base import Arrays, Progress
 from flame_common.members.trees.bins import Bins
 from flame_common.members.trees.choosing import choose
 from flame_common.protocol.requests import Ask
@@ -26,7 +26,7 @@ _FINE_LEVELS = 3  # deeper nodes are small, and get half the cuts
 
 
 @dataclass(frozen=True)
-class Plan:
+class GrowthPlan:
     settings: TreeSettings
     class_counts: tuple[int, ...]  # of the training rows
     seed: int
@@ -44,16 +44,8 @@ class Plan:
         return 32 if most < HISTOGRAM.limit(self.sites) else 64
 
 
-@dataclass
-class Progress:
-    rounds: int = 0  # requests made
-    steps: int = 0  # those that were answered, less any that were taken back
-    best_step: int = 0
-    best_loss: float | None = None
-
-
 class Grower:
-    def __init__(self, schema: Schema, bins: Bins, plan: Plan) -> None:
+    def __init__(self, schema: Schema, bins: Bins, plan: GrowthPlan) -> None:
         self._schema, self._bins, self._plan = schema, bins, plan
         counts = np.maximum(plan.class_counts, 0.5)
         is_balanced = plan.settings.class_weights == "balanced"
@@ -69,16 +61,16 @@ class Grower:
         self._gains = np.zeros(0, np.float32)  # of each split
         self._covers = np.zeros((0, 2), np.float32)  # each side's hessians
 
-    def state(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    def arrays(self) -> Arrays:
         own = {"gains": self._gains, "covers": self._covers, **vars(self._bins)}
-        return asdict(self.progress), {**own, **self._splits.arrays()}
+        return {**own, **self._splits.arrays()}
 
     @classmethod
     def restored(
-        cls, schema: Schema, plan: Plan, facts: dict[str, Any], arrays: dict[str, NDArray[Any]]
+        cls, schema: Schema, plan: GrowthPlan, progress: Progress, arrays: Arrays
     ) -> "Grower":
         grower = cls(schema, Bins(arrays["cuts"], arrays["fills"]), plan)
-        grower.progress, grower._splits = Progress(**facts), Splits.among(arrays)
+        grower.progress, grower._splits = progress, Splits.among(arrays)
         grower._gains, grower._covers = arrays["gains"], arrays["covers"]
         return grower
 

@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 
 from flame_common.system.terminal import log
 from flame_common.transport import flower
-from flame_server.federation.site_status import Contacts
+from flame_server.federation.site_status import SiteStatuses
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class LinkGrid(Grid):
     """If `patient`, a site that drops gets its unanswered requests again when it comes back."""
 
     def __init__(self, *, patient: bool) -> None:
-        self.contacts = Contacts()
+        self.statuses = SiteStatuses()
         self._patient = patient
         self._run = flower.begin_run(1)
         self._changed = threading.Condition()
@@ -60,7 +60,7 @@ class LinkGrid(Grid):
                 # The old stream is usually dead and not yet known to be, so the new one wins.
                 node.outbox.put(Goodbye(f"Another client has connected with the kit of {name}."))
             node.outbox, node.objection = outbox, objection
-            self.contacts.connect(name)
+            self.statuses.connect(name)
             for message in node.unanswered.values():
                 outbox.put(flower.to_bytes(message))
             if self._goodbye:
@@ -76,7 +76,7 @@ class LinkGrid(Grid):
                 node.outbox = None
                 if not self._goodbye:
                     log.warning("%s has disconnected.", name)
-                    self.contacts.disconnect(name)
+                    self.statuses.disconnect(name)
                 if not self._patient:
                     self._fail_unanswered(node)
                 self._changed.notify_all()
@@ -101,7 +101,7 @@ class LinkGrid(Grid):
                 log.warning("Refused a stale or duplicate reply from %s.", name)
             else:
                 self._replies[reply.metadata.reply_to_message_id] = reply
-                self.contacts.hear(name)
+                self.statuses.hear(name)
                 self._changed.notify_all()
 
     def _shut_out(self, node: _Node) -> bool:
@@ -110,8 +110,8 @@ class LinkGrid(Grid):
             return False
         if node.outbox:
             log.warning("Shut a site out. %s", objection)
-            self.contacts.note(node.name, f"was shut out. {objection}")
-            self.contacts.disconnect(node.name)
+            self.statuses.note(node.name, f"was shut out. {objection}")
+            self.statuses.disconnect(node.name)
             node.outbox.put(Goodbye(objection))
             node.outbox = None
         self._fail_unanswered(node)

@@ -43,7 +43,7 @@ class _Service:
             )
         if objection:
             log.warning("Refused a connection. %s", objection)
-            self._grid.contacts.note(name_of(certificate), f"was not let in. {objection}")
+            self._grid.statuses.note(name_of(certificate), f"was not let in. {objection}")
             context.abort(grpc.StatusCode.PERMISSION_DENIED, objection)
         context.send_initial_metadata(VERSION)  # tells the site that it is in
         return certificate

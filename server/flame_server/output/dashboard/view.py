@@ -56,53 +56,22 @@ class RunView:
             return float(status["time"] - status["started"])
         return float(sum(line["seconds"] for line in self.run.rounds))
 
-    def _planned_rounds(self, phase: str) -> int | None:
-        planned: dict[str, int] = self.run.status.get("planned_rounds", {})
-        return planned.get(phase)
-
-    def _planned_phases(self) -> list[str]:
-        setting = self.run.setting
-        members = {
-            "network": setting("network.model") != "none",
-            "trees": setting("trees.mode") not in (None, "none"),
-            "linear": setting("linear.enabled"),
-        }
-        has_test = setting("split.test") or setting("split.column")
-        can_validate = setting("split.validation") and not setting("privacy.epsilon")
-        phases = {
-            "preprocessing": True,
-            **members,
-            "fusion": True,
-            "refit": setting("fusion.refit") and can_validate,
-            "evaluation": has_test,
-            "importance": setting("importance_rows") != 0 and not setting("privacy.epsilon"),
-            "sites alone": setting("sites_alone") and has_test,
-            "held out": setting("split.held_out"),
-        }
-        return [phase for phase, is_planned in phases.items() if is_planned]
-
     @cached_property
     def steps(self) -> list[Step]:
-        """The phases that the log shows, and then those that the study still plans."""
-        run = self.run
-        steps = [
-            Step(phase, rounds[-1]["round"] if planned else len(rounds), planned, "done")
-            for phase, rounds in run.by_phase.items()
-            if phase not in _BRIEF
-            for planned in [self._planned_rounds(phase)]
-        ]
-        if run.metrics:
-            return steps
-        phases = self._planned_phases()
-        begun = max((at for at, phase in enumerate(phases, 1) if phase in run.by_phase), default=0)
-        ahead = phases[begun:]
-        steps += [Step(phase, 0, self._planned_rounds(phase), "ahead") for phase in ahead]
-        # The log only tells what has ended, so a phase goes on until it has had all its rounds.
-        last = next((s for s in steps if run.rounds and s.phase == run.rounds[-1]["phase"]), None)
-        if last and (last.done < last.planned if last.planned else last.done > 1 or not ahead):
-            last.state = "current"
-        elif ahead or last:
-            steps[-len(ahead) or -1].state = "current"
+        """The phases that the run published; or, once it has its results, those that it logged."""
+        run, planned = self.run, self.run.status.get("planned_rounds", {})
+        phases, current = run.status.get("phases"), run.status.get("phase")
+        if run.metrics or not phases:
+            phases = [phase for phase in run.by_phase if phase not in _BRIEF]
+            current = None if run.metrics or not phases else phases[-1]
+        steps, state = [], "done" if current or run.metrics else "ahead"
+        for phase in phases:
+            rounds = run.by_phase.get(phase, [])
+            done = rounds[-1]["round"] if rounds and phase in planned else len(rounds)
+            steps.append(
+                Step(phase, done, planned.get(phase), "current" if phase == current else state)
+            )
+            state = "ahead" if phase == current else state
         return steps
 
     @property
@@ -136,10 +105,10 @@ class RunView:
     def sites(self) -> dict[str, Json]:
         """Each site's contact record, with its `state`. Those in trouble come first."""
         status = self.run.status
-        contacts = status.get("sites", {})
-        names = {*contacts, *status.get("expected", ()), *self.run.metrics.get("sites", ())}
+        statuses = status.get("sites", {})
+        names = {*statuses, *status.get("expected", ()), *self.run.metrics.get("sites", ())}
         sites = {
-            name: {**contacts.get(name, {}), "state": self._state_of(contacts.get(name, {}))}
+            name: {**statuses.get(name, {}), "state": self._state_of(statuses.get(name, {}))}
             for name in sorted(names, key=_naturally)
         }
         return dict(sorted(sites.items(), key=lambda s: s[1]["state"] not in ("gone", "left out")))

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.members.network.strategies.fedavg import FedAvg, State
+from flame_common.members.base import Arrays
+from flame_common.members.network.strategies.fedavg import FedAvg
 from flame_common.protocol.sums import Totals
 
 
@@ -14,6 +15,6 @@ class FedNova(FedAvg):
     fixed-point sum.
     """
 
-    def step(self, state: State, totals: Totals, share: float) -> NDArray[np.float64]:
+    def step(self, state: Arrays, totals: Totals, share: float) -> NDArray[np.float64]:
         stride = self.settings.learning_rate * totals["step_weight"] / share
         return totals["update"] * float(stride / share)

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.members.network.strategies.fedavg import FedAvg, State
+from flame_common.members.base import Arrays
+from flame_common.members.network.strategies.fedavg import FedAvg
 from flame_common.protocol.sums import Totals
 
 
@@ -14,10 +15,10 @@ class Scaffold(FedAvg):
     the paper's form would keep its last variate in c for ever; this one forgets it.
     """
 
-    def initial_state(self, weights: NDArray[np.float32]) -> State:
+    def initial_state(self, weights: NDArray[np.float32]) -> Arrays:
         variate = np.zeros(self.n_parameters, np.float32)
         return {**super().initial_state(weights), "variate": variate}
 
-    def step(self, state: State, totals: Totals, share: float) -> NDArray[np.float64]:
+    def step(self, state: Arrays, totals: Totals, share: float) -> NDArray[np.float64]:
         state["variate"] += totals["variate_update"] / share
         return super().step(state, totals, share)

@@ -18,8 +18,8 @@ from flwr.serverapp import Grid
 from flame_common.errors import FlameError
 from flame_common.study.file import load_study
 from flame_common.transport import flower
-from flame_server.app import run_on
 from flame_server.federation.authority import Authority
+from flame_server.run.coordinator import run_study
 from flame_server.simulation.launcher import Runtime, run_simulation
 
 _DYING_SECONDS = 3
@@ -42,7 +42,7 @@ def simulate_on(
                 f'Add --federation-config "num-supernodes={len(sites)}".'
             )
         listing.write_text(json.dumps(sites))
-        run_on(grid, run_config)
+        run_study(grid, run_config)
 
     def remove_rows() -> None:
         shutil.rmtree(listing.parent, ignore_errors=True)
@@ -68,7 +68,7 @@ def on_the_engine(scratch: Path, ray_address: str | None) -> Runtime:
             "run_config": run_config,
         }
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", "flame_server.simulation.ray.driver", json.dumps(plan)],
+            [sys.executable, "-P", "-m", "flame_server.commands.ray_driver", json.dumps(plan)],
             stdin=subprocess.PIPE,
             env={**os.environ, flower.SITES_VARIABLE: str(listing)},
             start_new_session=True,

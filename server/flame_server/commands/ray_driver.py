@@ -26,7 +26,7 @@ from flame_common.errors import FlameError
 from flame_common.system.terminal import log, showing
 from flame_common.transport import flower
 from flame_server.app import run_on
-from flame_server.commands.flower_simulation import COMPONENTS
+from flame_server.simulation import COMPONENTS
 from flame_server.simulation.hospitals import ONE_THREAD
 
 _MOST_ON_A_GPU = 8  # each process holds a CUDA context of its own

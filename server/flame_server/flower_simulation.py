@@ -12,8 +12,7 @@ from pathlib import Path
 from flame_common.errors import FlameError
 from flame_common.system.terminal import CommandLine
 from flame_server.cli import add_simulation_arguments, overrides
-
-COMPONENTS = {"serverapp": "flame_server.app:app", "clientapp": "flame_client.app:app"}
+from flame_server.simulation import COMPONENTS
 
 
 def _check_app(folder: Path) -> None:
@@ -61,8 +60,8 @@ def _simulate(arguments: argparse.Namespace) -> None:
     if arguments.ray_address:
         _check_cluster(arguments.ray_address, shared)
 
+    from flame_server.simulation.engine import on_the_engine
     from flame_server.simulation.launcher import run_simulation
-    from flame_server.simulation.ray.engine import on_the_engine
 
     with tempfile.TemporaryDirectory(prefix="flame-", dir=shared) as scratch:
         runtime = on_the_engine(Path(scratch), arguments.ray_address)

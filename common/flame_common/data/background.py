@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from flame_common.data.schema import Category, Number, Schema
-from flame_common.explanation.visits import with_steady_visits
+from flame_common.data.schema import VISITS_COLUMN, Category, Number, Schema
 
 Floats = NDArray[np.float64]
 BACKGROUND_ROWS = 32
@@ -38,7 +38,7 @@ def background(schema: Schema, rows: int = BACKGROUND_ROWS) -> pd.DataFrame:
             ordered[((np.arange(n_gaps) + 0.5) * rows / n_gaps).astype(int)] = np.nan
         columns[feature.name] = ordered[orders[kin]]
     table = pd.DataFrame(columns)
-    return with_steady_visits(schema, table) if schema.visit_shape[0] else table
+    return _with_steady_visits(schema, table) if schema.visit_shape[0] else table
 
 
 def _numbers(feature: Number, quantiles: Floats, normal: Floats) -> Floats:
@@ -54,3 +54,13 @@ def _levels(feature: Category, quantiles: Floats) -> NDArray[Any]:
     """What the levels' shares leave over is a gap."""
     shares = feature.shares or [level == feature.mode for level in feature.levels]
     return np.array([*feature.levels, None], object)[np.searchsorted(np.cumsum(shares), quantiles)]
+
+
+def _with_steady_visits(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
+    """Give each row two visits with the same values, as far apart as the average history spans."""
+    n_visits, width = schema.visit_shape
+    visits = np.ones((len(table), min(n_visits, 2), width), np.float32)
+    visits[:, :-1, 1], visits[:, -1, 1] = np.arcsinh(-1), 0
+    visits[..., 2:] = schema.per_visit.network_inputs(table, "The background")[:, None]
+    column = pa.array(list(visits.reshape(len(table), -1)))
+    return table.assign(**{VISITS_COLUMN: pd.arrays.ArrowExtensionArray(column)})

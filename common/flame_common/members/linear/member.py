@@ -1,0 +1,35 @@
+"""The linear member."""
+
+from collections.abc import Iterator
+
+from flame_common.data.manifest import Manifest
+from flame_common.members.base import Member, MemberState, Round, Task
+from flame_common.members.linear.fitting import converge, search_penalty
+from flame_common.members.linear.predictor import Linear
+from flame_common.study import Study
+
+
+class LinearMember(Member):
+    name, file = "linear", "linear.safetensors"
+
+    def is_wanted(self, study: Study) -> bool:
+        return study.has_linear
+
+    def fit(self, task: Task, state: MemberState) -> Iterator[Round]:
+        linear, penalty = search_penalty(
+            task.ask, task.setup, task.class_counts(), task.study.linear.penalty
+        )
+        state.file, state.summary = linear.to_bytes(), {"penalty": penalty}
+        yield Round("linear")
+
+    def refit(self, task: Task, state: MemberState) -> Iterator[Round]:
+        assert state.file
+        start, penalty = Linear.parse(state.file, task.schema), float(state.summary["penalty"])
+        linear = converge(
+            task.ask, task.setup, start, penalty, task.class_counts(), refit=task.refits
+        )
+        state.file = linear.to_bytes()
+        yield Round("refit")
+
+    def load(self, data: bytes, manifest: Manifest) -> Linear:
+        return Linear.parse(data, manifest.inputs)

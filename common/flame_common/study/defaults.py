@@ -1,0 +1,49 @@
+"""Defaults that depend on other settings, or on whether the coordinator can have rows."""
+
+from flame_common.errors import FlameError
+from flame_common.study import Study, TreeSettings
+from flame_common.study.file import update
+
+_WARM_START_EPOCHS = 20
+_SERVER_MOMENTUM = 0.8
+
+
+def resolve_trees(trees: TreeSettings, mode: str) -> TreeSettings:
+    rate, fraction = (0.05, 1.0) if mode == "central" else (0.08, 0.7)
+    return update(
+        trees,
+        mode=mode,
+        learning_rate=trees.learning_rate or rate,
+        feature_fraction=trees.feature_fraction or fraction,
+    )
+
+
+def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
+    network, trees, epsilon = study.network, study.trees, study.privacy.epsilon
+    has_network = network.model != "none"
+    has_rows = (may_pool and not epsilon) or bool(trees.reference)
+    mode = trees.mode or (
+        "central" if trees.reference else "none" if epsilon and has_network else "federated"
+    )
+    epochs = network.warm_start_epochs
+    if epochs is None or not has_network:
+        epochs = _WARM_START_EPOCHS if trees.reference and has_network else 0
+    if not has_rows and (mode == "central" or epochs):
+        needy = "trees.mode=central" if mode == "central" else "network.warm_start_epochs"
+        why = "privacy.epsilon cannot cover pooled rows" if may_pool else "rows are never pooled"
+        raise FlameError(
+            f"{needy} needs the coordinator's own table, since {why}. "
+            "Set trees.reference, or leave that key unset."
+        )
+    momentum = network.server_momentum
+    if momentum is None:  # SCAFFOLD's variates lag a round, and momentum makes that oscillate
+        momentum = 0.0 if network.strategy == "scaffold" else _SERVER_MOMENTUM
+    if epsilon and (mode == "none" or not has_network):
+        # Only fusion would use validation rows, so they train instead.
+        study = update(study, split=update(study.split, validation=0.0))
+    return update(
+        study,
+        network=update(network, warm_start_epochs=epochs, server_momentum=momentum),
+        trees=resolve_trees(trees, mode),
+        linear=update(study.linear, enabled=study.has_linear),
+    )

@@ -1,0 +1,38 @@
+"""Gathering what a finished run's metrics.json holds."""
+
+from typing import Any, cast
+
+from flame_common import __version__
+from flame_common.members.base import Task
+from flame_common.members.linear.predictor import Linear
+from flame_common.members.registry import MEMBERS
+from flame_common.model import Model
+from flame_server.analyses.odds_ratios import odds_ratios
+from flame_server.run.checkpoint import Checkpoint
+from flame_server.storage.metrics import Metrics
+
+
+def gather_metrics(task: Task, checkpoint: Checkpoint, model: Model, *, pooled: bool) -> Metrics:
+    study, prepared, fitting = task.study, checkpoint.prepared, checkpoint.fitting
+    assert fitting.fusion
+    members: dict[str, Any] = dict.fromkeys(MEMBERS)
+    members |= {name: dict(own.summary) for name, own in fitting.members.items()}
+    if "linear" in model.members:
+        linear = Linear.parse(model.members["linear"], task.schema)
+        members["linear"]["odds_ratios"] = odds_ratios(linear, task.schema)
+    metrics = {
+        "flame_version": __version__,
+        "synthetic": study.synthetic,
+        "pooled_rows": pooled,
+        "privacy": study.privacy.model_dump(),
+        "target": study.target,
+        "classes": task.schema.classes,
+        "features": task.schema.feature_names,
+        **prepared.model_dump(exclude={"inputs", "min_sites"}),
+        **members,
+        "fusion": {"weights": model.manifest.weights, **fitting.fusion.record},
+        "test": None,
+        "importance": None,
+        **checkpoint.results,
+    }
+    return cast(Metrics, metrics)

@@ -1,1 +1,0 @@
-"""A simulation on Flower's Simulation Engine."""

@@ -1,0 +1,47 @@
+"""The shape of metrics.json. Each member's summary and each analysis's result has its own key."""
+
+from typing import Any, NotRequired, TypedDict
+
+from flame_common.scoring.figures import Figures
+
+
+class Decision(TypedDict):
+    objective: str
+    weights: dict[str, float]
+    reason: str
+
+
+class FusionRecord(TypedDict):
+    weights: dict[str, float]
+    reason: NotRequired[str]
+    decision: NotRequired[Decision]
+
+
+class LinearSummary(TypedDict):
+    penalty: float
+    odds_ratios: list[dict[str, Any]]
+
+
+class HeldOutFigures(Figures):
+    names: tuple[str, ...]
+    conversion: dict[str, float] | None
+
+
+class Metrics(TypedDict):
+    flame_version: str
+    synthetic: bool
+    pooled_rows: bool
+    privacy: dict[str, Any]  # the study's settings
+    target: str
+    classes: tuple[str, ...]
+    features: list[str]
+    sites: tuple[str, ...]
+    rows: dict[str, tuple[int, ...]]
+    left_out: dict[str, str]
+    warnings: tuple[str, ...]
+    linear: LinearSummary | None
+    fusion: FusionRecord
+    test: Figures | None
+    importance: dict[str, float] | None
+    sites_alone: NotRequired[dict[str, dict[str, Any]]]  # each site's `Comparison`
+    held_out: NotRequired[HeldOutFigures | None]
