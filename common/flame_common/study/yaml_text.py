@@ -16,12 +16,15 @@ from flame_common.errors import FlameError
 MAX_VALUES = 200_000
 MAX_DEPTH = 20
 
-_OPENING_QUOTES, _CLOSING_QUOTES = tuple("“‘„«"), tuple("”’“»")
+_CURLY_QUOTES = tuple("“”‘„«»")
+_FENCE = "Remove the Markdown fence (```)."
+_BACKSLASHES = "Put text with backslashes in single quotes, not double ones."
 _QUOTE_IT = "Put quotes around a value that starts with a sign, as in '>8', '?', '-' or '*'."
 # What a line that cannot be read may hold, and the remedy.
 _REMEDIES = (
+    (r"^\s*```", _FENCE),
     (r"\t", "Use spaces in place of the tab."),
-    (r'"[^"]*\\', "Put text with backslashes in single quotes, not double ones."),
+    (r'"[^"]*\\', _BACKSLASHES),
     (r"^\s*[\w.]+ *=", "Write 'key: value', not 'key = value'."),
     (r"^\s*[\w.]+[:：][^\s]", "Put a space after the colon."),
     (r"(^\s*|[:\[{,-] *)([>|*&!%@`?]|(?<=: )-\s*$)", _QUOTE_IT),
@@ -37,10 +40,13 @@ class Typed(str):
     spans_lines: bool = False
 
     @classmethod
-    def at(cls, where: str, text: str) -> "Typed":
-        """Text outside YAML's quotes. It may be in those that a word processor makes of them."""
-        is_quoted = len(text) > 1 and text[0] in _OPENING_QUOTES and text[-1] in _CLOSING_QUOTES
-        typed = cls(text[1:-1] if is_quoted else text)
+    def at(cls, where: str, text: str, *, is_quoted: bool = False) -> "Typed":
+        # Read with its quotes, a policy's “name” would match no column, and so forbid nothing.
+        if not is_quoted and text.startswith(_CURLY_QUOTES):
+            raise FlameError(f'{where}: {text[:80]} has a curly quote. Use straight ones (").')
+        if not is_quoted and "```" in text:
+            raise FlameError(f"{where}: the value runs into backticks. {_FENCE}")
+        typed = cls(text)
         typed.where, typed.is_quoted = where, is_quoted
         return typed
 
@@ -118,23 +124,17 @@ class _Reader:
         text, where = event.value, self.where(event.start_mark)
         if may_be_unset and not (event.style or event.anchor) and text in ("", "~", "null"):
             return None
-        if not text and event.style not in ("'", '"'):
+        is_quoted = event.style in ("'", '"')
+        if not text and not is_quoted:
             raise self._error(event, f"a value is missing. {_QUOTE_IT}")
-        if event.style in ("'", '"'):
-            typed = Typed(text)
-            typed.where, typed.is_quoted = where, True
-            return typed
-        if text.startswith(_OPENING_QUOTES) and not set(text[1:]) & set(_CLOSING_QUOTES):
-            raise self._error(event, f'the quote in {text} is not closed. Use straight ones (").')
-        typed = Typed.at(where, text)
+        typed = Typed.at(where, text, is_quoted=is_quoted)
         typed.spans_lines = event.end_mark.line > event.start_mark.line
         return typed
 
 
 def parse(text: str, source: str) -> Any:
     """Return the content of a file or a flag, with `Typed` text and None for what is unset."""
-    # What copying from a web page or a README brings along.
-    text = re.sub(r"(?m)^```\w*(?=\r?$)", "", text)
+    # A no-break space looks like any other, so an error about one would not help.
     text = re.sub(
         r"(?m)^([\xa0 ]*[\w.]+:\xa0+|[\xa0 -]+)", lambda gap: gap[0].replace("\xa0", " "), text
     )
@@ -150,7 +150,7 @@ def parse(text: str, source: str) -> Any:
             "Remove it."
         ) from None
     except (ValueError, OverflowError):  # from an escape such as \UFFFFFFFF
-        raise FlameError(f"{source} is not valid YAML. {_REMEDIES[1][1]}") from None
+        raise FlameError(f"{source} is not valid YAML. {_BACKSLASHES}") from None
 
 
 def _explained(error: yaml.MarkedYAMLError, reader: _Reader) -> FlameError:
@@ -173,11 +173,8 @@ def _explained(error: yaml.MarkedYAMLError, reader: _Reader) -> FlameError:
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        # In quotes, which `parse` does not take for a word processor's or a web page's.
-        style = (
-            '"' if data.startswith(_OPENING_QUOTES) or re.search("[\\xa0\\x85`\\n]", data) else None
-        )
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+        needs_quotes = data.startswith(_CURLY_QUOTES) or re.search(r"[\xa0\x85`\n]", data)
+        return self.represent_scalar("tag:yaml.org,2002:str", data, '"' if needs_quotes else None)
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)

@@ -30,10 +30,8 @@ SAVED = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
-    "code fence": f"```yaml\n{CLEAN}```\n",
     "document markers": f"---\n{CLEAN}---\n",
     "no-break spaces": CLEAN.replace(": ", ":\xa0").replace("  ", "\xa0\xa0"),
-    "curly quotes": CLEAN.replace("DX", "“DX”").replace("a, b", "‘a’, „b“"),
     "capitals": CLEAN.replace("network", "Network").replace("strategy: fed", "STRATEGY: Fed"),
     "hyphens": CLEAN + "  learning-rate:\n",
     "dotted keys": CLEAN.replace("network:\n", "").replace("  ", "network."),
@@ -79,7 +77,13 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("target = DX", "line 2 .*'key: value'"),
         ("name: a: b", "line 2 .*quotes"),
         ("ignore: [a\nid: x\nname: y", "line 2 .*brackets"),
-        ("ignore: [“a, b”]", "line 2: the quote"),
+        ("ignore: [“a, b”]", "line 2: .*curly quote"),
+        ("target: “DX”", "line 2: .*curly quote"),
+        ("ignore:\n- a\n- ‘b’", "line 4: .*curly quote"),
+        ("classes: {„ill“: 1}", "line 2: .*curly quote"),
+        ("```yaml\ntarget: DX\n```", "line 2 .*Markdown fence"),
+        ("target: DX\n```", "line 3 .*Markdown fence"),
+        ("target: DX\n  ```", "line 2: .*Markdown fence"),
         ("ignore: a, b", r"line 2: 'ignore'.*\[a, b\]"),
         ("missing:\n  chol: 0; -1", r"line 3: 'missing'.*\[a, b\]"),
         ("classes: {ill: 1, 2}", "'2' under 'classes' has no value"),
@@ -120,6 +124,10 @@ def test_a_mistake_is_named_with_its_line(file, text, message):
         (r"{\rtf1\ansi forbidden_columns: name}", "not plain text"),
         (b"PK\x03\x04\x14\0\0\0", "not plain text"),
         ("forbidden_columns: name, address", r"\[a, b\]"),
+        ("forbidden_columns: [“name”]", "curly quote"),
+        ("forbidden_columns: ”name”", "curly quote"),
+        ("```yaml\nforbidden_columns: name\n```", "Markdown fence"),
+        ("```\n```", "Markdown fence"),
         ("forbidden_columns:\n  -name\n  -address", r"\[a, b\]"),
     ],
 )
@@ -136,12 +144,14 @@ def test_overrides_are_read_as_the_file_is_and_blamed_for_their_own_mistakes(fil
     def load(*assignments):
         return load_study(file(CLEAN), dict(map(parse_override, assignments)))
 
-    study = load("Network.Rounds = 1e2", "target=“no”", "fusion.recall.AD=.9")
+    study = load("Network.Rounds = 1e2", "target=no", "fusion.recall.AD=.9")
     assert (study.network.rounds, study.target, study.fusion.recall) == (100, "no", {"AD": 0.9})
     with pytest.raises(FlameError, match=r"^--set seed: 'seed' cannot be 'x'"):
         load("seed=x")
     with pytest.raises(FlameError, match=r"^--set missing: .*\[a, b\]"):
         load("missing=-4,-1")
+    with pytest.raises(FlameError, match=r"^--set target: .*curly quote"):
+        load("target=“no”")
 
 
 def test_overrides_leave_the_callers_mapping_alone():
