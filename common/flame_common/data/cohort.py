@@ -44,10 +44,10 @@ def _text_columns(settings: CohortSettings) -> list[str]:
 
 
 def _key_of(rows: pd.DataFrame, source: str, settings: CohortSettings) -> PatientKey:
-    # Under differential privacy no row may decide how another is read. In a simulated site's
-    # share, the key was settled on the whole table.
-    is_settled = settings.privacy.epsilon or settings.visits.time or PART_COLUMN in rows
-    return (declared_key if is_settled else find_key)(rows, source, settings)
+    # In a simulated site's share, the key was settled on the whole table.
+    if settings.isolates_patients or settings.visits.time or PART_COLUMN in rows:
+        return declared_key(rows, source, settings)
+    return find_key(rows, source, settings)
 
 
 @dataclass
@@ -78,7 +78,7 @@ class Cohort:
             as_text=_text_columns(settings),
             expect=[settings.target, *settings.features],
             as_codes=as_codes,
-            text_is_gap=bool(settings.privacy.epsilon),  # then no cell may raise an error
+            text_is_gap=settings.isolates_patients,
         )
         cohort = cls.of(path.name, settings, table.frame, table.notes)
         return replace(cohort, local_names=tuple(mapping.renamed))
@@ -97,8 +97,8 @@ class Cohort:
                 notes += ("every row taken as its own patient, as the study says",)
             if not has_label.all():
                 rows = rows[has_label]
-                # Under differential privacy no row may decide how another is read.
-                rows = rows if settings.privacy.epsilon else retyped(rows, _text_columns(settings))
+                if not settings.isolates_patients:
+                    rows = retyped(rows, _text_columns(settings))
             return cls(source, settings, rows, notes, int((~has_label).sum()), found_key=key)
         fixed = [settings.split.column, settings.site_column, PART_COLUMN]
         histories = Histories.of(source, settings, rows, [name for name in fixed if name])
@@ -140,8 +140,7 @@ class Cohort:
     def labels(self) -> pd.Series:
         """Each row's class, by name."""
         typed, classes = self.column(self.settings.target, "the target"), self.settings.classes
-        # Under differential privacy no single label may decide whether the site answers.
-        is_strict = not self.settings.privacy.epsilon
+        is_strict = not self.settings.isolates_patients
         if not classes:
             codes, names = factorize(typed)
             if is_strict:
@@ -195,7 +194,7 @@ class Cohort:
         if split.column:
             column = self.column(split.column, "split.column")
             given = predefined_parts(column, self.source, self.patients, self.key.name)
-        if self.settings.privacy.epsilon:
+        if self.settings.isolates_patients:
             return split_independently(self._patient_keys(), given, split, seed)[self.patients]
         return split_patients(self.patient_strata, given, split, seed)[self.patients]
 
@@ -230,14 +229,16 @@ class Cohort:
         keys = {name: column_key(name) for name in self._unassigned}
         keys = {n: k for n, k in keys.items() if k not in ignored and (k in chosen or not chosen)}
         check_features(len(keys), self.source)
-        kinds, private = {}, self.settings.privacy.epsilon
+        kinds = {}
         for name, key in keys.items():
-            judged = judge_name(name) if private else self._judge(name)
+            judged = self._judge(name)
             is_forced = key in categorical and judged not in (*NEVER_FEATURES, Kind.UNJUDGED)
             kinds[name] = Kind.TEXT if is_forced else judged
         return kinds
 
     def _judge(self, name: str) -> Kind:
+        if self.settings.isolates_patients:
+            return judge_name(name)
         if name == self.key.name:
             return Kind.IDENTIFIER
         by_patient = None if self._by_patient is None else self._by_patient[name]

@@ -23,7 +23,7 @@ class Kind(StrEnum):
     IDENTIFIER = "identifier"
     FREE_TEXT = "free text"
     DATE = "date"
-    UNJUDGED = "not looked at"  # under differential privacy
+    UNJUDGED = "not looked at"  # where the study isolates patients
     EMPTY = "empty"
 
 

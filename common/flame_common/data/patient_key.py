@@ -61,7 +61,7 @@ def declared_key(rows: pd.DataFrame, source: str, settings: CohortSettings) -> P
     repeats, whichever the study names.
     """
     # A site's privacy budget is spent by the patient, whatever the study says.
-    if settings.rows_are_patients and not settings.privacy.epsilon:
+    if settings.rows_are_patients and not settings.isolates_patients:
         return PatientKey()
     target = find_columns(rows.columns, [settings.target])
     likely = [

@@ -66,8 +66,8 @@ def split_patients(
 def split_independently(
     patients: Sequence[str], given: NDArray[np.int8] | None, split: Split, seed: int
 ) -> NDArray[np.int8]:
-    """Place each patient by a hash of their own key, as differential privacy needs: in a
-    stratified split, one more patient would move others from part to part."""
+    """Place each patient by a hash of their own key, to isolate them: in a stratified split,
+    one more patient would move others from part to part."""
     hashes = b"".join(hashlib.sha256(f"{seed} {key}".encode()).digest()[:8] for key in patients)
     for_test, for_validation = np.frombuffer(hashes, "<u4").reshape(-1, 2).T / 2**32
     parts = (

@@ -109,6 +109,15 @@ class CohortSettings(TableFormat):
         return None if self.rows_are_patients else self.id
 
     @property
+    def isolates_patients(self) -> bool:
+        """Whether no patient's rows may decide how another's are read, or whether the site answers.
+
+        Differential privacy needs that. Then nothing is inferred from the cells, and a cell that
+        cannot be read is a missing value, not an error.
+        """
+        return bool(self.privacy.epsilon)
+
+    @property
     def history_columns(self) -> list[str]:
         """The columns, beyond the target, that order the visits and decide who converted."""
         named = (self.visits.time, self.conversion.event_time, self.conversion.stage_column)

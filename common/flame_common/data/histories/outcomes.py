@@ -78,7 +78,7 @@ def _from_event_times(
     """When each patient converted, and until when they are known not to have. NaN if unknown."""
     source, name = visits.source, settings.conversion.event_time or ""
     events = read_times(require_column(visits.frame, source, name, "the event"), settings.visits)
-    if not settings.privacy.epsilon:
+    if not settings.isolates_patients:
         events.check(source, settings.visits)
         clock = require_column(visits.frame.head(1), source, settings.visits.time or "", "the time")
         has_dates = read_times(clock, settings.visits).is_date.any()

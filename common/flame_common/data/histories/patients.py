@@ -39,8 +39,7 @@ class Histories:
         """`fixed` are the columns, such as a predefined split, with one value for a patient."""
         for name in filter(is_trend, rows.columns):
             raise FlameError(f"'{name}' in {source} is named as FLAME names a trend. Rename it.")
-        # Under differential privacy no cell may raise an error or decide how another is read.
-        strict = not settings.privacy.epsilon
+        strict = not settings.isolates_patients
         if strict:
             dated = find_columns(rows.columns, settings.history_columns)
             clock = with_date_order(settings.visits, (rows[name] for name in dated))

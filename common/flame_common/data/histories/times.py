@@ -1,6 +1,6 @@
 """Reading the time of a visit as years: from a number, a date, or a code such as bl or m06.
 
-Each cell is read on its own, so that under `privacy.epsilon` no patient affects another's times.
+Each cell is read on its own, so that no patient affects another's times.
 """
 
 import re
