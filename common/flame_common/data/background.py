@@ -25,18 +25,18 @@ def background(schema: Schema, rows: int = BACKGROUND_ROWS) -> pd.DataFrame:
     normal = np.array([NormalDist().inv_cdf(quantile) for quantile in quantiles])
     for feature in schema.features:
         # A column's change and its slope rise and fall together.
-        if (kin := (schema.source_column(feature), schema.is_trend(feature))) not in orders:
+        if (group := (schema.source_column(feature), schema.is_trend(feature))) not in orders:
             ranks = rng.permutation(rows // 2)
             pairs = np.stack([ranks, rows - 1 - ranks], axis=1)
-            orders[kin] = rng.permuted(pairs, axis=1).ravel()
+            orders[group] = rng.permuted(pairs, axis=1).ravel()
         if isinstance(feature, Number):
             ordered = _numbers(feature, quantiles, normal / normal.std())
         else:
             ordered = _levels(feature, quantiles)
-        if isinstance(feature, Number) or feature.mode is not None:  # else `shares` has the gaps
-            n_gaps = round((feature.gaps or 0) * rows)
-            ordered[((np.arange(n_gaps) + 0.5) * rows / n_gaps).astype(int)] = np.nan
-        columns[feature.name] = ordered[orders[kin]]
+        if isinstance(feature, Number) or feature.mode is not None:  # else `shares` says so
+            n_missing = round((feature.gaps or 0) * rows)
+            ordered[((np.arange(n_missing) + 0.5) * rows / n_missing).astype(int)] = np.nan
+        columns[feature.name] = ordered[orders[group]]
     table = pd.DataFrame(columns)
     return _with_steady_visits(schema, table) if schema.visit_shape[0] else table
 
@@ -51,7 +51,7 @@ def _numbers(feature: Number, quantiles: Floats, normal: Floats) -> Floats:
 
 
 def _levels(feature: Category, quantiles: Floats) -> NDArray[Any]:
-    """What the levels' shares leave over is a gap."""
+    """What the levels' shares leave over is the share of missing values."""
     shares = feature.shares or [level == feature.mode for level in feature.levels]
     return np.array([*feature.levels, None], object)[np.searchsorted(np.cumsum(shares), quantiles)]
 

@@ -274,14 +274,13 @@ class Cohort:
         if self.histories:
             usable = [name for name, kind in self.kinds.items() if kind not in NEVER_FEATURES]
             self.histories.known.check_duplicates(usable)
-        _ = self.labels, self.parts
+        _ = self.labels, self.parts  # each raises for a cell that it cannot use
 
     def summary(self) -> str:
         names = [name for name in self.table.columns if name != PART_COLUMN]
         shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
         noun = "patients" if self.histories else "rows"
-        return "; ".join(
-            [f"Read {self.source}: {len(self.table):,} {noun}, {len(names)} columns ({shown})"]
-            + [f"{self.unlabelled:,} more {noun} have no label"] * bool(self.unlabelled)
-            + list(self.notes)
-        )
+        said = [f"Read {self.source}: {len(self.table):,} {noun}, {len(names)} columns ({shown})"]
+        if self.unlabelled:
+            said.append(f"{self.unlabelled:,} more {noun} have no label")
+        return "; ".join([*said, *self.notes])

@@ -26,8 +26,8 @@ def are_identifiers(numbers: Numbers) -> bool:
 
 def _avoid_each_other(numbers: Numbers) -> bool:
     """Measurements that lie close together also collide. Numbers that were issued do not."""
-    gaps = np.diff(numbers)
-    ties, neighbours = np.count_nonzero(gaps == 0), np.count_nonzero(gaps == 1)
+    differences = np.diff(numbers)
+    ties, neighbours = np.count_nonzero(differences == 0), np.count_nonzero(differences == 1)
     # Measurements tie at least half as often as they differ by one, whatever their distribution.
     if neighbours >= 40 and ties <= neighbours / 20:
         return True

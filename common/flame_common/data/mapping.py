@@ -17,7 +17,14 @@ from flame_common.errors import FlameError, suggest
 from flame_common.study import Settings, TableFormat, Texts
 from flame_common.study.file import read_settings, validate
 from flame_common.system.terminal import counted
-from flame_common.tables import Table, clean_frame, column_key, read_table, to_numbers, value_key
+from flame_common.tables import (
+    CleanTable,
+    clean_frame,
+    column_key,
+    read_table,
+    to_numbers,
+    value_key,
+)
 
 MAPPING = "mapping.yaml"  # in a site's kit, and beside each model that it receives
 
@@ -98,7 +105,7 @@ class SiteMapping:
         expect: Sequence[str],
         as_codes: Sequence[str] = (),
         text_is_gap: bool = False,
-    ) -> Table:
+    ) -> CleanTable:
         """Read a table as if it had been saved with the study's names, codes and units."""
         table = read_table(
             path,
@@ -112,7 +119,7 @@ class SiteMapping:
         if not self:
             return table
         frame = self._apply(table.frame, path.name, study, as_text, text_is_gap)
-        return Table(frame, (*table.notes, f"by {MAPPING}, {self.summary()}"))
+        return CleanTable(frame, (*table.notes, f"by {MAPPING}, {self.summary()}"))
 
     def clean_frame(
         self, frame: pd.DataFrame, study: TableFormat, as_text: Sequence[str]

@@ -13,7 +13,7 @@ from flame_common.system.terminal import counted, some
 from flame_common.tables import to_numbers
 
 # No site is asked for its minimum or maximum, which is one patient's value.
-_DEVIATIONS = 5
+_STANDARD_DEVIATIONS = 5
 _MOST_NAMED = 3  # columns in one row's warning
 _OUT_OF_RANGE, _UNKNOWN = "is out of the training range", "has an unknown category"
 
@@ -25,40 +25,40 @@ class RowWarnings:
 
 
 def training_range(feature: Number) -> tuple[float, float]:
-    # A rare yes lies many deviations from the mean, and is still an ordinary value.
-    margin = _DEVIATIONS * feature.scale
+    # A rare yes lies many standard deviations from the mean, and is still an ordinary value.
+    margin = _STANDARD_DEVIATIONS * feature.scale
     low, high = feature.limits or (feature.mean, feature.mean)
     return feature.two_codes or (min(low, feature.mean - margin), max(high, feature.mean + margin))
 
 
 def _check(feature: Feature, column: pd.Series) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Return where the column has a gap, and where a value that training did not meet."""
+    """Return where the column has a missing value, and where one that training did not meet."""
     if isinstance(feature, Number):
         values, (low, high) = to_numbers(column), training_range(feature)
         return np.isnan(values), (values < low) | (values > high)
-    gaps = column.isna().to_numpy()
-    return gaps, ~gaps & (positions(column, feature.levels) < 0)
+    missing = column.isna().to_numpy()
+    return missing, ~missing & (positions(column, feature.levels) < 0)
 
 
 def row_warnings(schema: Schema, table: pd.DataFrame, source: str) -> RowWarnings:
     texts = np.full(len(table), "", object)
-    n_gaps, n_odd, n_expected = np.zeros(len(table), int), np.zeros(len(table), int), 0
+    n_missing, n_unseen, n_expected = np.zeros(len(table), int), np.zeros(len(table), int), 0
     rows = {kind: np.zeros(len(table), bool) for kind in (_OUT_OF_RANGE, _UNKNOWN)}
     columns: dict[str, Counter[str]] = {kind: Counter() for kind in rows}
     for feature, column in schema.columns(table, source):
-        gaps, odd = _check(feature, column)
+        missing, unseen = _check(feature, column)
         is_number = isinstance(feature, Number)
         is_tick_box = isinstance(feature, Category) and not feature.mode and len(feature.levels) < 2
         if not (is_tick_box or schema.is_trend(feature)):  # one visit has no trends
-            n_gaps, n_expected = n_gaps + gaps, n_expected + 1
-        if odd.any():
+            n_missing, n_expected = n_missing + missing, n_expected + 1
+        if unseen.any():
             kind = _OUT_OF_RANGE if is_number else _UNKNOWN
-            rows[kind] |= odd
-            columns[kind][feature.name] = int(odd.sum())
-            n_odd += odd
-            texts[odd & (n_odd <= _MOST_NAMED)] += f"{feature.name} {kind}. "
-    texts[n_odd > _MOST_NAMED] += "Other columns are unusual too. "
-    sparse = 2 * n_gaps > n_expected
+            rows[kind] |= unseen
+            columns[kind][feature.name] = int(unseen.sum())
+            n_unseen += unseen
+            texts[unseen & (n_unseen <= _MOST_NAMED)] += f"{feature.name} {kind}. "
+    texts[n_unseen > _MOST_NAMED] += "Other columns are unusual too. "
+    sparse = 2 * n_missing > n_expected
     texts[sparse] += "Most values are missing. "
 
     summary = [

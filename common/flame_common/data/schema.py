@@ -17,8 +17,9 @@ from flame_common.study import Preprocessing, Settings
 from flame_common.study.histories import MAX_VISITS, Conversion, VisitSettings
 from flame_common.tables import column_key, find_column, to_numbers
 
-# A typing slip must not swamp a network: no input is further than this many deviations out.
-_FARTHEST = 20.0
+# A typing slip must not swamp a network: no input is further than this many
+# standard deviations from the mean.
+_MAX_Z_SCORE = 20.0
 # Where a table with a row for each patient keeps their encoded visits.
 VISITS_COLUMN = "flame:visits"
 
@@ -29,17 +30,17 @@ class Number(Settings):
     median: float
     mean: float
     scale: float = Field(gt=0)
-    text_is_gap: bool = False  # under differential privacy, where no cell may raise an error
+    text_is_gap: bool = False  # read text as a missing value, so that no cell raises an error
     gaps: float | None = None  # roughly, the share of training rows with no value
     # At, or a little beyond, values that enough training patients reach. One past a limit is read
     # as that limit.
     limits: tuple[float, float] | None = None
 
     @property
-    def farthest(self) -> float:
+    def max_z_score(self) -> float:
         """How many standard deviations from the mean a value can be read as."""
         low, high = self.limits or (-math.inf, math.inf)
-        return min(max(self.mean - low, high - self.mean) / self.scale, _FARTHEST)
+        return min(max(self.mean - low, high - self.mean) / self.scale, _MAX_Z_SCORE)
 
     @property
     def is_two_valued(self) -> bool:
@@ -49,7 +50,7 @@ class Number(Settings):
 
     @property
     def two_codes(self) -> tuple[int, int] | None:
-        """Such as 0 and 1, if the deviation shows that training met only those."""
+        """Such as 0 and 1, if the standard deviation shows that training met only those."""
         low = math.floor(self.mean)
         share = self.mean - low
         only_two = math.isclose(self.scale**2, share * (1 - share), rel_tol=1e-6)
@@ -60,7 +61,7 @@ class Category(Settings):
     kind: Literal["category"] = "category"
     name: str
     levels: tuple[str, ...]
-    mode: str | None  # None where a gap is an answer, as in a tick box
+    mode: str | None  # None where a missing value is an answer, as in a tick box
     shares: tuple[float, ...] = ()  # of each level, roughly; no prediction depends on them
     gaps: float | None = None
     other_is_gap: bool = False  # where too few training patients have any other level
@@ -131,8 +132,9 @@ class Schema(Settings):
         return self.model_copy(update={"features": features, "history": None})
 
     def _levels(self, category: Category) -> tuple[str, ...]:
-        drop = self.preprocessing.drop_first_level and len(category.levels) > 1
-        return category.levels[drop:]
+        if self.preprocessing.drop_first_level and len(category.levels) > 1:
+            return category.levels[1:]
+        return category.levels
 
     @property
     def input_names(self) -> list[str]:
@@ -159,7 +161,7 @@ class Schema(Settings):
 
     @property
     def input_fills(self) -> list[float]:
-        """What stands in for a gap in each input."""
+        """The value that is imputed for each input."""
         fills = []
         for feature in self.features:
             if isinstance(feature, Number):
@@ -171,11 +173,11 @@ class Schema(Settings):
     @property
     def input_bounds(self) -> NDArray[np.float64]:
         """The largest magnitude of each flat input of `network_inputs`."""
-        bounds = [f.farthest if isinstance(f, Number) else 1.0 for f in self.features]
+        bounds = [f.max_z_score if isinstance(f, Number) else 1.0 for f in self.features]
         return np.array(bounds)[self.input_features]
 
     def network_inputs(self, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
-        """Gaps filled, numbers standardised and categories one-hot; then the padded visits."""
+        """Imputed, with numbers standardised and categories one-hot; then the padded visits."""
         flat = self._encode(table, source, fill=True, standardise=True)
         if not (room := math.prod(self.visit_shape)):
             return flat
@@ -187,7 +189,7 @@ class Schema(Settings):
         return inputs
 
     def tree_inputs(self, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
-        """Numbers in their own units and categories one-hot; gaps are NaN."""
+        """Numbers in their own units and categories one-hot; missing values are NaN."""
         fill = self.preprocessing.impute_for_trees
         return self._encode(table, source, fill=fill, standardise=False)
 
@@ -200,7 +202,9 @@ class Schema(Settings):
             if fill:
                 values = np.where(np.isnan(values), fills[index], values)
             if standardise and isinstance(feature, Number):
-                values = np.clip((values - feature.mean) / feature.scale, -_FARTHEST, _FARTHEST)
+                values = np.clip(
+                    (values - feature.mean) / feature.scale, -_MAX_Z_SCORE, _MAX_Z_SCORE
+                )
             inputs[index] = values
         return np.ascontiguousarray(inputs.T)
 
@@ -222,7 +226,7 @@ class Schema(Settings):
                 yield feature, np.clip(values, *feature.limits) if feature.limits else values
                 continue
             found = positions(column, feature.levels)
-            gaps = found < 0 if feature.other_is_gap else column.isna().to_numpy()
-            gaps = gaps & (feature.mode is not None)
+            missing = found < 0 if feature.other_is_gap else column.isna().to_numpy()
+            missing = missing & (feature.mode is not None)
             for index in range(len(feature.levels))[-len(self._levels(feature)) :]:
-                yield feature, np.where(gaps, np.nan, found == index)
+                yield feature, np.where(missing, np.nan, found == index)

@@ -24,8 +24,9 @@ _MOST_SAID = 10
 def unlike_columns(cohort: Cohort, features: Sequence[Number], classes: Sequence[str]) -> list[str]:
     """A sentence that starts with the column's name, for each such column."""
     found = list(_sentences(cohort, features, classes))
-    more = len(found) - _MOST_SAID
-    return found[:_MOST_SAID] + [f"{more:,} more columns look as unusual."] * (more > 0)
+    if (more := len(found) - _MOST_SAID) > 0:
+        return [*found[:_MOST_SAID], f"{more:,} more columns look as unusual."]
+    return found
 
 
 def _sentences(cohort: Cohort, features: Sequence[Number], classes: Sequence[str]) -> Iterator[str]:

@@ -4,10 +4,11 @@ A coalition of features is worth the mean probability of the mixed rows that tak
 from the patient and the rest from a background row. With few features every coalition is tried.
 Otherwise the model is mostly asked about log-odds, in which features nearly add:
 
-1. Walks from a background row to the patient measure what each feature adds to the log-odds.
-2. Those sums stand in for the model, and are cheap enough for many random coalitions.
+1. Walks from a background row to the patient, each in a random permutation of the features,
+   measure what each feature adds to the log-odds.
+2. Their sum is an additive surrogate of the model, cheap enough for many random coalitions.
 3. For the leading features the model is asked about some of the same coalitions, which removes
-   the stand-in's bias: it is only a control variate there.
+   the surrogate's bias: it is only a control variate there.
 
 Draws are fixed or follow from the patient's own values, so an explanation repeats and depends on
 no other row.
@@ -30,7 +31,7 @@ Solver = Callable[[Inputs], Floats]  # patients to (patients, features, classes)
 
 _MOST_LEADERS, _FEWEST_LEADERS = 11, 3
 _FEWEST_STARS = 12  # rows for each background row, which allows five leaders
-_STAND_IN_DRAWS = 16  # of coalitions, for each that the model is asked about
+_SURROGATE_DRAWS = 16  # of coalitions, for each that the model is asked about
 _CELLS_AT_ONCE = 1 << 22
 _TINY, _MOST_LOG_ODDS = 1e-30, 300
 
@@ -73,7 +74,7 @@ class Plan:
         if (every := n_background << n_features) <= 2 * budget:
             return cls(True, 0, 0, 0, every)
         # Up to three quarters go on stars: a coalition, and the same with each leader flipped.
-        # A wide table leaves less, as each feature costs two steps and some of the stand-in's work.
+        # A wide table leaves less, as each feature costs two steps and work for the surrogate.
         left = max(budget - 3 * n_features, _FEWEST_STARS * n_background)
         stars = min(3 * budget // 4, left) // n_background
         leaders = min(n_features, _MOST_LEADERS, stars // 2 - 1)
@@ -128,7 +129,7 @@ class _Sampling:
 
         # A Shapley value is the mean gain from joining a coalition that takes each feature with
         # chance q, for q uniform on 0 to 1 (Owen, 1972). Each pair of draws covers q evenly.
-        pairs = _STAND_IN_DRAWS * min(max(plan.draws // 2, 1), 4) + plan.draws // 2
+        pairs = _SURROGATE_DRAWS * min(max(plan.draws // 2, 1), 4) + plan.draws // 2
         slots = rng.random((pairs, n_background)).argsort(axis=1).T
         chances = (slots + rng.random(slots.shape)) / (2 * n_background)
         drawn = rng.random((n_background, pairs, n)) < chances[..., None]
@@ -147,7 +148,7 @@ class _Sampling:
         steps = turns[:, :, None] < np.arange(n + 1, dtype=turns.dtype)[:, None]
         walked = game.play(patients, steps.reshape(len(patients), -1, n), origins.repeat(n + 1, 1))
         walked = walked.reshape(len(patients), plan.walks, n + 1, -1)
-        estimates = list(map(self._stand_in, walked, turns, origins))
+        estimates = list(map(self._surrogate, walked, turns, origins))
         if plan.draws:
             stars = np.array([self._stars(estimate.leaders) for estimate in estimates])
             rest = np.arange(len(game.background)).repeat(plan.draws * (plan.leaders + 1))
@@ -168,7 +169,7 @@ class _Sampling:
         origins = (2 * rng.integers(n_background) + np.arange(walks)) % n_background
         return np.stack([turns, n - 1 - turns], axis=1).reshape(-1, n), origins
 
-    def _stand_in(
+    def _surrogate(
         self, walks: Floats, turns: NDArray[np.int32], origins: NDArray[np.intp]
     ) -> "_Estimate":
         odds, start = _log_odds(walks), _log_odds(self._start)
@@ -186,13 +187,13 @@ class _Sampling:
         slope = before.mean(axis=1)[..., None] * np.eye(before.shape[2])
         slope -= before.mT @ before / before.shape[1]
         linear = moves @ slope
-        values, spread = linear.mean(axis=0), np.square(linear).mean(axis=0).sum(axis=1)
-        leaders = np.argsort(-spread, kind="stable")[: self._plan.leaders]
+        values, mean_square = linear.mean(axis=0), np.square(linear).mean(axis=0).sum(axis=1)
+        leaders = np.argsort(-mean_square, kind="stable")[: self._plan.leaders]
         signs = np.where(self._drawn[..., leaders, None], -1.0, 1.0)
         flips = _softmax(scores[:, :, None] + signs * moves[:, None, leaders]) - before[:, :, None]
         values[leaders] = (signs * flips).sum(axis=0).sum(axis=0) / self._drawn[..., 0].size
-        # A feature's spread is a rough guide to the variance of its value.
-        return _Estimate(values, spread / (4 * len(walks)), leaders, signs, flips)
+        # A feature's mean square is a rough guide to the variance of its value.
+        return _Estimate(values, mean_square / (4 * len(walks)), leaders, signs, flips)
 
     def _stars(self, leaders: NDArray[np.intp]) -> Coalitions:
         """The first draws, each followed by itself with one leader after another flipped."""
@@ -207,7 +208,7 @@ class _Estimate:
     variances: Floats
     leaders: NDArray[np.intp]
     # Both (background rows, draws, leaders, ...): +1 where a flip adds the leader, and what the
-    # flip does to the stand-in's probabilities.
+    # flip does to the surrogate's probabilities.
     signs: Floats
     flips: Floats
 

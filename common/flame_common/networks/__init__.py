@@ -39,7 +39,7 @@ def load_network(
     architecture: Architecture, schema: Schema, arrays: dict[str, NDArray[np.generic]]
 ) -> FlatNetwork:
     network = build_network(architecture, schema)
-    # A run that diverged keeps its last sound network, which had no KELM head yet.
+    # A run that diverged keeps its last finite network, which had no KELM head yet.
     if has_kelm_head(architecture.model) and "head.frequencies" in arrays:
         network = with_kernel_head(network, arrays["head.frequencies"])
     network.load_named_arrays(arrays)

@@ -13,7 +13,7 @@ from flame_common.networks.base import Network
 
 _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 _relu_backward = torch.ops.aten.threshold_backward.default
-_EPSILON = 1e-5
+_NORM_EPS = 1e-5
 _EVERY_GRADIENT = (True, True, True)
 
 
@@ -32,7 +32,7 @@ class DNN(Network):
         super().__init__(d_in)
         normalisation = nn.LayerNorm if norm == "layer" else nn.BatchNorm1d
         self.linears = nn.ModuleList(nn.Linear(*shape) for shape in pairwise([d_in, *d_hidden]))
-        self.norms = nn.ModuleList(normalisation(width, eps=_EPSILON) for width in d_hidden)
+        self.norms = nn.ModuleList(normalisation(width, eps=_NORM_EPS) for width in d_hidden)
         self.head = nn.Linear(d_hidden[-1], d_out)
         self.d_hidden = list(d_hidden)
         self.norm = norm
@@ -60,7 +60,7 @@ class DNN(Network):
         for layer, mask in zip(layers, self.dropout_masks(inputs, rng), strict=True):
             summed = torch.addmm(layer.bias, hidden, layer.weight_t)
             output, mean, inverse_sd = torch.native_layer_norm(
-                summed, layer.shape, layer.gain, layer.shift, _EPSILON
+                summed, layer.shape, layer.gain, layer.shift, _NORM_EPS
             )
             tape.append((layer, hidden, summed, mean, inverse_sd, output))
             hidden = output.relu_().mul_(mask)

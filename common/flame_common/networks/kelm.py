@@ -71,13 +71,13 @@ def _batches(
     labels: NDArray[np.intp],
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """φ and the one-hot labels. Double precision, since a small λ magnifies any rounding."""
-    module, waves = network.module.eval(), torch.tensor(frequencies).double()
+    module, omega = network.module.eval(), torch.tensor(frequencies).double()
     one_hot = torch.eye(module.head.out_features).double()
     with one_thread(), torch.no_grad():
         for start in range(0, len(labels), PREDICTION_ROWS):
             rows = slice(start, start + PREDICTION_ROWS)
             batch = torch.from_numpy(inputs[rows, : module.d_in]).to(network.device)
-            yield _fourier(module.features(batch).cpu().double(), waves), one_hot[labels[rows]]
+            yield _fourier(module.features(batch).cpu().double(), omega), one_hot[labels[rows]]
 
 
 def moments(

@@ -36,22 +36,16 @@ class PrivateGradient:
         Clipping would undo weights in the loss, so `class_weights` apply after it. It also makes
         a nearly right row pull as hard as a wrong one; `by_error` scales each by 1 − p(its class).
         """
-        weights = (
-            np.array(class_weights, np.float32)[labels]
-            if class_weights
-            else np.ones(len(labels), np.float32)
-        )
+        weights = np.ones(len(labels), np.float32)
+        if class_weights:
+            weights = np.array(class_weights, np.float32)[labels]
+        device = self.network.device
         total = np.zeros(self.network.n_parameters)
         with one_thread(), warnings.catch_warnings(action="ignore"):  # torch's, on Opacus's hooks
             for start in range(0, len(labels), _ROWS_AT_ONCE):
-                rows = (
-                    torch.from_numpy(a[start:][:_ROWS_AT_ONCE]) for a in (inputs, labels, weights)
-                )
-                total += (
-                    self._clipped_sum([r.to(self.network.device) for r in rows], by_error)
-                    .cpu()
-                    .numpy()
-                )
+                batch = slice(start, start + _ROWS_AT_ONCE)
+                rows = [torch.from_numpy(a[batch]).to(device) for a in (inputs, labels, weights)]
+                total += self._clipped_sum(rows, by_error).cpu().numpy()
         return total
 
     def _clipped_sum(self, rows: list[torch.Tensor], by_error: bool) -> torch.Tensor:
@@ -64,10 +58,11 @@ class PrivateGradient:
             scales *= -torch.expm1(-losses.detach())
         gradient.zero_()
         # Whether the site can answer must not hinge on one patient, so a row that overflows is out.
-        if not (sound := losses.isfinite() & scales.isfinite()).all():
-            return (
-                self._clipped_sum([r[sound] for r in rows], by_error) if sound.any() else gradient
-            )
+        finite = losses.isfinite() & scales.isfinite()
+        if not finite.any():
+            return gradient
+        if not finite.all():
+            return self._clipped_sum([r[finite] for r in rows], by_error)
         hooked.disable_hooks()
         torch.autograd.backward(scales @ losses)
         hooked.enable_hooks()

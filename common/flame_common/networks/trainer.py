@@ -15,7 +15,7 @@ from flame_common.study.network import TrainingSettings
 
 
 @dataclass(frozen=True)
-class Trained:
+class LocalTraining:
     loss: float  # mean over steps
     step_weight: float
 
@@ -40,7 +40,7 @@ def train(
     pretraining: bool = False,
     proximal_mu: float = 0.0,
     correction: NDArray[np.float32] | None = None,
-) -> Trained:
+) -> LocalTraining:
     """Train in place. `class_counts` are those of the whole federation's training rows.
 
     `proximal_mu` adds μ/2·‖w − w₀‖² to the loss. `correction` is added to each gradient after
@@ -58,7 +58,8 @@ def train(
     network.module.is_pretraining = pretraining
 
     total_loss = torch.zeros((), device=device)
-    with one_thread(), torch.no_grad(), torch.random.fork_rng([device] * (device.type == "cuda")):
+    gpus = [device] if device.type == "cuda" else []
+    with one_thread(), torch.no_grad(), torch.random.fork_rng(gpus):
         _seed_torch(device, int(rng.integers(2**63)))
         for _ in range(epochs):
             order = torch.from_numpy(rng.permutation(len(labels))).to(device)
@@ -74,7 +75,7 @@ def train(
                     torch.addcdiv(drift, gradient, excess, out=gradient)
                 step(excess if drift is None else None)
     steps = epochs * len(batch_sizes)
-    return Trained(float(total_loss) / steps, step_weight(steps, settings.momentum))
+    return LocalTraining(float(total_loss) / steps, step_weight(steps, settings.momentum))
 
 
 def _class_weights(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Solve = Callable[[Floats], Floats]  # multiplies by an approximate inverse Hessian
 
-_CLEAR = 3 * 2**0.5  # three standard deviations of the difference between two noisy numbers
+_SIGNIFICANT = 3 * 2**0.5  # three standard deviations of a difference of two noisy numbers
 _AT_FLOOR, _NEAR_FLOOR = 2.0, 8.0  # Newton decrements, as multiples of what noise alone gives
 
 
@@ -39,7 +39,7 @@ class Descent:
         self.trial = start
         self.is_done = False
         self._solve, self._noise, self._tolerance = solve, noise, tolerance
-        self._sound = Point(start, np.inf, np.zeros_like(start))
+        self._accepted = Point(start, np.inf, np.zeros_like(start))
         self._pairs: list[tuple[Floats, Floats]] = []  # steps, and the gradient's change over each
         self._scale = 1.0
         self._estimates: list[Floats] = []
@@ -48,24 +48,24 @@ class Descent:
 
     @property
     def weights(self) -> Floats:
-        """The mean of the steps taken near the noise floor, or else the last sound weights."""
-        return np.asarray(np.mean(self._estimates or [self._sound.weights], axis=0))
+        """The mean of the steps taken near the noise floor, or else the last accepted weights."""
+        return np.asarray(np.mean(self._estimates or [self._accepted.weights], axis=0))
 
     def advance(self, loss: float, gradient: Floats) -> bool:
         """Choose the next trial, given the sums at this one. False if it was a step too far."""
-        last = self._sound
+        last = self._accepted
         step = self.trial - last.weights
         before, after = np.vdot(step, last.gradient), np.vdot(step, gradient)
         # A convex loss that still slopes down has fallen, whatever its noisy value says.
-        if after > 0 and loss - last.loss > _CLEAR * self._noise.loss:
+        if after > 0 and loss - last.loss > _SIGNIFICANT * self._noise.loss:
             self.trial = last.weights + step * np.clip(before / (before - after), 0.02, 0.5)
             return False
-        if after - before > _CLEAR * np.linalg.norm(step * self._noise.gradient):
+        if after - before > _SIGNIFICANT * np.linalg.norm(step * self._noise.gradient):
             change = gradient - last.gradient
             self._pairs.append((step, change))
             self._scale = float((after - before) / np.vdot(change, self._solve(change)))
-        self._sound = Point(self.trial, loss, gradient)
-        self._step_from(self._sound)
+        self._accepted = Point(self.trial, loss, gradient)
+        self._step_from(self._accepted)
         return True
 
     def _step_from(self, point: Point) -> None:

@@ -52,13 +52,11 @@ def score_model(
     return figures
 
 
-def score_rows(
-    model: Model, as_trained: Mapping[str, Floats], labels: NDArray[np.intp], seed: int = 0
-) -> Figures:
+def score_rows(model: Model, as_trained: Mapping[str, Floats], labels: NDArray[np.intp]) -> Figures:
     """`score_model` on at least one row at hand, from the members' uncalibrated probabilities."""
     members, patients = _members_to_score(model), np.arange(len(labels))
     predictions = Predictions.of(model, members, as_trained, labels, patients)
-    figures = score_model(predictions.ask, model, seed)
+    figures = score_model(predictions.ask, model, seed=0)
     assert figures
     return figures
 

@@ -17,11 +17,11 @@ import numpy as np
 
 from flame_common.numerics.metrics import Floats, auc
 from flame_common.numerics.scores import SCORE_BINS, score_positions
-from flame_common.scoring.curves import cumulative, rising
+from flame_common.scoring.curves import cumulative, monotone
 from flame_common.scoring.uncertainty import normal_interval
 
 _ROWS_IN_A_BIN = 8
-_ROWS_IN_DEVIATIONS = 16  # under more noise than the default, a bin holds more rows
+_ROWS_PER_NOISE_SD = 16  # under more noise than the default, a bin holds more rows
 _MOST_BINS_A_SIDE = 64
 _FEWEST_BINS = 4
 _CROWDED = 2.5  # times its due
@@ -65,7 +65,7 @@ class Distributions:
             shares = np.concatenate([self.shares, shares[:, :, 1:-1]], axis=2)
         order = np.argsort(edges, axis=1, kind="stable")
         self.knots = np.take_along_axis(edges, order, axis=1)
-        self.shares = rising(np.take_along_axis(shares, order[:, None], axis=2))
+        self.shares = monotone(np.take_along_axis(shares, order[:, None], axis=2))
         self._is_guess = False
 
     @property
@@ -84,7 +84,7 @@ class Distributions:
         if not self._noise:
             return np.asarray(masses.mean(axis=1) * SCORE_BINS)
         a_side = min(_MOST_BINS_A_SIDE, self._rows.min() / (2 * self._noise) ** 2)
-        full = self._rows @ masses / max(_ROWS_IN_A_BIN, _ROWS_IN_DEVIATIONS * self._noise)
+        full = self._rows @ masses / max(_ROWS_IN_A_BIN, _ROWS_PER_NOISE_SD * self._noise)
         return np.asarray(np.minimum(a_side * masses.sum(axis=1), full))
 
 
@@ -104,8 +104,8 @@ def corrected_auc(
     means = sums / totals
     value = float(np.clip(auc(*np.diff(distributions)) + means.sum(), 0, 1))
     # Squares that the noise could hide are taken to be there.
-    spreads = np.maximum(squares - totals * means**2, noise)
-    variances = spreads / (totals * np.maximum(totals - 1, 1)) + (noise / totals) ** 2
+    centred_squares = np.maximum(squares - totals * means**2, noise)
+    variances = centred_squares / (totals * np.maximum(totals - 1, 1)) + (noise / totals) ** 2
     return Auc(value, normal_interval(value, float(variances.sum())))
 
 

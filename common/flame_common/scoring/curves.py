@@ -20,10 +20,10 @@ def cumulative(counts: Floats, total: float) -> Floats:
     Clipping the negative counts instead would add rows to every empty bin.
     """
     running = np.cumsum(np.append(0, counts + (total - counts.sum()) / len(counts)))
-    return np.concatenate([[0], np.clip(rising(running)[1:-1], 0, total), [total]])
+    return np.concatenate([[0], np.clip(monotone(running)[1:-1], 0, total), [total]])
 
 
-def rising(values: Floats) -> Floats:
+def monotone(values: Floats) -> Floats:
     """Made monotone along the last axis, with no lean up or down."""
     below = np.minimum.accumulate(values[..., ::-1], axis=-1)[..., ::-1]
     return np.asarray((np.maximum.accumulate(values, axis=-1) + below) / 2)
@@ -44,12 +44,12 @@ def class_curves(histogram: Floats, calibration: CalibrationPoints, noise: float
     # The first point in each square of a grid, and the last point of all.
     squares = np.floor(false_rate * _STEPS) + np.floor(recall * _STEPS)
     kept = np.append(np.unique(squares, return_index=True)[1], len(squares) - 1)
-    is_sound = true[-1] >= _ROWS_FOR_PRECISION * noise
+    is_reliable = true[-1] >= _ROWS_FOR_PRECISION * noise
     return {
         "false_positive_rate": _rounded(false_rate[kept]),
         "recall": _rounded(recall[kept]),
         "precision": _rounded(precision[kept]),
-        "average_precision": float(np.diff(recall) @ precision[1:]) if is_sound else None,
+        "average_precision": float(np.diff(recall) @ precision[1:]) if is_reliable else None,
         "calibration": calibration,
     }
 

@@ -25,7 +25,8 @@ def printable(text: str) -> str:
 
 def counted(number: float, noun: str) -> str:
     """Return "1 row" or "3 rows"."""
-    return f"{round(number):,} {noun}{'s' * (round(number) != 1)}"
+    count = round(number)
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

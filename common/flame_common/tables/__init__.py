@@ -1,12 +1,12 @@
 """Clinical tables, as people save them, read into frames of float64 and text columns."""
 
-from flame_common.tables.cells import Table, clean_frame
+from flame_common.tables.cells import CleanTable, clean_frame
 from flame_common.tables.keys import column_key, find_column, find_columns, value_key
 from flame_common.tables.numerals import to_numbers
 from flame_common.tables.reader import read_table
 
 __all__ = [
-    "Table",
+    "CleanTable",
     "clean_frame",
     "column_key",
     "find_column",

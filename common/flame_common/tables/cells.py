@@ -20,7 +20,7 @@ _FIRST_CELLS = 100
 
 
 @dataclass(frozen=True)
-class Table:
+class CleanTable:
     """A frame of float64 and `str` columns, and phrases that say what was judged in reading it."""
 
     frame: pd.DataFrame
@@ -42,18 +42,18 @@ class RawTable:
 
 def clean_frame(
     frame: pd.DataFrame, *, missing: Missing = (), as_text: Collection[str] = ()
-) -> Table:
+) -> CleanTable:
     """Clean the cells of a frame as `read_table` does. Every row keeps its position."""
     names = [cell_text(name) for name in frame.columns]
     columns = [from_series(column) for _, column in frame.items()]
     if not columns:
-        return Table(pd.DataFrame(index=pd.RangeIndex(len(frame))), ())
+        return CleanTable(pd.DataFrame(index=pd.RangeIndex(len(frame))), ())
     return clean(RawTable("The table", names, columns, []), missing=missing, as_text=as_text)
 
 
 def clean(
     raw: RawTable, *, missing: Missing, as_text: Collection[str], as_codes: Collection[str] = ()
-) -> Table:
+) -> CleanTable:
     """Mark missing cells and give each column its type."""
     notes = list(raw.notes)
     columns: dict[str, pa.Array | _Written] = {}
@@ -83,7 +83,7 @@ def clean(
         notes += _remarks(name, column, mark)
         if raw.separator == ";" and not marks and column.readings.is_ambiguous.any():
             notes.append(f"'{name}': points read as decimal marks, not as thousands separators")
-    return Table(_assemble(columns, codes), tuple(notes))
+    return CleanTable(_assemble(columns, codes), tuple(notes))
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ def find_header(
             f"{source} has {counted(width, 'column')}, but the study key 'columns' lists "
             f"{counted(len(names), 'name')}. List one name for each column, in order."
         )
-    # A sparse row above the first full one is a patient with gaps, unless it reads as a title.
+    # A sparse row above the first full one is a patient with missing values, or else a title.
     start = next((above for above in range(at) if _may_be_patient(rows[above], width)), at)
     return Header(list(names), None, start)
 
@@ -169,7 +169,8 @@ def _has_units(rows: Sequence[Row], at: int) -> bool:
     if len(below) < 3 or any(map(is_number, rows[at + 1])) or rows[at + 1] == rows[at]:
         return False
     words = list(_words_over_numbers(rows[at + 1], below))
-    return len(set(words)) > 1 or words == ["-"] * filled(rows[at + 1]) != []
+    only_dashes = set(words) == {"-"} and len(words) == filled(rows[at + 1])
+    return len(set(words)) > 1 or only_dashes
 
 
 def _may_be_patient(row: Row, width: int) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flame_common.errors import FlameError, suggest
-from flame_common.tables.cells import RawTable, Table, clean
+from flame_common.tables.cells import CleanTable, RawTable, clean
 from flame_common.tables.delimited import as_utf_8, read_delimited
 from flame_common.tables.limits import check_bytes, check_shape, check_unpacked
 from flame_common.tables.missing import Missing
@@ -31,7 +31,7 @@ def read_table(
     as_text: Collection[str] = (),
     expect: Collection[str] = (),
     as_codes: Collection[str] = (),
-) -> Table:
+) -> CleanTable:
     """Read delimited text, or a file of Excel, Parquet, SPSS, Stata or SAS, gzipped or not.
 
     Args:

@@ -92,7 +92,7 @@ def _damaged(source: str, program: str, cause: str) -> FlameError:
 
 
 def _column(column: pd.Series, stored_as: str) -> pa.Array:
-    # Whole numbers with gaps come as objects, and Stata's single precision comes widened.
+    # Integers with missing values come as objects, and Stata's single precision comes widened.
     column = column.infer_objects()
     is_single = stored_as == "float" and column.dtype.kind == "f"
     return from_series(column.astype("float32") if is_single else column)

@@ -20,39 +20,41 @@ class Questions:
 
     feature: NDArray[np.intp]
     threshold: NDArray[np.float32]
-    gap_is_yes: NDArray[np.bool_]
+    missing_is_yes: NDArray[np.bool_]
 
     @classmethod
     def distinct(
         cls,
         feature: NDArray[np.intp],
         threshold: NDArray[np.float64],
-        gap_is_yes: NDArray[np.bool_],
+        missing_is_yes: NDArray[np.bool_],
     ) -> tuple["Questions", NDArray[np.intp]]:
         """Return the questions, and which of them each split asks."""
         # Inputs are float32, and none lies between a threshold and the float32 just below it.
         with np.errstate(over="ignore"):
             near = threshold.astype(np.float32)
             below = np.where(near > threshold, np.nextafter(near, -np.inf), near)
-        keys = feature << 33 | gap_is_yes.astype(np.intp) << 32 | below.view(np.uint32)
+        keys = feature << 33 | missing_is_yes.astype(np.intp) << 32 | below.view(np.uint32)
         _, first, asked = np.unique(keys, return_index=True, return_inverse=True)
-        return cls(feature[first], below[first], gap_is_yes[first]), asked
+        return cls(feature[first], below[first], missing_is_yes[first]), asked
 
     def answers(self, inputs: NDArray[np.float32]) -> RowSets:
         """For each question, the rows that answer yes."""
         columns = np.zeros((inputs.shape[1], -(-len(inputs) // 64) * 64), np.float32)
         columns[:, : len(inputs)] = inputs.T
         yes = np.empty((len(self.feature), columns.shape[1] // 8), np.uint8)
-        gaps = np.packbits(np.isnan(columns), axis=1)
-        starts = np.flatnonzero(np.diff(2 * self.feature + self.gap_is_yes, prepend=-1, append=-1))
+        missing = np.packbits(np.isnan(columns), axis=1)
+        starts = np.flatnonzero(
+            np.diff(2 * self.feature + self.missing_is_yes, prepend=-1, append=-1)
+        )
         with np.errstate():  # which puts the buffer's size back
             # With room for several rows NumPy first copies them, which takes longer than comparing.
             np.setbufsize(256)
             for start, end in pairwise(starts.tolist()):
                 feature, own = self.feature[start], slice(start, end)
                 yes[own] = np.packbits(columns[feature] > self.threshold[own, None], axis=1)
-                if self.gap_is_yes[start]:
-                    yes[own] |= gaps[feature]
+                if self.missing_is_yes[start]:
+                    yes[own] |= missing[feature]
         return yes.view(np.uint64)
 
 
@@ -74,7 +76,7 @@ class Tree:
         self.children = children.astype(np.intp)  # (splits, 2)
 
 
-class Grove:
+class TreeBatch:
     """Trees whose nodes are numbered level by level, so a level takes four array operations."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:

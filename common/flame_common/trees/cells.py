@@ -25,7 +25,7 @@ class Cells:
     level: NDArray[np.int32]  # of each draw, ascending
     input: NDArray[np.int32]
     cuts: NDArray[np.float32]  # (draws, most cuts), ascending and padded with infinity
-    gap_bin: NDArray[np.int32]  # one of the bins between the cuts, or one more after them
+    gap_bin: NDArray[np.int32]  # for missing values: a bin between the cuts, or one after them
 
     @classmethod
     def among(cls, arrays: dict[str, NDArray[Any]]) -> Self:
@@ -85,8 +85,10 @@ class Cells:
         bins = np.zeros(values.shape, np.uint8)
         for index, draws in enumerate(np.isfinite(cuts).sum(axis=0)):
             bins[:draws] += (values[:draws] > cuts[:draws, index, None]).view(np.uint8)
-        gappy = np.flatnonzero(walk.has_gaps[inputs])
-        bins[gappy] += np.isnan(values[gappy]) * self.gap_bin[order[gappy], None].astype(np.uint8)
+        incomplete = np.flatnonzero(walk.has_missing[inputs])
+        bins[incomplete] += np.isnan(values[incomplete]) * self.gap_bin[
+            order[incomplete], None
+        ].astype(np.uint8)
         return bins
 
     def check(self, depth: int, n_inputs: int) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from flame_common.numerics.scores import softmax
 from flame_common.system.parallel import in_threads
-from flame_common.trees.bitset_scoring import Grove, Questions, Tree
+from flame_common.trees.bitset_scoring import Questions, Tree, TreeBatch
 
 # Bits of LightGBM's decision_type.
 CATEGORICAL, GAP_GOES_LEFT, GAP_IS_NAN = 1, 2, 8
@@ -35,7 +35,7 @@ _SHAPE = ("split_feature", "threshold", "decision_type", "left_child", "right_ch
 class Forest:
     n_outputs: int
     questions: Questions
-    groves: list[tuple[slice, Grove]]  # each with the outputs that it adds to
+    batches: list[tuple[slice, TreeBatch]]  # each with the outputs that it adds to
 
     @classmethod
     def parse(cls, text: str, n_inputs: int, n_classes: int) -> "Forest":
@@ -57,16 +57,18 @@ class Forest:
             )
         ]
         size = max(1, _LEAVES_AT_ONCE // max(len(tree.values) for tree in trees))
-        groves = []
+        batches = []
         for output in range(0, n_outputs, width):
             own = trees[output :: n_outputs // width]
             outputs = slice(output, output + width)
-            groves += [(outputs, Grove(own[at : at + size])) for at in range(0, len(own), size)]
-        return cls(n_outputs, questions, groves)
+            batches += [
+                (outputs, TreeBatch(own[at : at + size])) for at in range(0, len(own), size)
+            ]
+        return cls(n_outputs, questions, batches)
 
     @property
     def n_leaves(self) -> int:
-        return sum(grove.n_leaves for _, grove in self.groves)
+        return sum(batch.n_leaves for _, batch in self.batches)
 
     def probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         starts = range(0, max(1, len(inputs)), _ROWS_AT_ONCE)
@@ -76,8 +78,8 @@ class Forest:
     def _probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         scores = np.zeros((len(inputs), max(self.n_outputs, 2)))
         answers = self.questions.answers(inputs)
-        for outputs, grove in self.groves:
-            scores[:, -self.n_outputs :][:, outputs] += grove.total(answers)[: len(inputs)]
+        for outputs, batch in self.batches:
+            scores[:, -self.n_outputs :][:, outputs] += batch.total(answers)[: len(inputs)]
         return softmax(scores)
 
 
@@ -96,6 +98,6 @@ def _questions(splits: NDArray[np.float64], n_inputs: int) -> tuple[Questions, N
     decision = splits[:, 2].astype(np.intp)
     if not ((feature >= 0) & (feature < n_inputs)).all():
         raise ValueError("a tree splits on an unknown feature")
-    # A split that never met a gap treats one as zero.
-    gap_goes_right = np.where(decision & GAP_IS_NAN, decision & GAP_GOES_LEFT == 0, threshold < 0)
-    return Questions.distinct(feature.astype(np.intp), threshold, gap_goes_right)
+    # A split that never met a missing value treats one as zero.
+    missing_right = np.where(decision & GAP_IS_NAN, decision & GAP_GOES_LEFT == 0, threshold < 0)
+    return Questions.distinct(feature.astype(np.intp), threshold, missing_right)

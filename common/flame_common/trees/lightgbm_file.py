@@ -76,7 +76,7 @@ def _trees(
         _line("split_feature", splits.input),
         _line("split_gain", gains),
         _line("threshold", splits.threshold.tolist()),
-        _line("decision_type", GAP_IS_NAN | GAP_GOES_LEFT * ~splits.gap_right),
+        _line("decision_type", GAP_IS_NAN | np.where(splits.gap_right, 0, GAP_GOES_LEFT)),
         _line("left_child", (number[2 * node] for node in inner)),
         _line("right_child", (number[2 * node + 1] for node in inner)),
         _line("leaf_count", (counts[node] for node in leaves)),

@@ -18,13 +18,13 @@ class Splits:
     node: NDArray[np.int32]
     input: NDArray[np.int32]
     threshold: NDArray[np.float32]  # a greater value goes right
-    gap_right: NDArray[np.bool_]
+    gap_right: NDArray[np.bool_]  # whether a missing value goes right
     values: NDArray[np.float32]  # (splits, 2, outputs): what each side adds to the scores
 
     @classmethod
     def none(cls, n_outputs: int) -> Self:
-        whole, values = np.zeros(0, np.int32), np.zeros((0, 2, n_outputs), np.float32)
-        return cls(whole, whole, whole, np.zeros(0, np.float32), np.zeros(0, np.bool_), values)
+        ints, values = np.zeros(0, np.int32), np.zeros((0, 2, n_outputs), np.float32)
+        return cls(ints, ints, ints, np.zeros(0, np.float32), np.zeros(0, np.bool_), values)
 
     @classmethod
     def among(cls, arrays: dict[str, NDArray[Any]]) -> Self:
@@ -56,7 +56,7 @@ class Walk:
 
     def __init__(self, columns: NDArray[np.float32], depth: int) -> None:
         self.columns, self.depth = columns, depth  # (inputs, rows)
-        self.has_gaps = np.asarray(np.isnan(columns).any(axis=1))
+        self.has_missing = np.asarray(np.isnan(columns).any(axis=1))
         self._restart(0)
 
     def _restart(self, n_outputs: int) -> None:
@@ -85,7 +85,7 @@ class Walk:
         starts = by_node(splits.input.astype(np.intp) * n_rows)
         values = self.columns.take(starts.take(nodes) + np.arange(n_rows))
         right = values > by_node(splits.threshold).take(nodes)
-        if self.has_gaps[splits.input].any():
+        if self.has_missing[splits.input].any():
             right |= np.isnan(values) & by_node(splits.gap_right).take(nodes)
         sides = 2 * nodes + right
         added = by_node(splits.values).reshape(-1, self.scores.shape[1])

@@ -37,8 +37,11 @@ class Histories:
         cls, source: str, settings: CohortSettings, rows: pd.DataFrame, fixed: Sequence[str]
     ) -> "Histories":
         """`fixed` are the columns, such as a predefined split, with one value for a patient."""
-        for name in filter(is_trend, rows.columns):
-            raise FlameError(f"'{name}' in {source} is named as FLAME names a trend. Rename it.")
+        for name in rows.columns:
+            if is_trend(name):
+                raise FlameError(
+                    f"'{name}' in {source} is named as FLAME names a trend. Rename it."
+                )
         strict = not settings.isolates_patients
         if strict:
             dated = find_columns(rows.columns, settings.history_columns)

@@ -29,7 +29,7 @@ class Visits:
     times: Floats  # in years, ascending within a patient
     # For visits given in several rows: in which columns they disagree, and another of the rows.
     conflicts: pd.DataFrame
-    twins: pd.Series
+    duplicate_rows: pd.Series
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -52,7 +52,7 @@ class Visits:
         patients = pd.factorize(patient_keys(ids[usable]), sort=True)[0]
         order = np.lexsort((times.years[usable], patients))
         at = np.flatnonzero(usable)[order]
-        untimed = [f"{counted(int((~usable).sum()), 'row')} with no time left out"]
+        untimed = f"{counted(int((~usable).sum()), 'row')} with no time left out"
         visits = cls(
             source,
             rows.iloc[at],
@@ -60,13 +60,13 @@ class Visits:
             times.years[at],
             pd.DataFrame(),
             pd.Series(),
-            tuple(untimed * (not usable.all())),
+            () if usable.all() else (untimed,),
         )
         must_agree = strict and settings.duplicates == "stop"
         return visits._merged({str(ids.name), str(times.column.name)}, must_agree)
 
     def _merged(self, keys: set[str], must_agree: bool) -> "Visits":
-        """Make one row of each visit. A value that its rows disagree on becomes a gap."""
+        """Make one row of each visit. A value that its rows disagree on becomes missing."""
         repeats = np.append(False, (np.diff(self.patients) == 0) & (np.diff(self.times) == 0))
         if not repeats.any():
             return self
@@ -95,8 +95,9 @@ class Visits:
         for name in sorted(find_columns(conflicts.columns, names)):
             if conflicts[name].any():
                 row = conflicts.index[conflicts[name]].min()
+                other = self.duplicate_rows[row]
                 raise FlameError(
-                    f"Data rows {row + 1} and {self.twins[row] + 1} of {self.source} have the same "
+                    f"Data rows {row + 1} and {other + 1} of {self.source} have the same "
                     f"id and time, but that visit's rows differ in '{name}'. Correct them, or set "
                     "visits.duplicates=blank to take such a value to be missing."
                 )
@@ -138,7 +139,7 @@ class Visits:
         return np.fmax.reduceat(values, self.starts)
 
     def last_values(self) -> pd.DataFrame:
-        """Each column's last value that is no gap, indexed by the patient's last visit."""
+        """Each column's last value that is not missing, indexed by the patient's last visit."""
         last = {
             name: _pick(column, self.latest(column.notna().to_numpy()))
             for name, column in self.frame.items()
@@ -183,7 +184,7 @@ class Visits:
 
 
 def _pick(column: pd.Series, at: Indices) -> Any:
-    """The cells at some positions, with a gap for -1."""
+    """The cells at some positions, with a missing value for -1."""
     return column.array.take(at, allow_fill=True)
 
 
