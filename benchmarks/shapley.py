@@ -19,8 +19,8 @@ import numpy as np
 import pandas as pd
 import shap
 
-from flame_common.explanation.background import background
-from flame_common.explanation.shapley import Game, Plan, solver
+from flame_common.data.background import background
+from flame_common.explanation.shapley import Game, SamplingPlan, solver
 from flame_common.system.memory import tune_memory
 from flame_server import load_model
 
@@ -29,7 +29,7 @@ PERMUTATIONS_FOR_TRUTH = 64  # antithetic pairs, in each of the two runs
 
 
 def import_seconds(module):
-    """In a fresh process that has loaded what `flame predict` needs anyway."""
+    """In a fresh process that has loaded what `flame predict` needs, FLAME's sampler too."""
     code = (
         "import sys, time, flame_common.model; sys.modules['lightgbm'] = None; "
         f"started = time.process_time(); import {module}; print(time.process_time() - started)"
@@ -54,7 +54,7 @@ class Problem:
 
     def flame(self, rows):
         game = Game(self.probabilities, self.others, np.arange(self.width), self.width)
-        solve = solver(game, Plan.within(rows, self.width, len(self.others)))
+        solve = solver(game, SamplingPlan.within(rows, self.width, len(self.others)))
         return lambda patients: solve(patients)[..., -1]
 
     def permutation(self, pairs, seed=0):
@@ -125,8 +125,7 @@ def main():
     parser.add_argument("--patients", type=int, default=10)
     arguments = parser.parse_args()
     tune_memory()  # as FLAME's commands do
-    for module in ("flame_common.explanation", "shap"):
-        print(f"Importing {module}: {import_seconds(module):.2f} s")
+    print(f"Importing shap: {import_seconds('shap'):.2f} s")
     model, table = load_model(arguments.run), pd.read_csv(arguments.file, nrows=arguments.patients)
     for member in model.members:
         compare(Problem(model, member), model.inputs(member, table, arguments.file.name))

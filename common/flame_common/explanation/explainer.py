@@ -13,15 +13,15 @@ from flame_common.data.manifest import Manifest
 from flame_common.errors import FlameError
 from flame_common.explanation import visits
 from flame_common.explanation.result import Explanation
-from flame_common.explanation.shapley import Floats, Game, Inputs, Plan, solver
+from flame_common.explanation.shapley import Floats, Game, Inputs, SamplingPlan, solver
 from flame_common.members.registry import MEMBERS
 from flame_common.system.parallel import in_threads
 from flame_common.system.terminal import PASSING, log
 
 MAX_EFFORT = 100
-# Members share these seconds for a patient by their weights, within these bounds on each's rows.
+# Members share these seconds for a patient by their weights, each within these bounds on rows.
 _SECONDS, _FEWEST_ROWS, _MOST_ROWS = 0.02, 512, 2048
-_STAND_IN_SECONDS = 0.001
+_SURROGATE_SECONDS = 0.001
 _ROWS_AT_ONCE, _PROGRESS_SECONDS = 16_000, 3
 
 
@@ -49,21 +49,16 @@ class Explainer:
         self._columns = self._schema.source_columns
         weights = model.manifest.weights
         self._costs = {member: model.seconds_a_row(member) for member in weights if weights[member]}
-        self._plans = {
-            member: Plan.within(
-                round(
-                    effort * min(max(_SECONDS * weights[member] / cost, _FEWEST_ROWS), _MOST_ROWS)
-                ),
-                len(self._columns),
-                BACKGROUND_ROWS,
-            )
-            for member, cost in self._costs.items()
-        }
+        self._plans: dict[str, SamplingPlan] = {}
+        for member, cost in self._costs.items():
+            rows = min(max(_SECONDS * weights[member] / cost, _FEWEST_ROWS), _MOST_ROWS)
+            budget = round(effort * rows)
+            self._plans[member] = SamplingPlan.within(budget, len(self._columns), BACKGROUND_ROWS)
 
     @property
     def seconds_a_patient(self) -> float:
         """Roughly, on one core."""
-        return sum(self._plans[m].rows * c + _STAND_IN_SECONDS for m, c in self._costs.items())
+        return sum(self._plans[m].rows * c + _SURROGATE_SECONDS for m, c in self._costs.items())
 
     @property
     def seconds_to_start(self) -> float:

@@ -59,7 +59,7 @@ class Game:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SamplingPlan:
     """How the rows that the model may score for a patient are spent."""
 
     is_exact: bool
@@ -69,7 +69,7 @@ class Plan:
     rows: int
 
     @classmethod
-    def within(cls, budget: int, n_features: int, n_background: int) -> "Plan":
+    def within(cls, budget: int, n_features: int, n_background: int) -> "SamplingPlan":
         """A wide table or an exact answer may go over `budget`."""
         if (every := n_background << n_features) <= 2 * budget:
             return cls(True, 0, 0, 0, every)
@@ -87,7 +87,7 @@ class Plan:
         return cls(False, walks, leaders, draws, rows)
 
 
-def solver(game: Game, plan: Plan) -> Solver:
+def solver(game: Game, plan: SamplingPlan) -> Solver:
     """Each patient's values add up to their probabilities less the background's mean."""
     return _Enumeration(game) if plan.is_exact else _Sampling(game, plan)
 
@@ -122,7 +122,7 @@ def _softmax(centred: Floats) -> Floats:
 
 
 class _Sampling:
-    def __init__(self, game: Game, plan: Plan) -> None:
+    def __init__(self, game: Game, plan: SamplingPlan) -> None:
         self._game, self._plan = game, plan
         n, n_background, rng = game.n_features, len(game.background), np.random.default_rng(0)
         self._start = game.predict(game.background)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from flame_common.data.background import background
 from flame_common.data.schema import Category, Number, Schema
 from flame_common.errors import FlameError
-from flame_common.explanation.shapley import Game, Plan, solver
+from flame_common.explanation.shapley import Game, SamplingPlan, solver
 from support.models import FEATURES, random_model
 
 TOLERANCE = 1e-5  # as docs/predicting.md states
@@ -98,8 +98,10 @@ def test_among_many_columns_the_few_that_matter_get_their_exact_values():
     matter = [7, 90, 150, 199]
     owners = np.zeros(200, np.intp)
     owners[matter] = range(4)
-    exact = solver(Game(predict, others, owners, 4), Plan.within(2048, 4, 32))(patients)
-    found = solver(Game(predict, others, np.arange(200), 200), Plan.within(2048, 200, 32))(patients)
+    exact = solver(Game(predict, others, owners, 4), SamplingPlan.within(2048, 4, 32))(patients)
+    found = solver(Game(predict, others, np.arange(200), 200), SamplingPlan.within(2048, 200, 32))(
+        patients
+    )
     assert found[:, matter] == pytest.approx(exact, abs=0.02)
     assert np.delete(found, matter, axis=1) == pytest.approx(0, abs=1e-9)
 
