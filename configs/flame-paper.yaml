@@ -1,7 +1,7 @@
 # The FLAME paper's protocol, for those who hold its table:
 #   flame simulate configs/flame-paper.yaml --data Alzheimer_DataSet.csv
 # Add --set network.strategy=fedprox, fednova or scaffold for its other three runs.
-# docs/methods.md lists where FLAME departs from the paper, and why.
+# docs/reference/methods.md lists where FLAME departs from the paper, and why.
 name: flame-paper
 target: Diagnosis
 id: RID

@@ -1,7 +1,7 @@
 # The KELM-LSTM-Transformer paper's settings, on the synthetic table that has its rows and columns:
 #   flame simulate configs/kelm-paper.yaml --data alzheimers_disease_data.csv
 # For an ablation add --set network.model=lstm-transformer, kelm-transformer, kelm-lstm,
-# transformer, lstm or kelm. docs/networks.md lists where FLAME departs from the paper, and why.
+# transformer, lstm or kelm. docs/reference/networks.md lists where FLAME departs from the paper, and why.
 name: kelm-paper
 target: Diagnosis
 id: PatientID # as a feature it gives away which labels are noise

@@ -1,4 +1,4 @@
-"""Write docs/settings.md from the code: python docs/write_settings.py"""
+"""Write docs/reference/settings.md from the code: python docs/write_settings.py"""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from flame_client.site.policy import Policy
 from flame_common.study import Settings, Study
 from flame_common.study.file import choices_of, setting_keys
 
-PAGE = Path(__file__).with_name("settings.md")
+PAGE = Path(__file__).parent / "reference" / "settings.md"
 STUDY = """# Settings
 
 `python docs/write_settings.py` writes this page from the code.
@@ -21,7 +21,7 @@ Paths in a study file start from that file's folder.
 POLICY = """## Site policy
 
 A hospital sets these in `policy.yaml` in its kit, or in the file that `--policy` names.
-[Privacy](privacy.md) explains them.
+The default `min_sites` is [higher](privacy.md#secure-aggregation) in a federation of over 6 sites.
 """
 
 

@@ -19,7 +19,7 @@ from support.tables import patients
 from support.visits import adnimerge
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PROGRAMS = {"flame": flame_server.cli.main, "flame-client": flame_client.cli.main}
 BRIEF = ["--set=network.rounds=1", "--set=trees.rounds=3", "--set=importance_rows=0"]
 BRIEFER = [*BRIEF, "--set=linear.enabled=false", "--set=sites_alone=false"]
@@ -72,10 +72,12 @@ def desk(tmp_path_factory):
 
 
 def test_the_first_run_is_the_same_on_every_page():
-    assert documented("docs/studies.md", "simulate") == documented("README.md", "simulate")
+    assert documented("docs/researcher.md", "simulate")[:1] == documented("README.md", "simulate")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/studies.md", "docs/predicting.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/researcher.md", "docs/reference/predicting.md"]
+)
 def test_predicting(desk, page):
     for words in documented(page, "predict"):
         assert flame_server.cli.main(words) == 0
@@ -84,7 +86,8 @@ def test_predicting(desk, page):
 
 def test_evaluating_and_reporting(desk):
     (desk / "runs/first/report.html").unlink()
-    for words in documented("docs/validation.md", "evaluate") + documented("docs/report.md"):
+    evaluate = documented("docs/researcher.md", "evaluate")
+    for words in evaluate + documented("docs/reference/studies.md", "report"):
         assert flame_server.cli.main([word.replace("RUN", "runs/first") for word in words]) == 0
     assert (desk / "other-cohort-evaluation.json").exists()
     assert (desk / "runs/first/report.html").exists()
@@ -93,9 +96,9 @@ def test_evaluating_and_reporting(desk):
 @pytest.mark.parametrize(
     ("page", "word"),
     [
-        ("validation", "simulate"),
-        ("histories", "ADNIMERGE.csv"),
-        ("networks", "network.model=kelm-lstm-transformer"),
+        ("researcher", "--site-column"),
+        ("reference/histories", "ADNIMERGE.csv"),
+        ("reference/networks", "network.model=kelm-lstm-transformer"),
     ],
 )
 def test_other_studies(desk, page, word):
@@ -114,6 +117,6 @@ def test_comparing(desk):
 
 @pytest.mark.parametrize("page", ["studies", "predicting", "tables"])
 def test_python(desk, page, capsys):
-    (source,) = blocks(ROOT / "docs" / f"{page}.md", "python")
+    (source,) = blocks(ROOT / "docs" / "reference" / f"{page}.md", "python")
     exec(source.replace('"network.rounds": 20', '"network.rounds": 1, "trees.rounds": 3'), {})
     assert capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""The limits on a study's width and values. docs/limits.md lists every limit."""
+"""The limits on a study's width and values. docs/reference/limits.md lists every limit."""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,4 @@
-"""Every setting of a study, with its default. docs/settings.md is generated from this package."""
+"""Every setting of a study, with its default. docs/reference/settings.md is written from this."""
 
 from typing import Literal, Self
 

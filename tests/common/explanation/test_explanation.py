@@ -13,7 +13,7 @@ from flame_common.errors import FlameError
 from flame_common.explanation.shapley import Game, SamplingPlan, solver
 from support.models import FEATURES, random_model
 
-TOLERANCE = 1e-5  # as docs/predicting.md states
+TOLERANCE = 1e-5  # as docs/reference/predicting.md states
 PATIENTS = pd.DataFrame(
     {
         "age": [1.3, np.nan, -0.7],

@@ -222,6 +222,6 @@ def test_a_faulty_plugin_is_named(install, old, new, message):
 
 
 def test_the_docs_name_every_network_and_show_the_example_as_it_is():
-    page = (ROOT / "docs" / "networks.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference" / "networks.md").read_text(encoding="utf-8")
     assert all(f"`{name}`" in page for name in RECIPES)
     assert (ROOT / "examples" / "gated-network" / "gated_network.py").read_text() in page

@@ -234,6 +234,6 @@ def test_a_round_with_no_training_row_fails_clearly_and_the_last_one_is_kept(tmp
 
 
 def test_the_limits_page_states_the_codes_limits():
-    page = (Path(__file__).parents[3] / "docs" / "limits.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference/limits.md").read_text(encoding="utf-8")
     stated = [MAX_SITES, MAX_CLASSES, MAX_FEATURES, MAX_INPUTS, MAX_MESSAGE_BYTES >> 20]
     assert [limit for limit in stated if f"| {limit:,} " not in page] == []
