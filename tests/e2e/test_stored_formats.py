@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import safetensors
 
 from flame_client.commands import audit as audit_report
 from flame_client.gate.audit import AuditLog
@@ -20,8 +21,11 @@ from flame_common.study.file import load_study
 from flame_server import cli, load_model
 from flame_server.app import run_on
 from flame_server.compare.comparison import compare
+from flame_server.federation.authority import Authority
 from flame_server.federation.roster import Roster
+from flame_server.run.checkpoint import Checkpoint
 from flame_server.run.planning import plan_run
+from flame_server.storage.folder import RunFolder
 from support.local import LocalGrid, rounds_of
 from support.pages import Dashboard
 from support.sites import audit_entries, federate, make_sites
@@ -125,3 +129,28 @@ def test_a_stored_unfinished_run_resumes_with_its_own_members(tmp_path):
     run_on(LocalGrid(sites), {"out": str(run), "sites": 3})
     assert [line["round"] for line in rounds_of(run)] == [1, 2, 3]
     assert list(load_model(run).members) == ["network"]
+
+
+def test_an_unfinished_run_of_the_second_release_keeps_its_finished_network(second, caplog):
+    run, names = second / "unfinished-run", ("north", "east", "south")
+    with safetensors.safe_open(run / "state" / "checkpoint.safetensors", "numpy") as stored:
+        network = stored.get_tensor("network").tobytes()
+    authority = Authority.create(second / "kits", "127.0.0.1", 1, days=1)
+    authority.add({name: authority.folder / name for name in names})
+    tables = second / "unfinished-run-tables"
+    sites = [
+        {"kit": str(authority.folder / name), "data": str(tables / f"synthetic-{name}.csv")}
+        for name in names
+    ]
+    kept = Checkpoint.unpack(RunFolder(run).read_checkpoint()[0]).fitting.members
+    assert (kept["network"].file, kept["network"].stage) == (network, "fitted")
+    network_rounds = rounds_of(run)
+
+    plan_run(None, {}, run, resume=True)
+    run_on(LocalGrid(sites), {"out": str(run), "sites": 3})
+    assert rounds_of(run) == network_rounds
+    assert [line["round"] for line in rounds_of(run, "trees")] == list(range(1, 21))
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert metrics["test"]["models"]["fused"]["roc_auc"] > 0.8
+    assert "An earlier FLAME started this run" in caplog.text
+    assert "are repeated" in metrics["warnings"][-1]

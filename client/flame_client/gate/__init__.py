@@ -62,7 +62,7 @@ class Gate:
         about: dict[str, object] = {}
         try:
             order = unpack_order(message.content)
-            setup, kind = order.setup, type(order.request).__name__
+            setup, kind = order.setup, order.request.about.__name__
             about = {"run": setup.run, "study": setup.cohort.name, "request": kind}
             about["cell_noise"] = setup.cohort.privacy.cell_noise
             payload, entry = self._release(order)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -82,11 +82,19 @@ class Session:
     setup: Setup
     cohort: Cohort
     kept: dict[object, Any] = field(default_factory=dict)  # what answers reuse, such as a network
+    model: int | None = None  # where several are fitted in the same sums
     _rows: dict[Part, Rows] = field(default_factory=dict)
 
     @property
     def state_folder(self) -> Path:
-        return self.site.state / "runs" / self.setup.run
+        folder = self.site.state / "runs" / self.setup.run
+        return folder if self.model is None else folder / f"model-{self.model}"
+
+    def for_model(self, model: int) -> "Session":
+        """The same rows, with caches and state of that model's own."""
+        if (key := (Session, model)) not in self.kept:
+            self.kept[key] = replace(self, model=model, kept={})
+        return cast(Session, self.kept[key])
 
     @cached_property
     def fingerprint(self) -> bytes:

@@ -21,7 +21,7 @@ _SCHEDULE = 2  # a visit starts with a 1 and its time
 
 
 def owners(schema: Schema, *, with_visits: bool) -> NDArray[np.intp]:
-    """For each of a member's inputs, the position of its column among the schema's `source_columns`."""
+    """For each of a member's inputs, its column's position among the schema's `source_columns`."""
     position = {name: at for at, name in enumerate(schema.source_columns)}
 
     def of(part: Schema) -> list[int]:
@@ -36,7 +36,7 @@ def owners(schema: Schema, *, with_visits: bool) -> NDArray[np.intp]:
 def cells_and_changes(
     schema: Schema, table: pd.DataFrame, source: str
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each source column's last value, and its change since the first visit if the model has that."""
+    """Each column's last value, and its change since the first visit if the model has that."""
     found = {feature.name: column.array for feature, column in schema.columns(table, source)}
     columns = schema.source_columns
     changes = {name: found[key] for name in columns if (key := trend_names(name)[0]) in found}

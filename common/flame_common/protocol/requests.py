@@ -90,6 +90,11 @@ class Request(Settings):
         if not self.discloses:
             raise TypeError(f"{type(self).__name__} does not say what it discloses.")
 
+    @property
+    def about(self) -> type["Request"]:
+        """The kind of request that the audit log names, and whose rules apply."""
+        return type(self)
+
     @abstractmethod
     def check(self, schema: Schema) -> None:
         """Raise ValueError or KeyError unless the arrays and lists fit the study."""

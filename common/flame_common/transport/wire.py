@@ -33,7 +33,8 @@ class Order:
     @cached_property
     def question(self) -> bytes:
         """Equal for orders that ask the same thing of the same rows, in whatever run."""
-        asked = type(self.request).__name__ if self.request.same_sites else self.content
+        about = self.request.about
+        asked = about.__name__ if about.same_sites else self.content
         return digest(asked, self.setup.subject)
 
 

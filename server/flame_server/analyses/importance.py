@@ -15,7 +15,7 @@ _FEWEST_ROWS, _MOST_ROWS = 30, 300
 _USUAL_SECONDS, _MOST_SECONDS = 3, 15
 
 
-def _rows_to_explain(model: Model, study: Study, sites: int) -> int:
+def rows_to_explain(model: Model, study: Study, sites: int) -> int:
     if study.importance_rows is not None:
         return study.importance_rows
     explainer = Explainer(model, EFFORT)
@@ -28,7 +28,7 @@ def _rows_to_explain(model: Model, study: Study, sites: int) -> int:
 
 def global_importance(federation: Federation, task: Task, model: Model) -> dict[str, float] | None:
     """By column, largest first, on a share of each site's training rows."""
-    share = min(_rows_to_explain(model, task.study, task.sites) / sum(task.rows["train"]), 1)
+    share = min(rows_to_explain(model, task.study, task.sites) / sum(task.rows["train"]), 1)
     if not share:
         return None
     totals = federation.sum(Importance.carrying(model, share=share))

@@ -82,7 +82,7 @@ def answer(seen, table, folder):
 def test_every_sum_on_the_closed_list_is_tried(transcripts):
     tried = {type(each.request).__name__ for seen in transcripts.values() for each in seen}
     sums = {name for name, kind in closed_list().items() if issubclass(kind, SumRequest)}
-    assert tried | UNDER_EPSILON == sums
+    assert tried | UNDER_EPSILON | {"Together"} == sums  # which declares what its parts do
 
 
 @pytest.mark.parametrize("study", STUDIES)

@@ -4,7 +4,8 @@ import pytest
 from flame_common.computations.importance import EFFORT
 from flame_common.data.schema import Number
 from flame_common.study import Privacy, Study
-from flame_server.analyses.importance import share_to_explain
+from flame_server.analyses.importance import rows_to_explain
+from flame_server.run.phases import phases_of
 from support.local import kind_of, rounds_of, simulate_locally, study_on
 from support.models import random_model
 from support.tables import patients
@@ -36,10 +37,10 @@ def test_importance_is_left_out_under_epsilon_and_where_it_would_be_slow():
     asked = Study(target="stage", importance_rows=50)
     private = asked.model_copy(update={"privacy": Privacy(epsilon=3)})
     wide = random_model([Number(name=f"x{n}", median=0, mean=0, scale=1) for n in range(4000)])
-    assert share_to_explain(random_model(), private, [400, 600], 5) == 0
-    assert share_to_explain(random_model(), Study(target="stage"), [400, 600], 5) > 0.1
-    assert share_to_explain(wide, Study(target="stage"), [400, 600], 5) == 0
-    assert share_to_explain(wide, asked, [400, 600], 5) == 0.05
+    assert "importance" in phases_of(asked) and "importance" not in phases_of(private)
+    assert rows_to_explain(random_model(), Study(target="stage"), 5) > 100
+    assert rows_to_explain(wide, Study(target="stage"), 5) == 0
+    assert rows_to_explain(wide, asked, 5) == 50
 
 
 def test_the_five_known_causes_lead_on_the_alzheimers_table(tmp_path, public_data):

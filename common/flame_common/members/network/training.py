@@ -54,7 +54,7 @@ def fit_network(task: Task, state: MemberState) -> Iterator[Round]:
 
 
 def refit_network(task: Task, state: MemberState) -> Iterator[Round]:
-    """A few short rounds of plain averaging. Resumed, they get the same answers, so none is saved."""
+    """A few short rounds of plain averaging. A resume repeats them, so none is saved."""
     settings = settings_for(task)
     # A second Gram matrix, less the first, would be that of the few validation rows alone.
     if not (task.refits and state.file) or has_kelm_head(settings.model):
@@ -99,7 +99,7 @@ def _prepare(task: Task, settings: TrainingSettings, network: FlatNetwork) -> It
 
 
 def _rounds(task: Task, strategy: FedAvg, state: MemberState) -> Iterator[Round]:
-    """Leaves the weights to keep under "best". A round validates the weights that it starts from."""
+    """Leaves the weights to keep under "best". A round validates those that it starts from."""
     settings, progress, validate = strategy.settings, state.progress, strategy.validates
 
     def is_out_of_patience() -> bool:
