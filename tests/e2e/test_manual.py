@@ -13,6 +13,7 @@ import pytest
 
 import flame_client.cli
 import flame_server.cli
+from flame_client.site.policy import Policy
 from flame_common.study.file import load_study
 from flame_common.system.terminal import CommandLine
 from support.tables import patients
@@ -51,6 +52,19 @@ def test_every_command_has_real_flags_and_settings(words, monkeypatch):
         load_study(
             ROOT / arguments.study if is_shipped else None, flame_server.cli.overrides(arguments)
         )
+
+
+@pytest.mark.parametrize("page", ["researcher", "reference/evaluation", "reference/histories"])
+def test_study_files_are_valid(tmp_path, page):
+    study = tmp_path / "study.yaml"
+    study.write_text("\n".join(blocks(ROOT / "docs" / f"{page}.md", "yaml")), "utf-8")
+    assert load_study(study) != load_study(None)
+
+
+def test_the_operators_policy_is_valid(tmp_path):
+    _, policy = blocks(ROOT / "docs" / "operator.md", "yaml")
+    (tmp_path / "policy.yaml").write_text(policy, "utf-8")
+    assert Policy.read(tmp_path).forbids("HIV status")
 
 
 @pytest.fixture(scope="module")
