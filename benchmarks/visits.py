@@ -14,7 +14,7 @@ import pandas as pd
 
 from flame_common.data.cohort import Cohort
 from flame_common.data.histories.trends import trend_names
-from flame_common.data.schema import History, Number, Schema
+from flame_common.data.schema import HistorySchema, Number, Schema
 from flame_common.study.file import load_study
 
 COLUMNS = [f"measure {n}" for n in range(20)]
@@ -49,7 +49,9 @@ if __name__ == "__main__":
     schema = Schema(
         classes=("MCI", "AD"),
         features=tuple(Number(name=name, median=50, mean=50, scale=10) for name in names),
-        history=History(id="id", visits=study.visits, conversion=study.conversion, n_visits=12),
+        history=HistorySchema(
+            id="id", visits=study.visits, conversion=study.conversion, n_visits=12
+        ),
     )
     with tempfile.TemporaryDirectory() as folder:
         write_visits(path := Path(folder, "visits.parquet"), n_visits)

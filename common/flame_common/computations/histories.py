@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from flame_common.data.histories.outcomes import Outcome
+from flame_common.data.histories.outcomes import ConversionStatus
 from flame_common.data.schema import Schema
 from flame_common.protocol.requests import PlainRequest, SumRequest
 from flame_common.protocol.sums import Summand, cells, exact
@@ -15,13 +15,13 @@ SPANS = 2.0 ** np.arange(-12, 20)  # years
 
 
 class Outcomes(PlainRequest, SumRequest):
-    """Patients by the `Outcome` of a conversion study, those left out included."""
+    """Patients by the `ConversionStatus` of a conversion study, those left out included."""
 
     discloses = "counts of converted, stable and censored patients"
     held_out_may_answer = True
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        return {"patients": exact((len(Outcome),))}
+        return {"patients": exact((len(ConversionStatus),))}
 
 
 class FollowUp(PlainRequest, SumRequest):

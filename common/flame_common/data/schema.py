@@ -70,7 +70,7 @@ class Category(Settings):
 Feature = Annotated[Number | Category, Field(discriminator="kind")]
 
 
-class History(Settings):
+class HistorySchema(Settings):
     """How a table of visits becomes a row for each patient."""
 
     id: str
@@ -94,7 +94,7 @@ class Schema(Settings):
     classes: tuple[str, ...]
     features: tuple[Feature, ...]
     preprocessing: Preprocessing = Preprocessing()
-    history: History | None = None
+    history: HistorySchema | None = None
     labels: dict[str, tuple[str, ...]] = Field({})  # that each class stands for, if not its name
 
     @property

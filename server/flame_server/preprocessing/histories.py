@@ -2,7 +2,7 @@
 
 from flame_common.computations.histories import LENGTHS, SPANS, FollowUp
 from flame_common.data.histories.trends import trend_names
-from flame_common.data.schema import Feature, History, Number, Schema
+from flame_common.data.schema import Feature, HistorySchema, Number, Schema
 from flame_common.protocol.sums import above_noise
 from flame_common.study import Study
 from flame_common.study.file import update
@@ -26,7 +26,7 @@ def with_trends(draft: Schema, study: Study) -> Schema:
             change, slope = trend_names(feature.name)
             is_time = column_key(feature.name) == column_key(study.visits.time)
             features += [update(feature, name=name) for name in [change] + [slope] * (not is_time)]
-    history = History(id=study.id, visits=study.visits, conversion=study.conversion)
+    history = HistorySchema(id=study.id, visits=study.visits, conversion=study.conversion)
     return update(draft, features=tuple(features), history=history)
 
 

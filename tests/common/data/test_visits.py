@@ -6,11 +6,11 @@ import pytest
 
 from flame_common.data.cohort import Cohort
 from flame_common.data.histories.inputs import by_patient
-from flame_common.data.histories.outcomes import Outcome, find_outcomes
+from flame_common.data.histories.outcomes import ConversionStatus, find_outcomes
 from flame_common.data.histories.times import read_times, with_date_order
 from flame_common.data.histories.trends import trend_names
 from flame_common.data.histories.visits import Visits
-from flame_common.data.schema import Category, History, Number, Schema
+from flame_common.data.schema import Category, HistorySchema, Number, Schema
 from flame_common.errors import FlameError
 from flame_common.study.file import load_study
 from flame_common.study.histories import VisitSettings
@@ -40,7 +40,7 @@ def schema_for(cohort, n_visits=50):
             *(Number(name=name, median=1, mean=20, scale=100) for name in names),
             Category(name="smoker", levels=("former", "never"), mode="never"),
         ),
-        history=History(
+        history=HistorySchema(
             id="id", visits=settings.visits, conversion=settings.conversion, n_visits=n_visits
         ),
     )
@@ -159,7 +159,9 @@ def test_prediction_reads_a_history_as_training_did_in_the_order_of_the_file():
 def outcome_of(columns, **settings):
     study = load_study(None, FORECAST | settings).cohort
     rows = cleaned(pd.DataFrame({"id": "a", **columns}))
-    return Outcome(find_outcomes(Visits.of("", rows, "id", study.visits, strict=True), study)[0])
+    return ConversionStatus(
+        find_outcomes(Visits.of("", rows, "id", study.visits, strict=True), study)[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -195,8 +197,11 @@ def test_the_stages_that_count_as_not_converted_are_shown():
 
 def test_slack_lets_a_visit_near_the_end_count():
     slack = {"conversion.slack": 0.2}
-    assert outcome_of({"year": [0, 4.9], "stage": "MCI"}, **slack) is Outcome.STABLE
-    assert outcome_of({"year": [0, 5.1], "stage": ["MCI", "AD"]}, **slack) is Outcome.CONVERTED
+    assert outcome_of({"year": [0, 4.9], "stage": "MCI"}, **slack) is ConversionStatus.STABLE
+    assert (
+        outcome_of({"year": [0, 5.1], "stage": ["MCI", "AD"]}, **slack)
+        is ConversionStatus.CONVERTED
+    )
 
 
 @pytest.mark.parametrize(
@@ -220,9 +225,9 @@ def test_outcome_from_an_event_time(ever, when, outcome):
 def test_the_target_can_be_the_date_of_the_event():
     settings = {"conversion": {"from_stage": [], "to_stage": [], "event_time": "stage"}}
     dates = {"year": ["2011-03-01", "2016-03-01"]}
-    assert outcome_of({**dates, "stage": "2016-03-01"}, **settings) is Outcome.CONVERTED
-    assert outcome_of({**dates, "stage": "2016-03-02"}, **settings) is Outcome.STABLE
-    assert outcome_of({**dates, "stage": None}, **settings) is Outcome.STABLE
+    assert outcome_of({**dates, "stage": "2016-03-01"}, **settings) is ConversionStatus.CONVERTED
+    assert outcome_of({**dates, "stage": "2016-03-02"}, **settings) is ConversionStatus.STABLE
+    assert outcome_of({**dates, "stage": None}, **settings) is ConversionStatus.STABLE
     with pytest.raises(FlameError, match="only one holds dates"):
         outcome_of({**dates, "stage": "4.5"}, **settings)
 

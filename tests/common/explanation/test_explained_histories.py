@@ -8,7 +8,7 @@ import pytest
 
 from flame_common.data.background import background
 from flame_common.data.histories.trends import trend_names
-from flame_common.data.schema import History, Number
+from flame_common.data.schema import HistorySchema, Number
 from flame_common.model import Model
 from flame_common.study import Architecture
 from flame_common.study.histories import Conversion, VisitSettings
@@ -29,7 +29,7 @@ VISITS = pd.DataFrame(
 
 def model_of(features, weights=None) -> Model:
     clock = VisitSettings(time="year", unit="years")
-    history = History(id="id", visits=clock, conversion=Conversion(), n_visits=4, span=2)
+    history = HistorySchema(id="id", visits=clock, conversion=Conversion(), n_visits=4, span=2)
     architecture = Architecture(model="lstm")
     return random_model(features, weights=weights, id="id", history=history, network=architecture)
 

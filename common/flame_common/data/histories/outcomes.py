@@ -14,7 +14,7 @@ from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
 
 
-class Outcome(IntEnum):
+class ConversionStatus(IntEnum):
     """The first two are the study's classes. Patients with any other outcome are left out."""
 
     STABLE = 0
@@ -25,7 +25,7 @@ class Outcome(IntEnum):
 
 
 def count_outcomes(counts: NDArray[np.generic]) -> dict[str, int]:
-    return {outcome.name.lower(): int(counts[outcome]) for outcome in Outcome}
+    return {outcome.name.lower(): int(counts[outcome]) for outcome in ConversionStatus}
 
 
 def describe_outcomes(counts: Mapping[str, int]) -> str:
@@ -37,7 +37,7 @@ def describe_outcomes(counts: Mapping[str, int]) -> str:
 
 
 def find_outcomes(visits: Visits, settings: CohortSettings) -> NDArray[np.intp]:
-    """Each patient's `Outcome`."""
+    """Each patient's `ConversionStatus`."""
     study = settings.conversion
     assert study.years
     target = require_column(visits.frame, visits.source, settings.target, "the target")
@@ -52,12 +52,12 @@ def find_outcomes(visits: Visits, settings: CohortSettings) -> NDArray[np.intp]:
         clear_until = visits.greatest(np.where(is_clear, visits.years, np.nan))
     end, slack = study.landmark + study.years, study.slack + ROUNDING
     rules = {
-        Outcome.ALREADY_CONVERTED: onset <= study.landmark + ROUNDING,
-        Outcome.OTHER_STAGE: ~_is_admitted(visits, settings, target),
-        Outcome.CONVERTED: onset <= end + slack,
-        Outcome.STABLE: clear_until >= end - slack,
+        ConversionStatus.ALREADY_CONVERTED: onset <= study.landmark + ROUNDING,
+        ConversionStatus.OTHER_STAGE: ~_is_admitted(visits, settings, target),
+        ConversionStatus.CONVERTED: onset <= end + slack,
+        ConversionStatus.STABLE: clear_until >= end - slack,
     }
-    return np.select(list(rules.values()), list(rules), Outcome.CENSORED).astype(np.intp)
+    return np.select(list(rules.values()), list(rules), ConversionStatus.CENSORED).astype(np.intp)
 
 
 def _is_admitted(visits: Visits, settings: CohortSettings, stages: pd.Series) -> Mask:

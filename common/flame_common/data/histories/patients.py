@@ -8,7 +8,7 @@ import pandas as pd
 
 from flame_common.data.columns import positions, require_column, retyped
 from flame_common.data.histories.outcomes import (
-    Outcome,
+    ConversionStatus,
     count_outcomes,
     describe_outcomes,
     find_outcomes,
@@ -30,7 +30,9 @@ class Histories:
     included: Mask  # for each patient of `everyone`, whether they have a label
     known: Visits  # the visits of those patients that features may come from
     table: pd.DataFrame  # their last known values, and their labels
-    outcomes: Indices | None  # in a conversion study, how many patients have each `Outcome`
+    outcomes: (
+        Indices | None
+    )  # in a conversion study, how many patients have each `ConversionStatus`
 
     @classmethod
     def of(
@@ -54,8 +56,8 @@ class Histories:
         outcomes = counts = None
         if settings.conversion.years:
             outcomes = find_outcomes(everyone, settings)
-            counts = np.bincount(outcomes, minlength=len(Outcome))
-            included = outcomes <= Outcome.CONVERTED
+            counts = np.bincount(outcomes, minlength=len(ConversionStatus))
+            included = outcomes <= ConversionStatus.CONVERTED
             in_time = everyone.known_by(settings.conversion.landmark)
         else:
             last_labelled = everyone.latest(target.notna().to_numpy())
