@@ -93,7 +93,6 @@ def from_lone_values(folder, **options):
                 candidates.append(attack(seen, inputs.columns.get_indexer(names), combination))
             share = explained(seen, table, list(patients), candidates)
             found[way] = max(found.get(way, 0), share)
-    print(found)
     return found
 
 
@@ -120,7 +119,6 @@ def from_rare_classes(folder, **options):
     first = [rebuild.from_first_gradient(seen, label) for label in labels[ones]]
     refit = [rebuild.from_refit(seen, label) for label in labels[sixes]]
     found = explained(seen, table, ones, first), explained(seen, table, sixes, refit)
-    print(found)
     return found
 
 
@@ -155,17 +153,16 @@ def from_few_flags(folder, **options):
     guess = np.where(patterns, means, 1 - means).prod(axis=2) * counts.sum(axis=1, keepdims=True)
     solved = rebuild.table_from_trees(run(folder, table, network__model="none", **options))
     found = rebuild.explained(solved.reshape(1, -1), counts, guess)
-    print(found)
     return found
 
 
 def test_a_table_of_eight_flags_cannot_be_solved_for(tmp_path):
-    assert from_few_flags(tmp_path) < NOTHING
+    assert from_few_flags(tmp_path, trees__depth=5) < NOTHING
 
 
 def test_deep_trees_would_give_it_away_under_the_same_noise(tmp_path, monkeypatch):
     monkeypatch.setattr("flame_common.members.trees.member.safe_depth", lambda *_: 5)
-    assert from_few_flags(tmp_path) > 0.5
+    assert from_few_flags(tmp_path, trees__depth=5) > 0.5
 
 
 def from_more_features_than_patients(folder, **options):
@@ -180,7 +177,6 @@ def from_more_features_than_patients(folder, **options):
         *rebuild.completed_by_gradients(seen, known),
     ]
     found = [rebuild.explained(each, hidden, means) for each in candidates]
-    print(found)
     return max(found)
 
 
@@ -213,5 +209,4 @@ def test_a_site_that_drops_out_does_not_give_its_one_case_away(tmp_path, kind, c
     with_it = rebuild.class_sums_of_histograms(seen, label=0)
     without = rebuild.from_first_gradient(seen, label=0)
     found = explained(seen, table, [case], [with_it - without])
-    print(found)
     assert found < NOTHING

@@ -129,6 +129,7 @@ def test_a_stored_unfinished_run_resumes_with_its_own_members(tmp_path):
     run_on(LocalGrid(sites), {"out": str(run), "sites": 3})
     assert [line["round"] for line in rounds_of(run)] == [1, 2, 3]
     assert list(load_model(run).members) == ["network"]
+    assert "Totals from FLAME 0.1.0 were exact" in (run / "report.html").read_text()
 
 
 def test_an_unfinished_run_of_the_second_release_keeps_its_finished_network(second, caplog):

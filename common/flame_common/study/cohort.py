@@ -49,7 +49,7 @@ class Preprocessing(Settings):
     drop_first_level: bool = False
     """Leave each category's first level out of its one-hot columns."""
     impute_for_trees: bool = False
-    """Fill gaps for the trees too. Otherwise they learn which way a gap goes."""
+    """Impute missing values for the trees too. Otherwise they learn which way those go."""
 
 
 class Privacy(Settings):

@@ -22,8 +22,8 @@ class TreeSettings(Settings):
     """Share of the inputs that a level (`central`: a tree) may use. Unset: 0.7; `central` 1."""
     leaves: int = Field(63, ge=2, le=4096)
     """For `central`, the most leaves in a tree."""
-    depth: int = Field(5, ge=1, le=MAX_DEPTH)
-    """For `federated`, the most levels in a tree."""
+    depth: int | None = Field(None, ge=1, le=MAX_DEPTH)
+    """For `federated`, the most levels in a tree. Unset: 3 to 5, by the cohort's size."""
     patience: int = Field(25, ge=0)
     """For `federated`, stop after this many rounds with no better validation loss; 0 never does."""
     class_weights: Literal["none", "balanced"] = "none"

@@ -31,6 +31,7 @@ class Prepared(Settings):
     warnings: tuple[str, ...]
     conversion: dict[str, Any] | None = None
     scope: Scope = Scope()
+    begun_by: str | None = None  # an earlier release, whose sums the model card must describe
 
 
 def prepare(federation: Federation, study: Study) -> Prepared:

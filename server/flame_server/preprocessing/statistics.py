@@ -10,6 +10,7 @@ from flame_common.computations.preprocessing import CountValues, Moments, n_grou
 from flame_common.data.schema import Category, Feature, Number, Schema
 from flame_common.protocol.sums import above_noise
 from flame_common.study.file import update
+from flame_common.system.terminal import counted
 from flame_common.tables import value_key
 from flame_server.federation.federation import Federation
 from flame_server.preprocessing.quantiles import find_quantiles
@@ -108,10 +109,9 @@ class FeatureFit:
         if len(kept) + has_others < 2:
             return None
         why = f"a level of fewer than {self._scope.min_patients} training patients"
-        if len(counts) <= self._draft.preprocessing.max_levels:
-            self.left_out |= {
-                f"{feature.name} = {level}": why for level in commonest[len(common) :]
-            }
+        self.left_out |= {f"{feature.name} = {level}": why for level in commonest[len(common) :]}
+        if surplus := len(common) - len(kept):
+            self.left_out[f"{feature.name}: {counted(surplus, 'level')}"] = "beyond max_levels"
         levels = tuple(level for level in feature.levels if level in kept)
         found = [counts[level] for level in levels]
         shares = rough_shares(found, max(present, sum(found)) if has_others else sum(found))

@@ -118,7 +118,9 @@ def _upgrade(federation: Federation, checkpoint: Checkpoint) -> None:
     if "validation" in prepared.rows:  # under ε there is no census
         scope, on_scope = settle_scope(federation.setup, federation.sum(Census()))
         warnings += [warning for warning in on_scope if warning not in prepared.warnings]
-    checkpoint.prepared = update(prepared, scope=scope, warnings=(*prepared.warnings, *warnings))
+    checkpoint.prepared = update(
+        prepared, scope=scope, warnings=(*prepared.warnings, *warnings), begun_by="0.1.0"
+    )
     federation.use_schema(prepared.inputs, scope)
 
 

@@ -12,6 +12,7 @@ from flame_common.data.schema import Schema
 from flame_common.members.base import Arrays, Progress
 from flame_common.members.trees.bins import Bins
 from flame_common.members.trees.choosing import choose
+from flame_common.members.trees.depth import usual_depth
 from flame_common.protocol.requests import Ask
 from flame_common.protocol.sums import HISTOGRAM, SMALL_HISTOGRAM
 from flame_common.study import TreeSettings
@@ -20,6 +21,7 @@ from flame_common.trees.lightgbm_file import write_model
 from flame_common.trees.splits import Splits, level_of
 
 _L2 = 3.0
+_FEWEST_STEPS = 8  # a few validation rows can favour fewer by chance, which costs 0.007 of AUC
 _LEAST_GAIN = 2.0
 _CUTS_OF_ANY_DRAW, _CUTS_TO_SHARE, _MOST_CUTS = 4, 100, 31
 _FINE_LEVELS = 3  # deeper nodes are small, and get half the cuts
@@ -34,6 +36,10 @@ class GrowthPlan:
     private_noise: float = 0.0  # under ε, what each request states
     private_draws: int = 0  # under ε each draw adds noise to all, so there are few
     sites: int = 1
+
+    @property
+    def depth(self) -> int:
+        return self.settings.depth or usual_depth(sum(self.class_counts))
 
     def bits(self, refit: bool) -> Bits:
         """The narrowest cells that hold the sums, with a margin for a table that has grown."""
@@ -92,7 +98,7 @@ class Grower:
         request = Grow(
             round=progress.rounds,
             steps=progress.steps,
-            depth=plan.settings.depth,
+            depth=plan.depth,
             start=tuple(self._start),
             class_weights=self._class_weights,
             bits=plan.bits(refit),
@@ -104,7 +110,8 @@ class Grower:
         totals = ask(request)
         self._split(cells, totals["histograms"])
         validation = validation_of(totals)
-        if validation and (progress.best_loss is None or validation.loss < progress.best_loss):
+        is_early = progress.best_loss is None or progress.steps <= _FEWEST_STEPS
+        if validation and (is_early or validation.loss < (progress.best_loss or 0)):
             progress.best_step, progress.best_loss = progress.steps, validation.loss
         progress.steps += 1
         if refit or progress.best_loss is None or not plan.settings.patience:
@@ -130,7 +137,7 @@ class Grower:
         settings, splits, usable = self._plan.settings, self._splits, self._usable
         parents = splits.node[splits.span(self.progress.steps - 1, self.progress.steps)]
         children = (2 * parents[:, None] + np.arange(2)).ravel()
-        nodes = np.concatenate([[1], children[children < 2**settings.depth]], dtype=np.int32)
+        nodes = np.concatenate([[1], children[children < 2**self._plan.depth]], dtype=np.int32)
         levels = np.unique(level_of(nodes))
 
         gains = np.bincount(splits.input, self._gains, len(self._n_cuts))[usable]

@@ -14,7 +14,7 @@ from flame_common.errors import RepeatError
 from flame_common.members.base import Member, MemberState, Round, Task
 from flame_common.members.trees.bins import assume_bins, find_bins
 from flame_common.members.trees.central import train_trees
-from flame_common.members.trees.depth import safe_depth
+from flame_common.members.trees.depth import safe_depth, usual_depth
 from flame_common.members.trees.grower import Grower, GrowthPlan
 from flame_common.study import Study
 from flame_common.study.file import update
@@ -88,10 +88,8 @@ class TreesMember(Member):
         return _plan(task).settings.rounds if task.study.trees.mode == "federated" else None
 
     def warnings(self, task: Task) -> list[str]:
-        if (
-            task.study.trees.mode != "federated"
-            or (depth := _depth(task)) == task.study.trees.depth
-        ):
+        wanted, depth = _depths(task)
+        if task.study.trees.mode != "federated" or depth == wanted:
             return []
         return [
             f"The trees are held to a depth of {depth}: the features have so few combinations "
@@ -99,20 +97,23 @@ class TreesMember(Member):
         ]
 
 
-def _depth(task: Task) -> int:
-    """Without noise the cells give the rows away at any depth, and under ε at none."""
-    if task.privacy_plan or not task.setup.cell_noise:
-        return task.study.trees.depth
+def _depths(task: Task) -> tuple[int, int]:
+    """The depth that is wanted, and that which is safe."""
     patients = sum(task.class_counts()) / task.setup.scope.rows_a_patient
-    return min(task.study.trees.depth, safe_depth(task.schema, patients))
+    wanted = task.study.trees.depth or usual_depth(patients)
+    # Without noise the cells give the rows away at any depth, and under ε at none.
+    if task.privacy_plan or not task.setup.cell_noise:
+        return wanted, wanted
+    return wanted, min(wanted, safe_depth(task.schema, patients))
 
 
 def _plan(task: Task) -> GrowthPlan:
     settings, counts, seed = task.study.trees, task.class_counts(), task.study.seed
+    _, depth = _depths(task)
     if not task.privacy_plan:
-        settings = update(settings, depth=_depth(task))
+        settings = update(settings, depth=depth)
         return GrowthPlan(settings, counts, seed, task.setup.cell_noise, sites=task.sites)
-    rounds, depth = min(settings.rounds, _PRIVATE_ROUNDS), min(settings.depth, _PRIVATE_DEPTH)
+    rounds, depth = min(settings.rounds, _PRIVATE_ROUNDS), min(depth, _PRIVATE_DEPTH)
     noise = task.privacy_plan.trees(rounds, beside_network=task.study.network.model != "none")
     in_a_cell = noise * longest_terms(task.schema) * math.sqrt(depth * _PRIVATE_DRAWS * task.sites)
     settings = update(settings, rounds=rounds, depth=depth)
