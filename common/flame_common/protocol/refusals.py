@@ -57,6 +57,12 @@ def _parse(code: str | None) -> tuple[Reason, str] | None:
         return None
 
 
+def reason_of(code: str | None) -> Reason | None:
+    """None for an error that no site's gate wrote."""
+    parsed = _parse(code)
+    return parsed[0] if parsed else None
+
+
 def explain(code: str | None) -> str:
     """Put the `reason` of a site's error in the admin's words. Free text is never shown."""
     if not (parsed := _parse(code)):

@@ -53,22 +53,20 @@ def payload_of(content: RecordDict) -> bytes:
     return record["flat"].data
 
 
-def pack_orders(
-    request: Request, setup: Setup, circle: Circle | None, maskings: list[Masking | None]
-) -> list[RecordDict]:
-    """One order for each site. They differ only in their `Masking`."""
+def pack_order(
+    request: Request, setup: Setup, sites: int, circle: Circle | None, masking: Masking | None
+) -> RecordDict:
     fields: dict[str, Any] = {
         "version": __version__,
         "kind": type(request).__name__,
         "request": request.model_dump_json(),
         "setup": setup.text,
-        "sites": len(maskings),
+        "sites": sites,
         "circle": circle.text if circle else "",
+        "masking": masking.model_dump_json() if masking else "",
     }
-    # Flower's records are slow to build, so the sites share all but their own.
-    shared, payload = ConfigRecord(fields), _record_of(safetensors.numpy.save(request.arrays))
-    own = (ConfigRecord({"masking": m.model_dump_json() if m else ""}) for m in maskings)
-    return [RecordDict({"fields": shared, "payload": payload, "own": record}) for record in own]
+    payload = _record_of(safetensors.numpy.save(request.arrays))
+    return RecordDict({"fields": ConfigRecord(fields), "payload": payload})
 
 
 def unpack_order(content: RecordDict) -> Order:
@@ -97,7 +95,7 @@ def unpack_order(content: RecordDict) -> Order:
             sites,
             digest(fields["kind"], fields["request"], payload),
             circle,
-            Masking.model_validate_json(str(content["own"]["masking"])) if circle else None,
+            Masking.model_validate_json(fields["masking"]) if circle else None,
         )
     except (LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
         cause = " ".join(repr(error).split())[:200]

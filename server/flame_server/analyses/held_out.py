@@ -13,6 +13,7 @@ from flame_common.data.schema import Schema
 from flame_common.errors import FlameError, QuorumError, suggest
 from flame_common.members.base import Task
 from flame_common.model import Model
+from flame_common.protocol.refusals import Reason
 from flame_common.protocol.requests import Setup
 from flame_common.study import Study
 from flame_common.study.file import update
@@ -20,6 +21,7 @@ from flame_common.system.terminal import log
 from flame_common.tables import value_key
 from flame_server.analyses.evaluation import evaluate
 from flame_server.federation.federation import Federation
+from flame_server.federation.quorum import ShortfallError
 from flame_server.preprocessing.conversions import count_conversions
 
 _NO_SCHEMA = Schema(classes=(), features=())
@@ -66,14 +68,11 @@ class HeldOut:
             return
         try:
             self._federation(schema, len(self.names)).collect(CanScore(), Receipt)
-        except QuorumError as error:
-            causes = str(error).partition(". ")[2]
-            advice = (
-                " Hold out that many, or ask for `release_metrics: true` in their policies."
-                if "sums of at least" in causes
-                else ""
-            )
-            raise QuorumError(f"A held-out site cannot take part. {causes}{advice}") from None
+        except ShortfallError as error:
+            text = f"A held-out site cannot take part. {error.causes}"
+            if Reason.SITES in error.reasons:
+                text += " Hold out that many, or ask for `release_metrics: true` in their policies."
+            raise QuorumError(text) from None
 
     def evaluate(self, task: Task, model: Model) -> dict[str, Any] | None:
         """The figures, shaped like the test's. A trained model is not lost for want of them."""
@@ -84,7 +83,7 @@ class HeldOut:
         except QuorumError as error:
             log.warning("There are no figures from the held-out sites. %s", error)
             return None
-        return figures and {**figures, "names": self.names, "conversion": conversion}
+        return {**figures, "names": self.names, "conversion": conversion} if figures else None
 
     def deliver(self, model: Model) -> None:
         if self.names:

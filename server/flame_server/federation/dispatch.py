@@ -12,11 +12,11 @@ from flwr.serverapp import Grid
 from flame_common.computations.control import Hello
 from flame_common.errors import FlameError
 from flame_common.protocol.masking.circle import Circle, Masking
-from flame_common.protocol.refusals import Reason, earlier_sites, explain
+from flame_common.protocol.refusals import Reason, earlier_sites, explain, reason_of
 from flame_common.protocol.requests import Request, Setup, SumRequest
 from flame_common.study import Settings
 from flame_common.system.terminal import log
-from flame_common.transport.wire import MAX_MESSAGE_BYTES, pack_orders, payload_of
+from flame_common.transport.wire import MAX_MESSAGE_BYTES, pack_order, payload_of
 from flame_server.federation.attendance import Attendance
 from flame_server.federation.link.grid import LinkGrid
 from flame_server.federation.site_status import SiteStatuses
@@ -35,7 +35,8 @@ class Traffic:
     started: float = field(default_factory=time.perf_counter)
     sites: int = 0
     bytes_up: int = 0
-    missing: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)  # site: why, in the admin's words
+    reasons: dict[str, Reason | None] = field(default_factory=dict)  # None unless it refused
     seconds_by_site: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     bytes_by_site: dict[str, int] = field(default_factory=lambda: defaultdict(int))
 
@@ -82,10 +83,8 @@ class Dispatcher:
                 f"The study needs messages of {size >> 20} MB, and the limit is "
                 f"{MAX_MESSAGE_BYTES >> 20} MB. Use fewer features, levels or trees."
             )
-        orders = pack_orders(request, self.setup, circle, [masking] * len(nodes))
-        return [
-            Message(o, node, request.message_type) for o, node in zip(orders, nodes, strict=True)
-        ]
+        order = pack_order(request, self.setup, len(nodes), circle, masking)
+        return [Message(order, node, request.message_type) for node in nodes]
 
     def exchange(self, messages: Iterable[Message], extra_seconds: float = 0) -> Iterable[Message]:
         self._allowed = self._timeout + round(extra_seconds)
@@ -104,8 +103,9 @@ class Dispatcher:
                 self.earlier_sites = earlier
                 self._count(name, 0)
             elif reply.has_error():
-                self.miss(name, why := explain(reply.error.reason))
-                if why != Reason.DIVERGED:
+                reason = reason_of(reply.error.reason)
+                self.miss(name, explain(reply.error.reason), reason)
+                if reason is not Reason.DIVERGED:
                     self.attendance.lose(name)
             else:
                 try:
@@ -136,7 +136,7 @@ class Dispatcher:
                 self.miss(name, _MALFORMED)
         return answers
 
-    def miss(self, name: str, why: str) -> None:
+    def miss(self, name: str, why: str, reason: Reason | None = None) -> None:
         log.warning("%s %s.", name, why)
-        self.traffic.missing[name] = why
+        self.traffic.missing[name], self.traffic.reasons[name] = why, reason
         self.statuses.miss(name, why)

@@ -1,8 +1,18 @@
 """How many sites a study needs, and why it has too few."""
 
+from collections.abc import Collection
+
 from flame_common.errors import DivergedError, QuorumError
 from flame_common.protocol.refusals import Reason
 from flame_server.federation.dispatch import Dispatcher
+
+
+class ShortfallError(QuorumError):
+    """`causes` says why each site is missing, and `reasons` are those of the sites that refused."""
+
+    def __init__(self, headline: str, causes: str, reasons: Collection[Reason | None]) -> None:
+        super().__init__(f"{headline} {causes}")
+        self.causes, self.reasons = causes, reasons
 
 
 class Quorum:
@@ -22,14 +32,14 @@ class Quorum:
             raise self.shortfall(f"The study needs {self.needed} sites and has {answered}.")
 
     def shortfall(self, headline: str) -> QuorumError:
-        attendance = self._dispatcher.attendance
+        attendance, traffic = self._dispatcher.attendance, self._dispatcher.traffic
         away = {
             name: "is away" for name in attendance.sites or () if name not in attendance.present
         }
         by_cause: dict[str, list[str]] = {}
-        for name, why in (away | self._dispatcher.traffic.missing).items():
+        for name, why in (away | traffic.missing).items():
             by_cause.setdefault(why, []).append(name)
         causes = " ".join(f"{', '.join(names)}: {why}." for why, names in by_cause.items())
-        if Reason.DIVERGED in by_cause:
+        if Reason.DIVERGED in traffic.reasons.values():
             return DivergedError(f"Training diverged. {causes} Lower network.learning_rate.")
-        return QuorumError(f"{headline} {causes}")
+        return ShortfallError(headline, causes, set(traffic.reasons.values()))
