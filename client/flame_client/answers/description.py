@@ -1,7 +1,7 @@
 """A site's description of its table: its columns' names and kinds, and its common classes."""
 
 from flame_client.answers.labels import held_classes
-from flame_client.site.policy import Policy
+from flame_client.site.policy import Policy, names_classes
 from flame_common.computations.labels import ColumnDescription, Description
 from flame_common.data.cohort import Cohort
 from flame_common.tables import column_key, find_column
@@ -14,7 +14,7 @@ def describe(cohort: Cohort, policy: Policy) -> Description:
         for name, kind in cohort.kinds.items()
         if not policy.forbids(name)
     }
-    needs_labels = not (cohort.settings.classes or cohort.settings.privacy.epsilon)
+    needs_labels = names_classes(cohort.settings)
     present = set(map(column_key, cohort.table.columns))
     ignored = (
         name

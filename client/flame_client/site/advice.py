@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from flame_client.site.policy import names_classes
 from flame_common.computations.labels import Notify
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import Kind, factorize
@@ -60,7 +61,7 @@ def on_disagreements(cohort: Cohort, notice: Notify) -> Iterator[str]:
 
 def on_rare_labels(cohort: Cohort, min_patients: int) -> list[str]:
     """The coordinator can only count the rows of a label that no site may name."""
-    if cohort.settings.classes or cohort.settings.privacy.epsilon:
+    if not names_classes(cohort.settings):
         return []
     patients = cohort.labels.to_frame("label").assign(patient=cohort.patients).drop_duplicates()
     counts = patients["label"].value_counts()

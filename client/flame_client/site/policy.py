@@ -29,6 +29,11 @@ def _identifying(cohort: Cohort) -> set[str]:
     return {column_key(name) for name in (*names, cohort.id_column) if name}
 
 
+def names_classes(study: CohortSettings) -> bool:
+    """Whether a site names its common classes by exact counts, which an ε rules out."""
+    return not (study.classes or study.privacy.epsilon)
+
+
 class Policy(Settings):
     format_version: Literal[1] = 1
     """Version of the policy file's format."""

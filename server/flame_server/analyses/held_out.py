@@ -22,7 +22,7 @@ from flame_common.tables import value_key
 from flame_server.analyses.evaluation import evaluate
 from flame_server.federation.federation import Federation
 from flame_server.federation.quorum import ShortfallError
-from flame_server.preprocessing.conversions import count_conversions
+from flame_server.preprocessing import count_conversions
 
 _NO_SCHEMA = Schema(classes=(), features=())
 

@@ -18,6 +18,7 @@ from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.study import Study
 from flame_common.tables import find_column
 from flame_server.federation.federation import Federation
+from flame_server.preprocessing import method_for
 
 _USUAL = re.compile(
     r"(pt|patient)?[ _.]?(sex|gender|race|ethnicity|ethnic.group|age)|pt(eth|rac)cat"
@@ -32,7 +33,7 @@ def plan_groupings(study: Study, schema: Schema) -> tuple[Grouping, ...]:
     """Raises `FlameError` for a column whose groups cannot be known."""
     settings, features = study.report, {feature.name: feature for feature in schema.features}
     named = settings.subgroups
-    if study.privacy.epsilon:
+    if not method_for(study).has_subgroups:
         if named or settings.bands:
             raise FlameError(
                 "privacy.epsilon does not cover results by subgroup. "

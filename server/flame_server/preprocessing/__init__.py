@@ -1,10 +1,13 @@
 """Agreeing on classes and features, and fitting their preprocessing from sums."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from flame_common.computations.control import Receipt
+from flame_common.computations.histories import Outcomes
 from flame_common.computations.labels import Describe, Description
 from flame_common.computations.preprocessing import Census
+from flame_common.data.histories.outcomes import count_outcomes
 from flame_common.data.limits import check_inputs
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
@@ -14,7 +17,7 @@ from flame_common.study import Settings, Study
 from flame_server.federation.federation import Federation
 from flame_server.preprocessing.agreement import Draft, agree
 from flame_server.preprocessing.census import settle_scope
-from flame_server.preprocessing.conversions import count_conversions, require_both_outcomes
+from flame_server.preprocessing.conversions import require_both_outcomes
 from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import FeatureFit
@@ -34,6 +37,23 @@ class Prepared(Settings):
     begun_by: str | None = None  # an earlier release, whose sums the model card must describe
 
 
+class Method(NamedTuple):
+    """All that differs between the plain preprocessing and that under `privacy.epsilon`."""
+
+    fit: Callable[[Federation, Draft, Study], dict[str, Any]]  # fields of `Prepared`
+    finds_classes: bool  # if the draft does not, `fit` must
+    counts_outcomes: bool  # of a conversion study
+    has_subgroups: bool
+
+
+def method_for(study: Study) -> Method:
+    if study.privacy.epsilon:
+        return Method(
+            _fit_privately, finds_classes=False, counts_outcomes=False, has_subgroups=False
+        )
+    return Method(_fit, finds_classes=True, counts_outcomes=True, has_subgroups=True)
+
+
 def prepare(federation: Federation, study: Study) -> Prepared:
     descriptions = federation.collect(Describe(), Description)
     min_sites = max(description.min_sites for description in descriptions.values())
@@ -46,17 +66,27 @@ def prepare(federation: Federation, study: Study) -> Prepared:
     federation.use_schema(federation.setup.inputs, scope)
     conversion = count_conversions(federation, study)
     require_both_outcomes(conversion or {}, study)
-    draft = agree(federation, descriptions, study)
+    method = method_for(study)
+    draft = agree(federation, descriptions, study, find_classes=method.finds_classes)
     if draft.notice:
         federation.offer(draft.notice, Receipt)
-    fit = _fit_privately if study.privacy.epsilon else _fit
-    found = fit(federation, draft, study) | {"conversion": conversion}
+    found = method.fit(federation, draft, study) | {"conversion": conversion}
     found["scope"] = federation.setup.scope
     prepared = Prepared(sites=federation.sites, min_sites=min_sites, id=draft.id, **found)
     _require_features(prepared.inputs, prepared.left_out)
     check_inputs(len(prepared.inputs.input_names))
     federation.use_schema(prepared.inputs)
     return prepared
+
+
+def count_conversions(federation: Federation, study: Study) -> dict[str, Any] | None:
+    """The forecast's span, and the patients by outcome if the sites may count them."""
+    if not study.conversion.years:
+        return None
+    found = {"years": study.conversion.years, "landmark": study.conversion.landmark}
+    if method_for(study).counts_outcomes:
+        return found | count_outcomes(federation.sum(Outcomes())["patients"])
+    return found
 
 
 def _require_features(schema: Schema, left_out: dict[str, str]) -> None:

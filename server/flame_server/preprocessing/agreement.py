@@ -1,6 +1,6 @@
 """From the sites' descriptions to one list of classes and features, matched by name."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from flame_common.computations.control import Receipt
@@ -27,7 +27,13 @@ class Draft:
     notice: Notify | None  # what the sites' operators should hear of
 
 
-def agree(federation: Federation, descriptions: Mapping[str, Description], study: Study) -> Draft:
+def agree(
+    federation: Federation,
+    descriptions: Mapping[str, Description],
+    study: Study,
+    *,
+    find_classes: bool = True,
+) -> Draft:
     by_name = _match_columns(descriptions)
     ignored = {name for description in descriptions.values() for name in description.ignored}
     for name in study.ignore:
@@ -51,9 +57,12 @@ def agree(federation: Federation, descriptions: Mapping[str, Description], study
             _require_one_kind(federation, name, by_site)
             textual.append(name)
 
-    labels = share_labels(federation, textual, study)
+    with_target = find_classes and not study.classes
+    labels = share_labels(federation, textual, study, with_target=with_target)
     shared_classes = labels[study.target].shared if study.target in labels else ()
     classes = _classes(descriptions, shared_classes, study)
+    if find_classes:
+        _require_two(classes, study.target)
     features: list[Feature] = []
     for name in by_name:
         if name in textual and (labels[name].is_local or not labels[name].shared):
@@ -84,13 +93,16 @@ def _classes(
     common = (label for description in descriptions.values() for label in description.labels)
     classes = tuple(study.classes or natural_order([*common, *shared]))
     check_classes(len(classes), study.target)
-    if len(classes) < 2 and not study.privacy.epsilon:
+    return classes
+
+
+def _require_two(classes: Sequence[str], target: str) -> None:
+    if len(classes) < 2:
         found = f"only the class '{classes[0]}'" if classes else "no class"
         raise FlameError(
-            f"'{study.target}' has {found} that enough patients share. A classifier needs at "
+            f"'{target}' has {found} that enough patients share. A classifier needs at "
             "least two; check the target, or list the classes under `classes`."
         )
-    return classes
 
 
 def _match_columns(

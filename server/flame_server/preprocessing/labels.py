@@ -1,4 +1,4 @@
-"""The coordinator's half of finding the labels that sites share (see `label_requests`)."""
+"""The coordinator's half of finding the labels that sites share (see `computations.labels`)."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -49,11 +49,10 @@ class Labels:
 
 
 def share_labels(
-    federation: Federation, columns: Sequence[str], study: Study
+    federation: Federation, columns: Sequence[str], study: Study, *, with_target: bool
 ) -> Mapping[str, Labels]:
-    """The shared labels of each column, and of the target unless the study lists its classes."""
+    """The shared labels of each column, and if asked those of the target."""
     found = {name: Labels() for name in columns}
-    with_target = not (study.classes or study.privacy.epsilon)
     if with_target:
         found[study.target] = Labels()
     if not found:

@@ -49,7 +49,7 @@ def stage(study: Study, scratch: Path) -> Stage:
     for cohort, path in zip(cohorts, study.data, strict=True):
         log.info("%s.", cohort.summary())
         cohort.check()
-        if study.privacy.epsilon:  # the sites would pass over a bad label or time without a word
+        if study.isolates_patients:  # the sites would silently skip a bad label or time
             _check_strictly(cohort, path)
     study, cohorts = _settle_key(study, cohorts)
     place = _place_files if len(cohorts) > 1 else _deal_file
@@ -118,7 +118,7 @@ def _deal_file(study: Study, cohorts: Sequence[Cohort], scratch: Path) -> Placem
 def _hidden_by_dealing(cohort: Cohort, share: pd.DataFrame) -> list[str]:
     """Identifiers and dates that show in the whole table, but not in a site's share of it."""
     unusable = [name for name, kind in cohort.kinds.items() if kind in NEVER_FEATURES]
-    if not unusable or cohort.settings.privacy.epsilon:
+    if not unusable or cohort.settings.isolates_patients:
         return []
     seen = Cohort.of(cohort.source, update(cohort.settings, features=unusable), share).kinds
     hidden = [name for name in unusable if seen[name] not in NEVER_FEATURES]
