@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from flame_common.errors import FlameError
 from flame_server.compare.comparison import compare
-from flame_server.compare.folder import Trained
+from flame_server.compare.folder import JobResult
 from support.commands import BIN, is_alive, run, wait_for
 from support.local import simulate_locally
 from support.pages import FORMULA, SCRIPT
@@ -94,7 +94,7 @@ def test_flame_scores_as_its_own_simulation_does_on_the_same_split(compared, tmp
 
 def test_figures_equal_scikit_learns_and_only_probabilities_are_kept(compared):
     [path] = compared.out.glob("predictions/lightgbm-*")
-    kept, parts = Trained.load(path), pd.read_csv(compared.out / "split.csv")["part"]
+    kept, parts = JobResult.load(path), pd.read_csv(compared.out / "split.csv")["part"]
     classes = sorted(compared.table["stage"].unique(), key=str.casefold)
     assert {part: p.shape for part, p in kept.probabilities.items()} == {
         part: (parts.eq(part).sum(), 4) for part in ("validation", "test")

@@ -18,7 +18,7 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 @answer.register
 def importance(request: Importance, session: Session) -> Answer:
     rows = session.rows(Part.TRAIN)
-    # An even sample, in which no row's place depends on the others.
+    # A uniform sample, in which no row's inclusion depends on the others.
     lots = (rows.table.index.to_numpy() + session.setup.cohort.seed) * _GOLDEN_RATIO % 1
     sample = rows.take(np.flatnonzero(lots < request.share))
     if not len(sample.labels):

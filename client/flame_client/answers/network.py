@@ -88,7 +88,7 @@ def _train_round(request: Train, session: Session) -> Answer:
     correction: NDArray[np.float32] | None = None
     if settings.strategy == "scaffold":
         own = variates.before(session.state_folder, request.round)
-        # With no variate of its own (in round 1, or after losing its state) it corrects nothing.
+        # With no control variate (in round 1, or after losing its state) it corrects nothing.
         shared = request.arrays["variate"]
         correction = np.zeros_like(shared) if own is None else shared - own
 

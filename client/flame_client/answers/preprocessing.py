@@ -34,7 +34,7 @@ def _columns(session: Session) -> Iterator[tuple[Feature, pd.Series]]:
 
 
 def _sorted_numbers(session: Session) -> list[NDArray[np.float64]]:
-    """Gaps sort last."""
+    """Missing values sort last."""
     if "sorted numbers" not in session.kept:
         numbers = (column for feature, column in _columns(session) if isinstance(feature, Number))
         session.kept["sorted numbers"] = [np.sort(to_numbers(column)) for column in numbers]

@@ -33,7 +33,7 @@ from flame_common.tables import find_column, to_numbers, value_key
 
 
 def _sample(rows: Rows, random: SecretRandom, rate: float = 1.0) -> NDArray[np.intp]:
-    """Each patient with probability `rate`, by one of their rows drawn at random."""
+    """Poisson sampling of patients at `rate`, each by one of their rows drawn at random."""
     shuffled = np.argsort(random.uniform("row", len(rows.patients)))
     chosen = shuffled[np.unique(rows.patients[shuffled], return_index=True)[1]]
     return chosen[random.uniform("patient", len(chosen)) < rate]

@@ -28,7 +28,7 @@ def count_bins(request: CountBins, session: Session) -> Answer:
     n_rows, counts = len(session.rows(Part.TRAIN).labels), []
     edges = np.split(request.arrays["edges"], request.arrays["n_edges"].cumsum()[:-1])
     for column, own in zip(_columns(session), edges, strict=True):
-        # Gaps sort last, beyond infinity.
+        # Missing values sort last, beyond infinity.
         below = np.sort(column[:n_rows]).searchsorted(np.append(own, np.inf), side="right")
         counts.append(np.diff(np.concatenate([[0], below, [n_rows]])))
     return {"bins": np.concatenate(counts)[request.arrays["wanted"]]}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flame_client.gate.audit import HEAD, LOG, AuditLog, Entry
-from flame_client.gate.history import History
+from flame_client.gate.history import SentHistory
 from flame_client.site.policy import Policy
 from flame_common.computations import closed_list
 from flame_common.protocol.refusals import explain
@@ -38,7 +38,7 @@ def report(state: Path, policy: Policy) -> None:
     if not (state / LOG).exists() and not (state / HEAD).exists():
         log.info("There is no audit log in %s: nothing has left by this state folder.", state)
         return
-    audit, history = AuditLog(state), History()
+    audit, history = AuditLog(state), SentHistory()
     runs: dict[str, list[Entry]] = defaultdict(list)
     for entry in audit.catch_up():
         history.note(entry)
@@ -90,7 +90,7 @@ def _describe_run(entries: list[Entry]) -> list[str]:
     if charges := [entry.charge for entry in entries if entry.charge]:
         epsilon = max(charge.epsilon for charge in charges)
         lines.append(f"Differential privacy: ε = {epsilon:.3g} at δ = {charges[0].delta:g}")
-    elif any(entry.sent.endswith("sum") for entry in entries):
+    elif any(entry.sent in ("masked sum", "unmasked sum") for entry in entries):
         lines.append(f"{_on_noise(cell_noise)} The run was not differentially private.")
     return lines
 

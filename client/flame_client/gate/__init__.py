@@ -10,7 +10,7 @@ from flwr.app import Message
 from flame_client.gate import clear, ledger
 from flame_client.gate.audit import AuditLog, Entry
 from flame_client.gate.guard import Guard
-from flame_client.gate.history import History
+from flame_client.gate.history import SentHistory
 from flame_client.gate.masker import identify
 from flame_client.gate.masking import MaskingSteps
 from flame_client.gate.noise import noisy_answer
@@ -37,7 +37,7 @@ class Gate:
     def __init__(self, site: Site, kit: Path, policy_file: Path | None = None) -> None:
         self.site = site
         self._kit_folder, self._policy_file = kit, policy_file
-        self._audit, self._history = AuditLog(site.state), History()
+        self._audit, self._history = AuditLog(site.state), SentHistory()
         # Flower's runtimes may answer for one site from several processes.
         self._lock = FileLock(site.state / "lock")
         self._admitted: Session | None = None

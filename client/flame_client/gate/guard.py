@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from flame_client.gate import ledger
 from flame_client.gate.audit import Charge
-from flame_client.gate.history import History
+from flame_client.gate.history import SentHistory
 from flame_client.site.policy import Policy
 from flame_client.site.secret_random import SecretRandom
 from flame_client.site.session import Session
@@ -18,7 +18,7 @@ class Guard:
     kit: Kit
     policy: Policy
     secret: bytes
-    history: History
+    history: SentHistory
 
     def check_sites(self, order: Order, sites: int) -> None:
         """Figures over too few held-out sites are as good as this site's own."""

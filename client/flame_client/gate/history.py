@@ -9,7 +9,7 @@ from flame_common.protocol.accounting import Release
 from flame_common.protocol.refusals import Reason, RefusalError
 
 
-class History:
+class SentHistory:
     def __init__(self) -> None:
         self._inputs: dict[str, Entry] = {}
         self._latest: dict[tuple[str, str | None], Entry] = {}  # by run and question

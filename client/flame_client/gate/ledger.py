@@ -4,7 +4,7 @@ A patient is in one part of a run's split, so a run costs the most that any part
 """
 
 from flame_client.gate.audit import Charge
-from flame_client.gate.history import History
+from flame_client.gate.history import SentHistory
 from flame_client.site.policy import Policy
 from flame_common.computations.private import Gradient, NameLevels
 from flame_common.data.schema import Number
@@ -20,7 +20,7 @@ def _account(setup: Setup) -> str:
     return digest(setup.run, setup.cohort.model_dump_json()).hex()[:32]
 
 
-def check_budget(history: History, policy: Policy, setup: Setup) -> None:
+def check_budget(history: SentHistory, policy: Policy, setup: Setup) -> None:
     """Refuse a study at its start rather than run dry half way."""
     epsilon, budget = setup.cohort.privacy.epsilon, policy.epsilon_budget
     if epsilon is None or budget is None:
@@ -34,7 +34,7 @@ def check_budget(history: History, policy: Policy, setup: Setup) -> None:
         )
 
 
-def charge(history: History, setup: Setup, request: Request, release: str) -> Charge:
+def charge(history: SentHistory, setup: Setup, request: Request, release: str) -> Charge:
     privacy, account = setup.cohort.privacy, _account(setup)
     if request.part is None or not request.noise or not privacy.epsilon:
         detail = (

@@ -36,6 +36,6 @@ class SecretRandom:
         return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
 
     def quick_normal(self, purpose: str, count: int) -> NDArray[np.float32]:
-        """From a table that ends at 4.3 deviations: twenty times faster, and not fit for ε."""
+        """From a table that ends at 4.3 standard deviations: 20 times faster, but unfit for ε."""
         bits = np.frombuffer(stream(derive(self._key, purpose), 2 * count), "<u2")
         return _normal_quantiles().take(bits)

@@ -28,7 +28,7 @@ _NO_SCHEMA = Schema(classes=(), features=())
 
 
 def name_held_out(study: Study, sites: Collection[str]) -> Study:
-    """Spell `split.held_out` as the sites are named. A slip would let a site train after all."""
+    """Spell `split.held_out` as the sites are named. A typo would let a site train after all."""
     spelling = {value_key(site): site for site in sites}
     for name in study.split.held_out:
         if value_key(name) not in spelling:
@@ -75,7 +75,7 @@ class HeldOut:
             raise QuorumError(text) from None
 
     def evaluate(self, task: Task, model: Model) -> dict[str, Any] | None:
-        """The figures, shaped like the test's. A trained model is not lost for want of them."""
+        """External validation metrics, shaped like the test's. The run goes on without them."""
         try:
             federation = self._federation(model.manifest.inputs, 1)
             figures = evaluate(federation, task, model)

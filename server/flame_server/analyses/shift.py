@@ -22,7 +22,7 @@ class Shift:
     of: str  # "mean", "share missing", or "share of" a level
     training: float
     here: float
-    difference: float  # standardised; by convention 0.1 is negligible and 0.5 is large
+    difference: float  # standardised difference; by convention 0.1 is negligible and 0.5 is large
 
 
 def find_shifts(schema: Schema, table: pd.DataFrame, source: str) -> list[Shift]:
@@ -56,7 +56,7 @@ def _of_number(feature: Number, values: pd.Series) -> list[Shift]:
 
 
 def _of_category(feature: Category, column: pd.Series) -> list[Shift]:
-    # Where the mode is unset, the training shares are of all rows, blank ones included.
+    # Where the mode is unset, the training shares are of all rows, missing values included.
     column = column.dropna() if feature.mode else column
     if not feature.shares or column.empty:
         return []

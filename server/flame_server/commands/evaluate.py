@@ -64,7 +64,7 @@ def evaluate_file(run: Path, file: Path, out: Path | None = None) -> dict[str, A
 
 
 def _holds_an_evaluation(path: Path) -> bool:
-    """A slip in --out must not cost the user a table, or a run its metrics."""
+    """A typo in --out must not cost the user a table, or a run its metrics."""
     if path.is_dir():
         return False
     with path.open("rb") as file:

@@ -57,9 +57,8 @@ def predict_file(
     write_csv(out, pd.concat(parts, axis=1))
     for sentence in warnings.summary:
         log.warning("%s", sentence)
-    log.info(
-        "Wrote %s%s", out, "; its last column has each row's warnings" * bool(warnings.summary)
-    )
+    note = "; its last column has each row's warnings" if warnings.summary else ""
+    log.info("Wrote %s%s", out, note)
 
     if explaining and explanation:
         _write_details(explanation, explaining, ids, synthetic=manifest.synthetic)
@@ -133,7 +132,7 @@ def _check_options(explaining: Explaining, out: Path) -> None:
 
 
 def _check_replaceable(path: Path, contents: str, header: bytes, flag: str) -> None:
-    """A slip in a path must not cost the user a table; an empty file costs nothing."""
+    """A typo in a path must not cost the user a table; an empty file costs nothing."""
     if path.is_file():
         with path.open("rb") as file:
             line = file.readline(10_000)

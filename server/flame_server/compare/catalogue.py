@@ -81,7 +81,7 @@ CLASSICAL = {
         {"shrinkage": (None, "auto", 0.5)},
         {"solver": "lsqr"},
     ),
-    # Unshrunk, it cannot fit a class with fewer rows than features, or one-hot columns.
+    # Without shrinkage it cannot fit a class with fewer rows than features, or one-hot columns.
     "qda": Classical(
         "sklearn.discriminant_analysis.QuadraticDiscriminantAnalysis",
         {"shrinkage": (0.01, 0.1, 0.5, 0.9)},

@@ -17,8 +17,8 @@ from flame_common.data.splits import Part
 from flame_common.numerics.metrics import Floats, label_metrics
 from flame_common.numerics.scores import confusion, softmax
 from flame_server.compare.catalogue import CLASSICAL, HYBRID_TREES
-from flame_server.compare.folder import Trained
-from flame_server.compare.rows import Rows
+from flame_server.compare.folder import JobResult
+from flame_server.compare.rows import LabelledRows
 
 FOLDS = 5
 Mask = NDArray[np.bool_]
@@ -44,8 +44,8 @@ def folds_of(labels: NDArray[np.intp], patients: NDArray[np.intp], seed: int) ->
     return folds[patient]
 
 
-def train_classical(name: str, rows: Rows, schema: Schema, seed: int) -> Trained:
-    """Tune on all that is no test row, then fit on the same, as FLAME's members end by doing."""
+def train_classical(name: str, rows: LabelledRows, schema: Schema, seed: int) -> JobResult:
+    """Tune by cross-validation on all but the test rows, then refit on them, as members do."""
     model, n_classes, labels = CLASSICAL[name], len(schema.classes), rows.labels
     inputs = rows.encoded(schema, schema.tree_inputs if model.takes_gaps else schema.network_inputs)
     validation, test = rows.parts == Part.VALIDATION, rows.parts == Part.TEST
@@ -78,9 +78,9 @@ def train_classical(name: str, rows: Rows, schema: Schema, seed: int) -> Trained
         grid = (dict(zip(model.grid, v, strict=True)) for v in product(*model.grid.values()))
         best = max(grid, key=cross_validate)
         found = {"test": predict(best, known, test)}
-        if name in HYBRID_TREES:  # a fusion needs predictions for rows that it has not learnt
+        if name in HYBRID_TREES:  # a fusion needs out-of-sample predictions
             found["validation"] = predict(best, known & ~validation, validation)
-    return Trained(found, {"tuned": best})
+    return JobResult(found, {"tuned": best})
 
 
 def _probabilities(fitted: Any, inputs: Floats) -> Floats:

@@ -22,13 +22,13 @@ from flame_common.system.files import write_atomically
 from flame_common.system.parallel import cores
 from flame_common.system.terminal import PASSING, counted, log
 from flame_server.compare.catalogue import CLASSICAL
-from flame_server.compare.folder import ComparisonFolder, Trained
-from flame_server.compare.jobs import Job, Order, job_for
+from flame_server.compare.folder import ComparisonFolder, JobResult
+from flame_server.compare.jobs import Assignment, Job, job_for
 from flame_server.compare.page import write_page
 from flame_server.compare.plan import Arm, choose, seeds_of, tables_for
 from flame_server.compare.results import Problem, Results
-from flame_server.compare.rows import Rows, parts_of, read_cohorts
-from flame_server.compare.scoring import Score, Scorer
+from flame_server.compare.rows import LabelledRows, parts_of, read_cohorts
+from flame_server.compare.scoring import ArmScore, Scorer
 from flame_server.compare.terminal import show_results
 from flame_server.compare.workers import Workers
 from flame_server.output.csv import write_csv
@@ -44,7 +44,7 @@ class Repeat:
     """The whole comparison for one seed."""
 
     study: Study
-    rows: Rows
+    rows: LabelledRows
     split: pd.DataFrame
     tables: dict[str, list[Arm]]
 
@@ -110,7 +110,7 @@ def _plan(study: Study, scratch: Path) -> Iterator[Repeat]:
         settled = {key: getattr(staged.study, key) for key in keys}
         own = update(study, seed=seed, split=staged.study.split, **settled)
         cohorts = cohorts or read_cohorts(own)
-        rows = Rows(cohorts, list(own.classes), parts_of(cohorts, staged.split))
+        rows = LabelledRows(cohorts, list(own.classes), parts_of(cohorts, staged.split))
         if not (rows.parts == Part.TEST).any():
             raise FlameError("There are no test rows to compare models on. Raise split.test.")
         yield Repeat(own, rows, staged.split, tables_for(chosen, own))
@@ -125,8 +125,9 @@ class _Training:
 
     def prepare(self) -> None:
         """A study that cannot agree on its features has no model to compare."""
-        orders = self._orders((repeat, repeat.preprocessing) for repeat in self._repeats)
-        for _, failure in self._workers.run([o for o in orders if not Path(o.result).exists()]):
+        assignments = self._assignments((repeat, repeat.preprocessing) for repeat in self._repeats)
+        due = [each for each in assignments if not Path(each.result).exists()]
+        for _, failure in self._workers.run(due):
             if failure:
                 raise FlameError(failure)
         first = self._repeats[0]
@@ -136,36 +137,36 @@ class _Training:
     def train(self) -> None:
         repeats, due, done = self._repeats, [], 0
         jobs = ((r, job) for r in repeats for arm in r.arms.values() for job in arm.jobs.values())
-        for order in self._orders(jobs):
-            job, result = order.job, Path(order.result)
+        for assignment in self._assignments(jobs):
+            job, result = assignment.job, Path(assignment.result)
             if result.exists():
                 done += 1
             elif job.kind == "classical" and (remedy := CLASSICAL[job.name].remedy):
                 self._problems[result] = Problem("skipped", remedy)
             else:
-                due.append(order)
+                due.append(assignment)
         total = done + len(due)
         log.info(
             "Comparing %s over %s takes %s%s.",
             counted(len(repeats[0].arms), "model"),
             counted(len(repeats), "seed"),
             counted(total, "training"),
-            f", of which {done} finished earlier" * bool(done),
+            f", of which {done} finished earlier" if done else "",
         )
         if due:
             log.info("If it is stopped, the same command goes on from there.")
         # Classical models are the quickest, so they fill the cores at the end.
-        due.sort(key=lambda order: order.job.kind == "classical")
-        left = {order.result: order.job.name for order in due}
+        due.sort(key=lambda assignment: assignment.job.kind == "classical")
+        left = {assignment.result: assignment.job.name for assignment in due}
         self._show_running(left.values())
-        for number, (order, failure) in enumerate(self._workers.run(due), start=done + 1):
-            what = f"[{number}/{total}] {order.job.name}, seed {order.job.study.seed}"
+        for number, (assignment, failure) in enumerate(self._workers.run(due), start=done + 1):
+            what = f"[{number}/{total}] {assignment.job.name}, seed {assignment.job.study.seed}"
             if failure:
-                self._problems[Path(order.result)] = Problem("failed", failure)
+                self._problems[Path(assignment.result)] = Problem("failed", failure)
                 log.warning("%s failed. %s", what, failure)
             else:
-                log.info("%s: %s", what, duration(self._load(order.job).facts["seconds"]))
-            del left[order.result]
+                log.info("%s: %s", what, duration(self._load(assignment.job).facts["seconds"]))
+            del left[assignment.result]
             self._show_running(left.values())
 
     def _show_running(self, left: Iterable[str]) -> None:
@@ -179,7 +180,7 @@ class _Training:
                 if result in self._problems:
                     problems[arm.name] = self._problems[result]
         scorers = [Scorer(repeat.rows, self._prepared(repeat), self._load) for repeat in repeats]
-        scores: dict[str, list[Score]] = defaultdict(list)
+        scores: dict[str, list[ArmScore]] = defaultdict(list)
         for repeat, scorer in zip(repeats, scorers, strict=True):
             for name, arm in repeat.arms.items():
                 if name not in problems:
@@ -192,21 +193,21 @@ class _Training:
             first.study, scorer.prepared, seeds, first.tables, dict(scores), problems, ga_runs
         )
 
-    def _orders(self, jobs: Iterable[tuple[Repeat, Job]]) -> list[Order]:
+    def _assignments(self, jobs: Iterable[tuple[Repeat, Job]]) -> list[Assignment]:
         """One for each thing to train, however many arms share it."""
-        orders: dict[Path, Order] = {}
+        assignments: dict[Path, Assignment] = {}
         for repeat, job in jobs:
-            if (result := self._folder.result_of(job)) not in orders:
-                orders[result] = Order.model_construct(
+            if (result := self._folder.result_of(job)) not in assignments:
+                assignments[result] = Assignment.model_construct(
                     job=job,
                     parts=tuple(repeat.rows.parts.tolist()),
                     result=str(result),
                     preprocessing=str(self._folder.result_of(repeat.preprocessing)),
                 )
-        return list(orders.values())
+        return list(assignments.values())
 
-    def _load(self, job: Job) -> Trained:
-        return Trained.load(self._folder.result_of(job))
+    def _load(self, job: Job) -> JobResult:
+        return JobResult.load(self._folder.result_of(job))
 
     def _prepared(self, repeat: Repeat) -> Prepared:
         return Prepared.model_validate(self._load(repeat.preprocessing).facts["prepared"])

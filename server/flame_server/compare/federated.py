@@ -20,9 +20,9 @@ from flame_common.protocol.requests import Setup
 from flame_common.study import Study
 from flame_common.study.file import dump_settings, load_study, update
 from flame_common.tables import column_key
-from flame_server.compare.folder import Trained
+from flame_server.compare.folder import JobResult
 from flame_server.compare.jobs import Job
-from flame_server.compare.rows import Rows
+from flame_server.compare.rows import LabelledRows
 from flame_server.federation.federation import Federation
 from flame_server.preprocessing import prepare
 from flame_server.run.coordinator import task_of
@@ -32,8 +32,8 @@ from flame_server.simulation.staging import stage
 from flame_server.storage.files import RunFiles
 
 
-def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:
-    trained = Trained({}, {})
+def train_federated(job: Job, rows: LabelledRows, hospitals: Hospitals) -> JobResult:
+    trained = JobResult({}, {})
 
     def coordinate(grid: Grid, config: UserConfig) -> None:
         """A study up to its model. Arms fuse and score their members later, from predictions."""
@@ -68,13 +68,13 @@ def train_federated(job: Job, rows: Rows, hospitals: Hospitals) -> Trained:
     return trained
 
 
-def _predict(model: Model, rows: Rows, part: Part) -> Floats:
+def _predict(model: Model, rows: LabelledRows, part: Part) -> Floats:
     member: str = next(iter(model.members))
     inputs = rows.encoded(model.manifest.inputs, partial(model.inputs, member))[rows.parts == part]
     return np.nan_to_num(model.uncalibrated(member, inputs))
 
 
-def _at_one_site(study: Study, rows: Rows, scratch: Path) -> Study:
+def _at_one_site(study: Study, rows: LabelledRows, scratch: Path) -> Study:
     """The same study, with every site's training and validation rows in one file."""
     scratch.mkdir()
     pooling = update(study, trees=update(study.trees, mode="central", reference=None))

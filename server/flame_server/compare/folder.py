@@ -25,7 +25,7 @@ _MARK, _LOCK = "comparison.json", ".lock"
 
 
 @dataclass
-class Trained:
+class JobResult:
     probabilities: dict[str, Floats]  # for the validation and the test rows, in the files' order
     facts: dict[str, Any]
 
@@ -35,13 +35,16 @@ class Trained:
         write_atomically(path, data, private=True)
 
     @classmethod
-    def load(cls, path: Path) -> "Trained":
+    def load(cls, path: Path) -> "JobResult":
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 parts, facts = file.keys(), json.loads(file.metadata()["facts"])
                 return cls({part: file.get_tensor(part) for part in parts}, facts)
         except safetensors.SafetensorError:
             raise FlameError(f"{path} is damaged. Delete it, and it is trained again.") from None
+
+
+Trained = JobResult  # as `fusing` imports it
 
 
 def _digest(path: Path) -> str:

@@ -35,7 +35,7 @@ class Job(Settings):
         return f"{self.kind} {estimator} {self.pooled} {bool(self.study.trees.reference)} {study}"
 
 
-class Order(Settings):
+class Assignment(Settings):
     """A job as its process gets it."""
 
     job: Job

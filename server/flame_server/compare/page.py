@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flame_common.system.files import write_atomically
 from flame_server.compare import text as words
-from flame_server.compare.results import METRICS, Record, Results, Table
+from flame_server.compare.results import METRICS, Leaderboard, Record, Results
 from flame_server.output.charts.drawing import Chart, Key, Mark, bars, colour, dots
 from flame_server.output.charts.style import BLUE, GREY, ORANGE
 from flame_server.output.pages import named, render
@@ -36,7 +36,7 @@ def write_page(results: Results, path: Path) -> None:
 
 
 def _leaders(results: Results) -> list[Record]:
-    """The best of each family, best first. Other dealings of the table are no rivals."""
+    """The best of each family, best first. Other partitions into sites do not compete."""
     rows = [r for r in results.rows if r["status"] == "ok" and r["comparison"] != "alpha"]
     leaders: dict[str, Record] = {}
     for row in sorted(rows, key=lambda row: -row["macro_f1"]):
@@ -44,7 +44,7 @@ def _leaders(results: Results) -> list[Record]:
     return list(leaders.values())
 
 
-def _charts(table: Table, results: Results) -> list[Chart]:
+def _charts(table: Leaderboard, results: Results) -> list[Chart]:
     rows = table.scored
     marks = [
         (
@@ -67,7 +67,7 @@ def _charts(table: Table, results: Results) -> list[Chart]:
     return [ranking, bars("Cost of tuning and training", times, "CPU seconds, over all sites")]
 
 
-def _side_by_side(table: Table, results: Results) -> Chart:
+def _side_by_side(table: Leaderboard, results: Results) -> Chart:
     """A row for each strategy or α, in the plan's order, with a dot for each model."""
     figures = {row["model"]: row["macro_f1"] for row in table.scored}
     keys: dict[str, Key] = {}

@@ -11,7 +11,7 @@ import pandas as pd
 
 from flame_common.study import Study
 from flame_server.compare.plan import Arm
-from flame_server.compare.scoring import Score
+from flame_server.compare.scoring import ArmScore
 from flame_server.compare.significance import pairwise_tests
 from flame_server.output.csv import write_csv
 from flame_server.preprocessing import Prepared
@@ -38,7 +38,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Table:
+class Leaderboard:
     name: str
     rows: list[Record]  # best first; those with a problem are last, and have no figures
     tests: pd.DataFrame
@@ -54,13 +54,13 @@ class Results:
     prepared: Prepared
     seeds: Sequence[int]
     arms: Mapping[str, Sequence[Arm]]  # by comparison
-    scores: Mapping[str, Sequence[Score]]  # by arm, one for each seed
+    scores: Mapping[str, Sequence[ArmScore]]  # by arm, one for each seed
     # An arm that fails on one seed has no figures at all: its other seeds would flatter it.
     problems: Mapping[str, Problem]
     ga_runs: pd.DataFrame
 
     @cached_property
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, Leaderboard]:
         return {name: self._table(name) for name in self.arms if name != "stability"}
 
     @cached_property
@@ -93,7 +93,7 @@ class Results:
             rows.append({"model": model, "class": name, **_means(seeds)})
         return rows
 
-    def _table(self, name: str) -> Table:
+    def _table(self, name: str) -> Leaderboard:
         rows = [self._row(name, arm) for arm in self.arms[name]]
         rows.sort(key=lambda row: -row.get("macro_f1", -1))
         scores = {row["model"]: self.scores[row["model"]] for row in rows if row["status"] == "ok"}
@@ -108,7 +108,7 @@ class Results:
         with_best = tests[tests["first"] == rows[0]["model"]].set_index("second")["p_holm"]
         for row in rows:
             row["best"], row["p_vs_best"] = rows[0]["model"], with_best.get(row["model"])
-        return Table(name, rows, tests)
+        return Leaderboard(name, rows, tests)
 
     def _row(self, comparison: str, arm: Arm) -> Record:
         row: Record = {"model": arm.name, "comparison": comparison, "family": arm.family}

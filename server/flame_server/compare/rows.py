@@ -35,7 +35,7 @@ def parts_of(cohorts: Sequence[Cohort], split: pd.DataFrame) -> NDArray[np.int8]
 
 
 @dataclass
-class Rows:
+class LabelledRows:
     cohorts: Sequence[Cohort]
     classes: Sequence[str]
     parts: NDArray[np.int8]

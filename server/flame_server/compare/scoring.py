@@ -12,16 +12,16 @@ from flame_common.numerics.metrics import Floats, label_metrics
 from flame_common.numerics.scores import confusion
 from flame_common.scoring import score_classifier
 from flame_common.scoring.predictions import Predictions
-from flame_server.compare.folder import Trained
+from flame_server.compare.folder import JobResult
 from flame_server.compare.fusing import ArmFusion
 from flame_server.compare.jobs import Job
 from flame_server.compare.plan import Arm
-from flame_server.compare.rows import Rows
+from flame_server.compare.rows import LabelledRows
 from flame_server.preprocessing import Prepared
 
 
 @dataclass(frozen=True)
-class Score:
+class ArmScore:
     arm: Arm
     figures: dict[str, Any]  # as in a run's metrics.json, and the time
     chosen: dict[str, Any]  # what tuning, stopping or the GA chose
@@ -31,11 +31,11 @@ class Score:
 
 @dataclass
 class Scorer:
-    rows: Rows
+    rows: LabelledRows
     prepared: Prepared
-    load: Callable[[Job], Trained]
+    load: Callable[[Job], JobResult]
 
-    def score(self, arm: Arm) -> Score:
+    def score(self, arm: Arm) -> ArmScore:
         fusion, rows = self._fusion(arm), self.rows
         first = next(iter(fusion.members.values()))
         if arm.family == "classical":
@@ -52,7 +52,7 @@ class Scorer:
         figures: dict[str, Any] = dict(scored["models"]["fused"])
         for time in ("seconds", "cpu_seconds"):
             figures[time] = sum(trained.facts[time] for trained in fusion.members.values())
-        return Score(arm, figures, chosen, patients, predicted == labels)
+        return ArmScore(arm, figures, chosen, patients, predicted == labels)
 
     def stability(self, arm: Arm) -> Iterator[dict[str, Any]]:
         """A record for each of the GA's seeds, under FLAME's fitness and under the paper's."""

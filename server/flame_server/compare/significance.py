@@ -15,7 +15,7 @@ COLUMNS = ("first", "second", "only_first", "only_second", "p", "p_holm")
 
 
 def holm(p_values: Sequence[float]) -> Floats:
-    """Adjusted so that the chance of any false finding is at most the level."""
+    """Holm's adjusted p-values, which control the family-wise error rate."""
     order = np.argsort(p_values)
     stepped = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return np.minimum(stepped, 1.0)[np.argsort(order)]

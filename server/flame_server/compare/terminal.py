@@ -2,12 +2,12 @@
 
 from flame_common.system.terminal import log
 from flame_server.compare import text as words
-from flame_server.compare.results import Results, Table
+from flame_server.compare.results import Leaderboard, Results
 from flame_server.output.pages import duration, figure
 from flame_server.output.terminal import as_table
 
 
-def _show_table(table: Table) -> None:
+def _show_table(table: Leaderboard) -> None:
     header = ["Model", "Training", "Macro-F1", "Accuracy", "ROC-AUC", "Time", "p"]
     rows = (
         [

@@ -2,7 +2,7 @@
 
 from flame_common.system.terminal import counted
 from flame_server.compare.fusing import GA_SEEDS
-from flame_server.compare.results import Record, Results, Table
+from flame_server.compare.results import Leaderboard, Record, Results
 from flame_server.compare.significance import LEVEL
 from flame_server.output.pages import figure, listed, named
 
@@ -32,7 +32,7 @@ def quantity(key: str) -> str:
     return "Test macro-F1" if member == key else f"Weight of the {named(member).lower()}"
 
 
-def verdict(table: Table) -> str:
+def verdict(table: Leaderboard) -> str:
     best, *others = table.scored
     if not others:
         return f"{best['model']} has a macro-F1 of {figure(best['macro_f1'])}."

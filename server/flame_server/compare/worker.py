@@ -1,7 +1,7 @@
 """A process that trains one job after another: `python -m flame_server.compare.worker KIND`.
 
-Each line of standard input is an `Order`. Each line of standard output says, as JSON, why that job
-failed, or null. When standard input closes, for whatever reason, the process ends at once.
+Each line of standard input is an `Assignment`. Each line of standard output says, as JSON, why that
+job failed, or null. When standard input closes, for whatever reason, the process ends at once.
 """
 
 import json
@@ -22,9 +22,9 @@ from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
 from flame_common.system.memory import tune_memory
 from flame_server.compare.catalogue import CLASSICAL
-from flame_server.compare.folder import Trained
-from flame_server.compare.jobs import Job, Order
-from flame_server.compare.rows import Rows, read_cohorts
+from flame_server.compare.folder import JobResult
+from flame_server.compare.jobs import Assignment, Job
+from flame_server.compare.rows import LabelledRows, read_cohorts
 from flame_server.simulation.hospitals import Hospitals, standby
 
 
@@ -35,16 +35,18 @@ class Trainer:
         self._hospitals = hospitals
         self._cohorts: list[Cohort] = []
 
-    def run(self, order: Order) -> None:
-        job = order.job
+    def run(self, assignment: Assignment) -> None:
+        job = assignment.job
         self._cohorts = self._cohorts or read_cohorts(job.study)
         self._import_for(job)
-        rows = Rows(self._cohorts, list(job.study.classes), np.array(order.parts, np.int8))
+        rows = LabelledRows(
+            self._cohorts, list(job.study.classes), np.array(assignment.parts, np.int8)
+        )
         cpu_before, started = self._cpu_seconds(), time.perf_counter()
-        trained = self._train(order, rows)
+        trained = self._train(assignment, rows)
         trained.facts["seconds"] = time.perf_counter() - started
         trained.facts["cpu_seconds"] = self._cpu_seconds() - cpu_before
-        trained.save(Path(order.result))
+        trained.save(Path(assignment.result))
 
     def _import_for(self, job: Job) -> None:
         """Or else the first job would be timed with the imports."""
@@ -55,16 +57,16 @@ class Trainer:
             import_module("flame_server.compare.classical")
             import_module(CLASSICAL[job.name].estimator.rpartition(".")[0])
 
-    def _train(self, order: Order, rows: Rows) -> Trained:
+    def _train(self, assignment: Assignment, rows: LabelledRows) -> JobResult:
         if self._hospitals:
             from flame_server.compare.federated import train_federated
 
-            return train_federated(order.job, rows, self._hospitals)
+            return train_federated(assignment.job, rows, self._hospitals)
         from flame_server.compare.classical import train_classical
 
-        prepared = Trained.load(Path(order.preprocessing)).facts["prepared"]
+        prepared = JobResult.load(Path(assignment.preprocessing)).facts["prepared"]
         schema = Schema.model_validate(prepared["inputs"])
-        return train_classical(order.job.name, rows, schema, order.job.study.seed)
+        return train_classical(assignment.job.name, rows, schema, assignment.job.study.seed)
 
     def _cpu_seconds(self) -> float:
         return sum(os.times()[:4]) + (self._hospitals.dismiss() if self._hospitals else 0)
@@ -72,7 +74,7 @@ class Trainer:
 
 def _attempt(trainer: Trainer, line: str) -> str | None:
     try:
-        trainer.run(Order.model_validate_json(line))
+        trainer.run(Assignment.model_validate_json(line))
     except FlameError as error:
         return str(error)
     except Exception as error:
@@ -85,21 +87,21 @@ def main(kind: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a library prints must not pass for a reply
     tune_memory()
-    orders: queue.SimpleQueue[str] = queue.SimpleQueue()
+    assignments: queue.SimpleQueue[str] = queue.SimpleQueue()
     is_training = threading.Event()
 
     def listen() -> None:
         for line in sys.stdin:
             is_training.set()
-            orders.put(line)
+            assignments.put(line)
         if is_training.is_set():
             os._exit(0)  # the hospitals see their own input close, and remove the copied rows
-        orders.put("")
+        assignments.put("")
 
     with standby() if kind == "federated" else nullcontext() as hospitals:
         trainer = Trainer(hospitals)
         threading.Thread(target=listen, daemon=True).start()
-        while line := orders.get():
+        while line := assignments.get():
             failure = _attempt(trainer, line)
             is_training.clear()
             print(json.dumps(failure), file=replies, flush=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from flame_common.system.files import write_atomically
-from flame_server.compare.jobs import Order
+from flame_server.compare.jobs import Assignment
 from flame_server.simulation.hospitals import ONE_THREAD
 
 
@@ -30,12 +30,12 @@ class _Process:
             start_new_session=True,  # Ctrl-C reaches the command alone, which then ends them
         )
 
-    def run(self, order: Order) -> str | None:
+    def run(self, assignment: Assignment) -> str | None:
         """Return why the job failed, if it did. What it printed is then kept beside its result."""
         start = os.fstat(self._output.fileno()).st_size
-        log = Path(order.result).with_suffix(".log")
+        log = Path(assignment.result).with_suffix(".log")
         log.unlink(missing_ok=True)
-        if not (failure := self._ask(order)):
+        if not (failure := self._ask(assignment)):
             return None
         self._output.seek(start)
         if printed := self._output.read():
@@ -43,11 +43,11 @@ class _Process:
             return f"{failure} See {log}"
         return failure
 
-    def _ask(self, order: Order) -> str | None:
+    def _ask(self, assignment: Assignment) -> str | None:
         process = self._process
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError, ValueError):  # it has died, or been dismissed
-            process.stdin.write(order.model_dump_json().encode() + b"\n")
+            process.stdin.write(assignment.model_dump_json().encode() + b"\n")
             process.stdin.flush()
         if reply := process.stdout.readline():
             failure: str | None = json.loads(reply)
@@ -93,14 +93,16 @@ class Workers:
         for process in self._started:
             process.end()
 
-    def run(self, orders: Sequence[Order]) -> Iterator[tuple[Order, str | None]]:
-        """Yield each order as it ends, with why it failed."""
-        futures = {self._threads.submit(self._run, order): order for order in orders}
+    def run(self, assignments: Sequence[Assignment]) -> Iterator[tuple[Assignment, str | None]]:
+        """Yield each assignment as it ends, with why it failed."""
+        futures = {
+            self._threads.submit(self._run, assignment): assignment for assignment in assignments
+        }
         for future in as_completed(futures):
             yield futures[future], future.result()
 
-    def _run(self, order: Order) -> str | None:
-        kind = "classical" if order.job.kind == "classical" else "federated"
+    def _run(self, assignment: Assignment) -> str | None:
+        kind = "classical" if assignment.job.kind == "classical" else "federated"
         with self._starting:
             if self._is_closing:
                 return "It was stopped."
@@ -108,7 +110,7 @@ class Workers:
                 self._started.append(process := _Process(kind))
             else:
                 process = self._idle[kind].get()
-        if failure := process.run(order):
+        if failure := process.run(assignment):
             process.dismiss()  # nothing that the failure left behind may reach another job
         else:
             self._idle[kind].put(process)

@@ -29,10 +29,10 @@ def show_cohort(prepared: Prepared) -> None:
     numbers = sum(isinstance(feature, Number) for feature in schema.features)
     if len(prepared.rows) == 1:
         rows = f"about {sum(prepared.rows['train']):,} training patients (a noisy count)"
+    if prepared.unlabelled:
+        rows += f", {prepared.unlabelled:,} with no label"
     log.info("Sites: %s", some(prepared.sites))
-    log.info(
-        "Rows: %s", rows + f", {prepared.unlabelled:,} with no label" * bool(prepared.unlabelled)
-    )
+    log.info("Rows: %s", rows)
     log.info("Classes: %s", ", ".join(f"{name} ({sum(counts):,})" for name, *counts in by_class))
     if prepared.conversion and "censored" in prepared.conversion:
         log.info("Conversion: %s.", describe_outcomes(prepared.conversion))

@@ -52,7 +52,7 @@ def _rows_a_patient(census: Totals, noise: float) -> tuple[int, float]:
     rows, counts = census["rows"].sum(), np.array(ROW_COUNTS)
     with_more = above_noise(census["with_more_rows"], noise)
     following = np.append(with_more[1:], 0)
-    # Between two counts, the patients with more rows are taken to fall in a straight line.
+    # The number of patients with more rows is interpolated linearly between two counts.
     steps = np.diff(counts, append=2 * counts[-1])
     beyond = (steps * with_more - (steps - 1) * (with_more - following) / 2)[::-1].cumsum()[::-1]
     beyond[0] = max(rows - census["patients"].sum(), beyond[0])
@@ -61,7 +61,7 @@ def _rows_a_patient(census: Totals, noise: float) -> tuple[int, float]:
 
 
 def _on_classes(classes: Sequence[str], census: Totals, scope: Scope) -> Iterator[str]:
-    """A part that the study does without is lacked by nobody."""
+    """No class is reported missing from a part of the split that the study does not use."""
     rows, merge = census["rows"], "`classes` can merge it with another."
     for index, (name, own) in enumerate(zip(classes, rows.T, strict=True)):
         lacked = [part.name.lower() for part in Part if rows[part].any() and not own[part]]

@@ -107,6 +107,6 @@ def _by_sites(sites_by_column: Mapping[str, Sequence[str]], sentence: str) -> li
             columns.setdefault(tuple(sorted(sites)), []).append(f"'{name}'")
     return [
         sentence.format(names[0], some(sites))
-        + f" The same goes for {some(names[1:])}." * (len(names) > 1)
+        + (f" The same goes for {some(names[1:])}." if len(names) > 1 else "")
         for sites, names in columns.items()
     ]

@@ -25,7 +25,8 @@ def with_trends(draft: Schema, study: Study) -> Schema:
         if isinstance(feature, Number) and not _is_at_baseline(study):
             change, slope = trend_names(feature.name)
             is_time = column_key(feature.name) == column_key(study.visits.time)
-            features += [update(feature, name=name) for name in [change] + [slope] * (not is_time)]
+            names = [change] if is_time else [change, slope]
+            features += [update(feature, name=name) for name in names]
     history = HistorySchema(id=study.id, visits=study.visits, conversion=study.conversion)
     return update(draft, features=tuple(features), history=history)
 

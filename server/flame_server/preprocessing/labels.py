@@ -69,7 +69,7 @@ def share_labels(
     answers = federation.collect(naming, SharedLabels)
     for name, labels in found.items():
         labels.by_site = {s: a.columns[name] for s, a in answers.items() if name in a.columns}
-    # To name a label is to admit to a patient who has it, so that is asked only if need be.
+    # Naming a label discloses that a patient there has it, so that is asked only if need be.
     if any(answer.has_thin for answer in answers.values()):
         known = {name: labels.shared for name, labels in found.items() if not labels.is_local}
         naming = naming.model_copy(update={"known": known})
@@ -91,7 +91,7 @@ def _deal_key(federation: Federation) -> SealedKey:
 
 
 def _count(federation: Federation, request: CountLabels) -> NameLabels:
-    """Widen the table until it is sparse. No site need say how many labels it has."""
+    """Widen the sketch until it is sparse. No site need say how many labels it has."""
     totals = federation.sum(request)
     while (filled := np.mean(totals["counts"] > 0)) > MOST_FILLED:
         # n labels leave a share exp(-n / width) of the cells empty. Aim a quarter too wide.

@@ -53,9 +53,8 @@ def fit_privately(
         if column_key(name) in categorical
         or text > max(magnitudes[name].max(), above_noise(magnitudes[name], deviation).sum())
     ]
-    levels = _name_levels(
-        federation, textual + [study.target] * (not study.classes), noise["levels"]
-    )
+    to_name = textual if study.classes else [*textual, study.target]
+    levels = _name_levels(federation, to_name, noise["levels"])
     classes = tuple(study.classes) or levels[study.target]
     check_classes(len(classes), study.target)
     if len(classes) < 2:
@@ -95,7 +94,7 @@ def fit_privately(
             found = [max(noisy[level], 0) for level in kept]
             shares = rough_shares(found, max(sum(found), counts["classes"].sum(), 1))
             features[index] = update(feature, levels=tuple(kept), shares=shares)
-    # A class that the noise has swallowed must not get a huge weight.
+    # Floor the counts, or a class whose noisy count is near 0 would get a huge class weight.
     patients = tuple(round(max(count, deviation, 1)) for count in counts["classes"])
     return update(schema, features=tuple(features)), patients, dropped
 
@@ -113,12 +112,12 @@ def _name_levels(
 
 
 def _range(magnitudes: Floats, deviation: float) -> tuple[float, float]:
-    """The span of the middle 98% of what stands out from the noise."""
+    """From the 1st to the 99th percentile of the histogram, after thresholding its noise."""
     clear = above_noise(magnitudes, deviation)
     clear[magnitudes.argmax()] = max(magnitudes.max(), 1)
     first, last = np.searchsorted(clear.cumsum() / clear.sum(), [0.01, 0.99])
     edges = [4 * MAGNITUDES[0], *MAGNITUDES, 4 * MAGNITUDES[-1]]
-    if first == last == len(MAGNITUDES) // 2:  # nearly all zeros: most likely a rare yes-or-no
+    if first == last == len(MAGNITUDES) // 2:  # nearly all zeros: most likely a rare binary feature
         return 0.0, 4.0
     return edges[first], edges[last + 1]
 
@@ -132,6 +131,6 @@ def _statistics(counts: Floats, edges: Floats, deviation: float) -> dict[str, fl
     return {
         "median": float(centres[np.searchsorted(shares.cumsum(), 0.5)]),
         "mean": mean,
-        # What the bins cannot resolve is taken to be a bin wide.
+        # Adding a bin's width keeps the standard deviation above the histogram's resolution.
         "scale": math.sqrt(shares @ (centres - mean) ** 2 + width**2),
     }

@@ -27,7 +27,8 @@ def find_quantiles(ask: Ask, setup: Setup, decades: Floats) -> Floats:
     # outer end: from above for the upper value, and otherwise from below.
     number, target = np.indices((len(decades), 3)).reshape(2, -1)
     rank = np.where(target == MEDIAN, totals[number] / 2, fewest)
-    enough = np.maximum(fewest, (target == MEDIAN) * totals[number] / _RANKS_FOR_MEDIAN)
+    for_median = np.where(target == MEDIAN, totals[number] / _RANKS_FOR_MEDIAN, 0)
+    enough = np.maximum(fewest, for_median)
     least = np.where(target == MEDIAN, 0, 3 * noise)
     cell, rank, count = _locate(decades[number], rank, target == HIGH, np.zeros(len(rank)))
     low, high, whole, step = DECADES[cell], DECADES[cell + 1], _WHOLES[cell], _STEPS[cell]

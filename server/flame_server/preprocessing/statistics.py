@@ -75,7 +75,7 @@ class FeatureFit:
                 counts = {level: next(level_counts) for level in feature.levels}
                 only_value = max(counts, key=lambda level: counts[level])
                 fitted = self._category(feature, counts, next(level_counts), present)
-            # One value and many blanks is a tick box.
+            # One value and many missing values is a tick box.
             if not fitted and min(present, gaps) >= scope.min_rows and not draft.is_trend(feature):
                 shares = rough_shares([present], self._rows)
                 fitted = Category(name=name, levels=(only_value,), mode=None, shares=shares)
@@ -133,7 +133,7 @@ class FeatureFit:
         return update(number, mean=mean, scale=math.sqrt(max(variance, (high - low) * least / 2)))
 
     def _warn_of_giveaways(self, schema: Schema, by_class: Floats) -> None:
-        """Features whose one-column rule makes under a sixth of the mistakes of plain guessing."""
+        """Target leakage: a rule on one feature has under a sixth of the baseline's error."""
         target, ends = (
             self._federation.setup.cohort.target,
             np.cumsum(list(map(n_groups, schema.features))),

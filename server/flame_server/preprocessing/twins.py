@@ -51,10 +51,11 @@ def _high_shares(feature: Feature) -> dict[str, float]:
             return {}
         low, high = feature.limits
         share = (feature.mean - low) / (high - low)
-        return {feature.name: share * (1 - gaps) + gaps * (feature.median > feature.mean)}
+        imputed_high = gaps if feature.median > feature.mean else 0
+        return {feature.name: share * (1 - gaps) + imputed_high}
     filled = gaps if feature.mode else 0
     return {
-        f"{feature.name} = {level}": share * (1 - filled) + filled * (level == feature.mode)
+        f"{feature.name} = {level}": share * (1 - filled) + (filled if level == feature.mode else 0)
         for level, share in zip(feature.levels, feature.shares, strict=True)
     }
 

@@ -52,8 +52,9 @@ def stage(study: Study, scratch: Path) -> Stage:
         if study.isolates_patients:  # the sites would silently skip a bad label or time
             _check_strictly(cohort, path)
     study, cohorts = _settle_key(study, cohorts)
-    place = _place_files if len(cohorts) > 1 else _deal_file
-    study, tables, training, placed = place(study, cohorts, scratch)
+    study, tables, training, placed = (
+        _place_files(study, cohorts) if len(cohorts) > 1 else _deal_file(study, cohorts[0], scratch)
+    )
     compare_hospitals(study, cohorts)
     study = _settle_classes(study, training, cohorts)
 
@@ -83,18 +84,19 @@ def _settle_key(study: Study, cohorts: list[Cohort]) -> tuple[Study, list[Cohort
 Placement = tuple[Study, dict[str, Path], list[Cohort], pd.DataFrame]
 
 
-def _place_files(study: Study, cohorts: Sequence[Cohort], scratch: Path) -> Placement:
+def _place_files(study: Study, cohorts: Sequence[Cohort]) -> Placement:
     names = _site_names([_stem(path, study.data) for path in study.data])
     study = name_held_out(study, names)
     training, placed = [], []
     for number, (name, cohort) in enumerate(zip(names, cohorts, strict=True), start=1):
-        training += [cohort] * (not study.split.holds_out(name))
+        if not study.split.holds_out(name):
+            training.append(cohort)
         placed.append(_places(study, cohort, _with_parts(cohort), name, number))
     return study, dict(zip(names, study.data, strict=True)), training, pd.concat(placed)
 
 
-def _deal_file(study: Study, cohorts: Sequence[Cohort], scratch: Path) -> Placement:
-    training = cohort = cohorts[0]
+def _deal_file(study: Study, cohort: Cohort, scratch: Path) -> Placement:
+    training = cohort
     sites, names = deal(cohort, study)
     names = _site_names(names)
     study = name_held_out(study, names)
@@ -214,7 +216,7 @@ def _pool(cohorts: Sequence[Cohort]) -> pd.DataFrame:
 
 
 def _check_apart(reference: Cohort, cohorts: Sequence[Cohort]) -> None:
-    """Trees that had trained on the sites' test rows would report figures that mean nothing."""
+    """Guard against test-set leakage: the reference table must not hold the sites' test rows."""
     own = reference.table[reference.parts != Part.TEST]
     for cohort in cohorts:
         features = [name for name, kind in cohort.kinds.items() if kind is not Kind.IDENTIFIER]
@@ -224,7 +226,7 @@ def _check_apart(reference: Cohort, cohorts: Sequence[Cohort]) -> None:
         rows = pd.util.hash_pandas_object(cohort.table[list(shared)], index=False)
         known = rows.isin(pd.util.hash_pandas_object(own[list(shared.values())], index=False))
         copies = known[cohort.parts == Part.TEST]
-        # In a table of a few yes-or-no columns, different patients do have equal rows.
+        # In a table of a few binary columns, different patients do have equal rows.
         if rows.nunique() > 0.9 * len(rows) and copies.sum() > 0.2 * len(copies):
             raise FlameError(
                 f"{reference.source} (trees.reference) holds {copies.sum()} of the test rows of "

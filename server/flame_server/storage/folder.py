@@ -47,7 +47,7 @@ class RunFolder(RunFiles):
         """Pick a folder that holds nothing yet, without creating it."""
         if out is None:
             stamp = time.strftime("runs/%Y%m%d-%H%M%S")
-            names = (Path(stamp + f"-{n}" * (n > 1)) for n in count(1))
+            names = (Path(f"{stamp}-{n}" if n > 1 else stamp) for n in count(1))
             out = next(name for name in names if not name.exists())
         require_vacant(out, "--out")
         return cls(out)

@@ -23,9 +23,9 @@ from flame_server.compare import catalogue
 from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.classical import folds_of, train_classical
 from flame_server.compare.comparison import compare
-from flame_server.compare.jobs import Order
+from flame_server.compare.jobs import Assignment
 from flame_server.compare.plan import choose, seeds_of, tables_for
-from flame_server.compare.rows import UNUSED, Rows, parts_of, read_cohorts
+from flame_server.compare.rows import UNUSED, LabelledRows, parts_of, read_cohorts
 from flame_server.compare.significance import holm, pairwise_tests
 from flame_server.compare.workers import Workers
 from flame_server.simulation.staging import stage
@@ -145,7 +145,7 @@ def rows_of(folder, *tables, **settings):
     study = load_study(None, {"data": save(folder, *tables), "target": "stage", **settings})
     staged = stage(study, folder)
     cohorts = read_cohorts(staged.study)
-    return Rows(cohorts, STAGES, parts_of(cohorts, staged.split))
+    return LabelledRows(cohorts, STAGES, parts_of(cohorts, staged.split))
 
 
 def test_held_out_hospitals_take_the_test_rows_place(tmp_path):
@@ -239,6 +239,6 @@ def test_a_killed_process_fails_its_job_with_a_reason(tmp_path):
     threading.Thread(target=kill).start()
     with Workers(1) as workers:
         [(_, failure)] = workers.run(
-            [Order(job=job, parts=(), result=str(tmp_path / "knn"), preprocessing="")]
+            [Assignment(job=job, parts=(), result=str(tmp_path / "knn"), preprocessing="")]
         )
     assert "signal 9" in failure

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from flame_client import app
-from flame_client.gate.history import History
+from flame_client.gate.history import SentHistory
 from flame_common.computations.masking import Unmask
 from flame_common.computations.preprocessing import Census
 from flame_common.data.schema import Schema
@@ -110,7 +110,7 @@ def test_no_split_of_the_sites_gives_one_sites_answer(
 
 
 def test_it_comes_out_if_the_sites_do_not_agree_which_sum_is_last(thirteen, monkeypatch):
-    monkeypatch.setattr(History, "check_order", lambda *_: None)
+    monkeypatch.setattr(SentHistory, "check_order", lambda *_: None)
     assert_is_the_targets(subtract(Liar(thirteen[:5], monkeypatch), 5, 1, (1, 2)))
 
 

@@ -35,7 +35,7 @@ class _Service:
         certificate = x509.load_pem_x509_certificate(bytes(presented))
         objection = self._objection(certificate)
         version = str(dict(context.invocation_metadata()).get("version", "unknown"))[:40]
-        # At the door, so that it can be put right while the other sites are still gathering.
+        # On connecting, so that it can be put right while the other sites are still gathering.
         if not objection and version != __version__:
             objection = (
                 f"{name_of(certificate)} runs FLAME {version} and the server {__version__}. "

@@ -39,7 +39,7 @@ def write_plots(
     Files are numbered, so that two labels or `names` never share one.
     """
     folder, n_patients = Path(folder), len(explanation.values)
-    note = "\nThe model was trained on synthetic data." * synthetic
+    note = "\nThe model was trained on synthetic data." if synthetic else ""
     for index, label in enumerate(explanation.classes):
         with _plot(folder / _file_name(f"beeswarm-{index + 1}-{label}")) as axes:
             _beeswarm(axes, explanation, index, note)
@@ -132,7 +132,8 @@ def _shades(column: pd.Series) -> NDArray[np.float64]:
         return np.full(len(column), np.nan)
     low, high = column.quantile([0.05, 0.95])
     if low == high:
-        return np.asarray((np.sign(column - low) + (low > column.min())).clip(0, 1))
+        usual_shade = 1 if low > column.min() else 0
+        return np.asarray((np.sign(column - low) + usual_shade).clip(0, 1))
     return np.asarray(((column - low) / (high - low)).clip(0, 1))
 
 

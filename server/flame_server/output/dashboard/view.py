@@ -23,7 +23,9 @@ class Step:
 
     @property
     def share(self) -> float:
-        return 1 if self.state == "done" else min(self.done / (self.planned or float("inf")), 1)
+        if self.state == "done":
+            return 1
+        return min(self.done / self.planned, 1) if self.planned else 0.0
 
 
 def _naturally(name: str) -> str:
@@ -103,7 +105,7 @@ class RunView:
 
     @cached_property
     def sites(self) -> dict[str, Json]:
-        """Each site's contact record, with its `state`. Those in trouble come first."""
+        """Each site's status, with its `state`. Those in trouble come first."""
         status = self.run.status
         statuses = status.get("sites", {})
         names = {*statuses, *status.get("expected", ()), *self.run.metrics.get("sites", ())}
