@@ -58,7 +58,9 @@ def test_figures_are_scikit_learns(run, tmp_path, monkeypatch, capsys):
     assert fused["intervals"]["macro_f1"] == pytest.approx(interval, abs=0.02)
 
 
-def test_shifts_are_measured_against_the_training_statistics(run, tmp_path):
+def test_shifts_are_measured_against_the_training_statistics(tmp_path):
+    exact = {**LINEAR, "privacy.cell_noise": 0}  # or the training mean and deviation are noisy
+    run = study_on(tmp_path / "study", patients(150), patients(150, seed=1), **exact)
     table = elsewhere()
     shifts = evaluate_file(run.folder, *save(tmp_path, table), tmp_path / "e.json")["shifts"]
     assert [(shift["feature"], shift["of"]) for shift in shifts[:3]] == [

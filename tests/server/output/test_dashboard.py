@@ -140,6 +140,7 @@ def test_phase_and_time_left(tmp_path, log, silence, state, phase, seconds_left)
     shutil.copy(STORED / "study.yaml", tmp_path)
     (tmp_path / "rounds.jsonl").write_text(log)
     status = {"state": "running", "time": time.time() - silence, "planned_rounds": {"network": 10}}
+    status |= {"phases": ["preprocessing", "network", "trees"], "phase": phase}
     (tmp_path / "status.json").write_text(json.dumps(status))
     view = view_of(tmp_path)
     assert (view.state, view.current.phase, view.seconds_left) == (state, phase, seconds_left)
