@@ -87,7 +87,7 @@ def _with_network(study: Study, **changes: Any) -> Study:
     return update(study, network=update(study.network, **changes))
 
 
-def _fused(name: str, family: str, study: Study) -> Arm:
+def _fused(name: str, study: Study) -> Arm:
     """What `flame simulate` would make of the study."""
     study, jobs = resolve_defaults(study, may_pool=True), {}
     members: dict[str, str | None] = {
@@ -98,7 +98,7 @@ def _fused(name: str, family: str, study: Study) -> Arm:
     for member, own_name in members.items():
         if own_name:
             jobs[member] = job_for(member, own_name + "".join(name.partition("@")[1:]), study)
-    return Arm(name, family, study, jobs)
+    return Arm(name, "FLAME", study, jobs)
 
 
 def _alone(member: str, name: str, family: str, study: Study, *, pooled: bool = False) -> Arm:
@@ -114,7 +114,7 @@ def _alone(member: str, name: str, family: str, study: Study, *, pooled: bool = 
 
 def _model(name: str, study: Study) -> Arm:
     if name == "flame":
-        return _fused(name, "FLAME", study)
+        return _fused(name, study)
     if name in _FLAME:
         return _alone("trees" if name == "flame-trees" else "linear", name, "FLAME member", study)
     if name in CLASSICAL:
@@ -137,7 +137,7 @@ def _strategies(study: Study) -> list[Arm]:
         if own.network.optimiser == "adam" and not own.network.allows_adam:
             own = _with_network(own, optimiser=None, learning_rate=None)
         arms.append(_alone("network", f"{network}@{strategy}", "network", own))
-        if len((fused := _fused(f"flame@{strategy}", "FLAME", own)).jobs) > 1:
+        if len((fused := _fused(f"flame@{strategy}", own)).jobs) > 1:
             arms.append(fused)
     return arms
 
@@ -159,7 +159,7 @@ def _alphas(study: Study) -> list[Arm]:
     arms = []
     for alpha in sorted(set(study.compare.alphas)):
         own = update(study, partition=update(study.partition, method="dirichlet", alpha=alpha))
-        arms.append(fused := _fused(f"flame@alpha={alpha:g}", "FLAME", own))
+        arms.append(fused := _fused(f"flame@alpha={alpha:g}", own))
         for member, job in fused.jobs.items():
             if member != "linear" and len(fused.jobs) > 1:  # its sums do not depend on the dealing
                 family = "network" if member == "network" else "FLAME member"

@@ -1,13 +1,13 @@
 """Agreeing on classes and features, and fitting their preprocessing from sums."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from flame_common.computations.control import Receipt
 from flame_common.computations.histories import Outcomes
 from flame_common.computations.labels import Describe, Description
 from flame_common.computations.preprocessing import Census
-from flame_common.data.histories.outcomes import count_outcomes
+from flame_common.data.histories.outcomes import count_outcomes, describe_outcomes
 from flame_common.data.limits import check_inputs
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
@@ -17,7 +17,6 @@ from flame_common.study import Settings, Study
 from flame_server.federation.federation import Federation
 from flame_server.preprocessing.agreement import Draft, agree
 from flame_server.preprocessing.census import settle_scope
-from flame_server.preprocessing.conversions import require_both_outcomes
 from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import FeatureFit
@@ -87,6 +86,16 @@ def count_conversions(federation: Federation, study: Study) -> dict[str, Any] | 
     if method_for(study).counts_outcomes:
         return found | count_outcomes(federation.sum(Outcomes())["patients"])
     return found
+
+
+def require_both_outcomes(counts: Mapping[str, int], study: Study) -> None:
+    for outcome, advice in (("converted", "to_stage"), ("stable", "slack")):
+        if counts.get(outcome) == 0:
+            raise FlameError(
+                f"No patient counts as {outcome} after {study.conversion.years:g} years, so there "
+                f"is nothing to learn. {describe_outcomes(counts)}. Check conversion.years and "
+                f"conversion.{advice} against '{study.target}'."
+            )
 
 
 def _require_features(schema: Schema, left_out: dict[str, str]) -> None:

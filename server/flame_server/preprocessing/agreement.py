@@ -1,6 +1,6 @@
 """From the sites' descriptions to one list of classes and features, matched by name."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from flame_common.computations.control import Receipt
@@ -61,8 +61,12 @@ def agree(
     labels = share_labels(federation, textual, study, with_target=with_target)
     shared_classes = labels[study.target].shared if study.target in labels else ()
     classes = _classes(descriptions, shared_classes, study)
-    if find_classes:
-        _require_two(classes, study.target)
+    if find_classes and len(classes) < 2:
+        found = f"only the class '{classes[0]}'" if classes else "no class"
+        raise FlameError(
+            f"'{study.target}' has {found} that enough patients share. A classifier needs at "
+            "least two; check the target, or list the classes under `classes`."
+        )
     features: list[Feature] = []
     for name in by_name:
         if name in textual and (labels[name].is_local or not labels[name].shared):
@@ -94,15 +98,6 @@ def _classes(
     classes = tuple(study.classes or natural_order([*common, *shared]))
     check_classes(len(classes), study.target)
     return classes
-
-
-def _require_two(classes: Sequence[str], target: str) -> None:
-    if len(classes) < 2:
-        found = f"only the class '{classes[0]}'" if classes else "no class"
-        raise FlameError(
-            f"'{target}' has {found} that enough patients share. A classifier needs at "
-            "least two; check the target, or list the classes under `classes`."
-        )
 
 
 def _match_columns(

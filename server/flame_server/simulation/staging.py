@@ -21,7 +21,7 @@ from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.tables import column_key, find_column, value_key
 from flame_server.analyses.held_out import name_held_out
-from flame_server.preprocessing.conversions import require_both_outcomes
+from flame_server.preprocessing import require_both_outcomes
 from flame_server.run.reference import read_reference
 from flame_server.simulation.dealing import deal
 from flame_server.simulation.disagreements import compare_hospitals

@@ -198,11 +198,11 @@ def dots(
         return Chart(title, _svg(axes), _keys([m for _, marks in rows for m in marks]), note)
 
 
-def bars(title: str, values: dict[str, float], x_label: str, *, note: str = "") -> Chart:
+def bars(title: str, values: dict[str, float], x_label: str) -> Chart:
     with _labelled_rows(list(values), x_label, 20) as axes:
         axes.barh(range(len(values)), list(values.values()), height=0.65, color=BLUE)
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        return Chart(title, _svg(axes), note=note)
+        return Chart(title, _svg(axes))
 
 
 def triangle(
