@@ -196,7 +196,7 @@ def test_a_class_too_rare_to_release_is_named_to_its_operator_alone(tmp_path, ca
 def test_a_study_past_a_limit_is_refused_before_training(
     tmp_path, monkeypatch, limit, value, message
 ):
-    monkeypatch.setattr(f"flame_common.{limit}", value)
+    monkeypatch.setattr(f"flame_common.data.{limit}", value)
     asked = set()
 
     def record(site, message, answer):
