@@ -3,8 +3,6 @@
 import math
 from collections.abc import Mapping
 
-import numpy as np
-
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
 from flame_common.protocol.requests import (
@@ -15,13 +13,6 @@ from flame_common.protocol.requests import (
     require_shape,
 )
 from flame_common.protocol.sums import Summand, cells, pooled
-
-# Added to the summed Brier score for uneven weights, so it matters only with few validation rows.
-PULL_TO_EVEN = 1.5
-
-
-def slope_unit(slope: float) -> float:
-    return max(slope, 0.25)  # a smaller unit would leave little but noise
 
 
 class FusionRequest(ModelRequest, SumRequest):
@@ -35,10 +26,9 @@ class FusionRequest(ModelRequest, SumRequest):
 
 
 class Calibrate(FusionRequest):
-    """The log loss, with its derivatives, of each member under each of its `candidates`.
+    """Each member's log loss under each of its `candidates`, with its derivatives by the offsets.
 
-    A candidate is a slope and then an offset for each class. The slope's derivatives are in units
-    of `slope_unit`, so that their bounds do not cut into an overconfident member's.
+    A candidate is a slope and then an offset for each class.
     """
 
     discloses = "noisy validation losses for calibration"
@@ -50,12 +40,11 @@ class Calibrate(FusionRequest):
         require_shape(self.candidates, "f", len(self.members), None, len(schema.classes) + 1)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        shape, size = (len(self.members), len(self.candidates[0])), len(schema.classes) + 1
-        bounds = np.array([MAX_LOSS, *[1] * (size - 1)])
+        shape, n_classes = (len(self.members), len(self.candidates[0])), len(schema.classes)
         return {
             "loss": pooled(shape, MAX_LOSS),
-            "gradient": pooled((*shape, size), bounds),
-            "hessian": pooled((*shape, size, size), np.outer(bounds, bounds) / 4),
+            "gradient": pooled((*shape, n_classes)),
+            "hessian": pooled((*shape, n_classes, n_classes), 1 / 4),
         }
 
 
@@ -90,12 +79,13 @@ class Sweep(FusionRequest):
 class Decide(FusionRequest):
     """For each candidate set of decision weights, the fused model's confusion matrix.
 
-    It is given as observed, and as the model's own probabilities expect it.
+    It is the one that the model's own probabilities expect, which uses no label, unless `observed`.
     """
 
     discloses = "noisy validation counts for decision weights"
 
     candidates: tuple[tuple[float, ...], ...]
+    observed: bool
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
@@ -103,4 +93,4 @@ class Decide(FusionRequest):
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape = len(self.candidates), len(schema.classes), len(schema.classes)
-        return {"observed": cells(shape), "expected": pooled(shape)}
+        return {"confusion": cells(shape) if self.observed else pooled(shape)}

@@ -17,15 +17,17 @@ def fuse(task: Task, model: Model) -> tuple[Model, dict[str, Any]]:
     ask, study, noise = task.ask, task.study, task.epsilon_noise
     counts, can_validate = task.class_counts(), task.can_validate
     if study.fusion.calibrate:
-        calibrations = undo_class_weights(list(model.members), study, counts)
         if can_validate:
-            calibrations = calibrate(ask, model, study, calibrations)
+            calibrations = calibrate(ask, model, study, counts)
+        else:
+            calibrations = undo_class_weights(model, study, counts)
         model = model.with_manifest(calibrations=calibrations)
     record: dict[str, Any] = {}
     if len(model.members) > 1 and not (can_validate or noise):
         record = {"reason": "there are no validation rows to choose on"}
     elif len(model.members) > 1:
-        weights, record = choose_weights(ask, model, study, noise, task.sites)
+        validation = task.rows.get("validation", ())
+        weights, record = choose_weights(ask, model, study, noise, task.sites, validation)
         model = model.with_manifest(weights=weights)
     decisions, record["decision"] = choose_decisions(
         ask if can_validate else None, model, study, counts

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep, slope_unit
+from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep
 from flame_common.model import Model
 from flame_common.numerics.scores import confusion, log_of, softmax
 from flame_common.protocol.requests import MAX_LOSS, Answer
@@ -32,18 +32,10 @@ def _calibrate(request: Calibrate, members: ByMember, labels: Labels, n_classes:
         logs = log_of(members[member])
         for slope, *offsets in candidates:
             predicted = softmax(slope * logs + offsets)
-            errors = predicted - np.eye(n_classes)[labels]
-            centred = logs - (predicted * logs).sum(axis=1, keepdims=True)
-            # Each row's terms are held to the bounds that the request declares.
-            centred = np.clip(slope_unit(slope) * centred, -MAX_LOSS, MAX_LOSS)
-            mixed = np.clip(predicted * centred, -MAX_LOSS / 4, MAX_LOSS / 4)
-            hessian = np.empty((n_classes + 1, n_classes + 1))
-            hessian[0, 0] = np.minimum((mixed * centred).sum(axis=1), MAX_LOSS**2 / 4).sum()
-            hessian[0, 1:] = hessian[1:, 0] = mixed.sum(axis=0)
-            hessian[1:, 1:] = np.diag(predicted.sum(axis=0)) - predicted.T @ predicted
+            expected = predicted.sum(axis=0)
             losses.append(np.minimum(-log_of(predicted[own]), MAX_LOSS).sum())
-            gradients.append([-centred[own].sum(), *errors.sum(axis=0)])
-            hessians.append(hessian)
+            gradients.append(expected - np.bincount(labels, minlength=n_classes))
+            hessians.append(np.diag(expected) - predicted.T @ predicted)
     return {
         "loss": np.array(losses),
         "gradient": np.array(gradients),
@@ -65,9 +57,7 @@ def _sweep(request: Sweep, by_name: ByMember, labels: Labels, n_classes: int) ->
 
 
 def _decide(request: Decide, members: ByMember, labels: Labels, n_classes: int) -> Answer:
-    fused, observed, expected = Model.carried_by(request).fuse(members), [], []
-    for weights in request.candidates:
-        predicted = (fused * weights).argmax(axis=1)
-        observed.append(confusion(labels, predicted, n_classes))
-        expected.append([np.bincount(predicted, own, n_classes) for own in fused.T])
-    return {"observed": np.array(observed), "expected": np.array(expected)}
+    fused, one_hot = Model.carried_by(request).fuse(members), np.eye(n_classes)
+    truth = one_hot[labels] if request.observed else fused
+    predictions = ((fused * weights).argmax(axis=1) for weights in request.candidates)
+    return {"confusion": np.array([truth.T @ one_hot[predicted] for predicted in predictions])}

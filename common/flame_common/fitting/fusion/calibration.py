@@ -1,67 +1,76 @@
-"""Calibrating each member on validation rows, by Newton's method on a slope and class offsets."""
+"""Calibrating each member on validation rows: temperature scaling, with an offset for each class.
+
+A sum gives the log loss on a grid of slopes, and at each slope a Newton step for the offsets. One
+is enough, unless a member's offsets are far out.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from flame_common.computations.fusion import Calibrate, slope_unit
+from flame_common.computations.fusion import Calibrate
 from flame_common.data.manifest import Calibration
+from flame_common.fitting.fusion import constants
 from flame_common.members.registry import MEMBERS
 from flame_common.model import Model
 from flame_common.protocol.requests import Ask
 from flame_common.study import Study
 
-_SUMS = 4
-_FIRST_SCALES = (1.0, 0.3, 0.5, 0.7, 1.4)
-_STEP_SIZES = (0.0, 0.25, 0.5, 1.0, 1.5)
-# Deviations of a Gaussian prior about the start, for the slope and for an offset. A member that was
-# fitted and stopped by plain log loss is nearly calibrated, and a few rows would only add noise.
-_LOOSE, _TIGHT = (0.3, 0.2), (0.15, 0.03)
-LEAST_SLOPE = 0.05  # a member that ranks at chance is flattened, never reversed
+# A member that ranks the wrong way round is flattened, never reversed.
+_SLOPES = np.geomspace(1 / 16, 4, 49)
+_MOST_SUMS = 4
+_LAST_STEP = 0.3  # in logits: one so short lands close enough to need no further sum
 
 
 def _prior(member: str, study: Study) -> tuple[float, float]:
     is_plain = member == "linear" or (member == "trees" and study.trees.mode == "federated")
-    return _TIGHT if is_plain and not MEMBERS[member].is_class_balanced(study) else _LOOSE
+    if is_plain and not MEMBERS[member].is_class_balanced(study):
+        return constants.TIGHT_PRIOR
+    return constants.LOOSE_PRIOR
 
 
-def undo_class_weights(
-    members: list[str], study: Study, class_counts: Sequence[int]
-) -> dict[str, Calibration]:
-    """A member trained on balanced classes is off by their true odds, which are known."""
-    odds = np.log(np.maximum(class_counts, 0.5))
+def _offsets(member: str, study: Study, counts: Sequence[int], slope: float) -> NDArray[np.float64]:
+    """Those that replace the class shares which the member learnt with the true ones."""
+    log_shares = np.log(np.maximum(counts, 0.5))
+    log_shares -= log_shares.mean()
+    return log_shares if MEMBERS[member].is_class_balanced(study) else (1 - slope) * log_shares
+
+
+def undo_class_weights(model: Model, study: Study, counts: Sequence[int]) -> dict[str, Calibration]:
+    """All that can be done without validation rows."""
     return {
-        member: Calibration(
-            slope=1, offsets=tuple((odds - odds.mean()) * MEMBERS[member].is_class_balanced(study))
-        )
-        for member in members
+        member: Calibration(slope=1, offsets=tuple(_offsets(member, study, counts, 1)))
+        for member in model.members
     }
 
 
 def calibrate(
-    ask: Ask, model: Model, study: Study, starts: dict[str, Calibration]
+    ask: Ask, model: Model, study: Study, counts: Sequence[int]
 ) -> dict[str, Calibration]:
-    start = np.array([[each.slope, *each.offsets] for each in starts.values()])
-    size = start.shape[1]
-    precision = np.repeat([_prior(member, study) for member in starts], [1, size - 1], axis=1) ** -2
-    curvature = precision[..., None] * np.eye(size)
-    candidates = start[:, None].repeat(len(_FIRST_SCALES), axis=1)
-    candidates[..., 0] *= _FIRST_SCALES
-    for _ in range(_SUMS):
-        totals = ask(
-            Calibrate.carrying(model, members=tuple(starts), candidates=candidates.tolist())
-        )
-        moved = candidates - start[:, None]
-        losses = totals["loss"] + (moved @ curvature * moved).sum(axis=2) / 2
-        best = np.arange(len(start)), losses.argmin(axis=1)
-        found, units = candidates[best], np.ones_like(start)
-        units[:, 0] = [slope_unit(slope) for slope in found[:, 0]]
-        gradient = totals["gradient"][best] / units + precision * moved[best]
-        hessian = totals["hessian"][best] / units[:, None] / units[..., None] + curvature
-        step = np.linalg.solve(hessian, -gradient[..., None])
-        candidates = found[:, None] + np.array(_STEP_SIZES)[:, None] * step.mT
-        candidates[..., 0] = np.maximum(candidates[..., 0], LEAST_SLOPE)
+    members = tuple(model.members)
+    deviations = np.array([_prior(member, study) for member in members])
+    slope_penalty = ((_SLOPES - 1) / deviations[:, :1]) ** 2 / 2
+    precision = deviations[:, 1, None, None] ** -2
+    # By member, slope and class.
+    start = np.array([[_offsets(name, study, counts, s) for s in _SLOPES] for name in members])
+    offsets = start
+    for _ in range(_MOST_SUMS):
+        candidates = np.insert(offsets, 0, _SLOPES, axis=2).tolist()
+        totals = ask(Calibrate.carrying(model, members=members, candidates=candidates))
+        moved = offsets - start
+        loss = totals["loss"] + slope_penalty + (precision * moved**2).sum(axis=2) / 2
+        gradient = totals["gradient"] + precision * moved
+        hessian = totals["hessian"] + precision[..., None] * np.eye(len(counts))
+        step = np.linalg.solve(hessian, -gradient[..., None])[..., 0]
+        # A trust region: from probabilities near 0 or 1, a full step overshoots by far.
+        step /= np.maximum(np.abs(step).max(axis=2, keepdims=True), 1)
+        loss += (step * (gradient + (hessian @ step[..., None])[..., 0] / 2)).sum(axis=2)
+        offsets = offsets + step
+        best = np.arange(len(members)), loss.argmin(axis=1)
+        if np.abs(step[best]).max() < _LAST_STEP:
+            break
     return {
-        member: Calibration(slope=slope, offsets=tuple(offsets))
-        for member, (slope, *offsets) in zip(starts, found, strict=True)
+        member: Calibration(slope=slope, offsets=tuple(own))
+        for member, slope, own in zip(members, _SLOPES[best[1]], offsets[best], strict=True)
     }

@@ -8,22 +8,17 @@ from numpy.typing import NDArray
 
 from flame_common.computations.fusion import Decide
 from flame_common.errors import FlameError, suggest
-from flame_common.fitting.fusion.genetic import evolve
+from flame_common.fitting.fusion import constants
 from flame_common.model import Model
-from flame_common.numerics.metrics import class_metrics, label_metrics
+from flame_common.numerics.metrics import label_metrics
 from flame_common.protocol.requests import Ask
 from flame_common.study import FusionSettings, Study
-from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.tables import value_key
 
 Floats = NDArray[np.float64]
-_GENERATIONS = 6  # each is a sum
-# Calibrated probabilities say what each choice is worth, free of the labels' luck. The observed
-# counts weigh as much as those at this many validation rows.
-_ROWS_TO_TRUST = 2000
-_LUCK = 0.5  # standard errors by which uneven weights must beat even ones
-_FAVOURS = np.geomspace(1, 100, 150)
+_CANDIDATES = 250
+_RECALL_FACTORS = np.geomspace(1, 1e4, 200)
 
 
 def _position(name: str, classes: Sequence[str], key: str) -> int:
@@ -63,76 +58,52 @@ def choose_decisions(
     settings, classes = study.fusion, model.manifest.inputs.classes
     objective = "cost" if settings.costs else settings.objective
     costs = _costs(settings, classes)
-    required = {_position(name, classes, "recall"): r for name, r in settings.recall.items()}
     # A class that was not learnt must not be predicted for being rare.
     rarity = np.array([max(class_counts) / count if count else 1.0 for count in class_counts])
-    # What is best for calibrated probabilities, or for macro-F1 a compromise.
+    # Bayes' rule for calibrated probabilities, or for macro-F1 a compromise.
     weights = {
-        "accuracy": rarity**0,
-        "macro_f1": rarity ** (0.5 * settings.calibrate),
+        "accuracy": np.ones(len(classes)),
+        "macro_f1": rarity ** (constants.RARITY_POWER if settings.calibrate else 0),
         "balanced_accuracy": rarity,
         "cost": np.maximum(costs.sum(axis=1), 1e-6),
     }[objective]
-    reason = (
-        "the likeliest class" if objective == "accuracy" else "from the classes' sizes or costs"
-    )
-
-    def fitness(population: Floats) -> Floats:
-        assert ask
-        candidates = [[1.0] * len(classes), *population.tolist()]
-        totals = ask(Decide.carrying(model, candidates=candidates))
-        observed = np.rint(np.maximum(totals["observed"], 0))
-        rows = max(totals["expected"][0].sum(), 1)
-        trust = rows / (rows + _ROWS_TO_TRUST) if settings.guard and settings.calibrate else 1
-        confusions = trust * observed + (1 - trust) * np.maximum(totals["expected"], 0)
+    reason = "from the classes' sizes or costs"
+    if objective == "accuracy":
+        reason = "the likeliest class"
+    elif ask:
+        rng, shape = np.random.default_rng([study.seed, 1]), (_CANDIDATES, len(classes))
+        candidates = weights * rng.lognormal(0, constants.DECISION_SPREAD, shape)
+        candidates[:2] = weights, np.ones(len(classes))
+        # Calibrated probabilities judge a candidate with less variance than the labels do.
+        confusions = np.maximum(_confusions(ask, model, candidates, not settings.calibrate), 0)
         if objective == "cost":
-            merit = -(confusions * costs).sum(axis=(1, 2)) / rows / max(costs.max(), 1e-6)
+            best = (confusions * costs).sum(axis=(1, 2)).argmin()
         else:
-            merit = label_metrics(confusions)[objective]
-        if settings.guard and objective == "macro_f1":
-            # Luck grows with the root of the predictions that change, as in McNemar's test.
-            changed = np.abs((observed - observed[0]).sum(axis=1)).sum(axis=1) / 2
-            merit = merit - _LUCK * np.sqrt(changed) / rows
-        for position, recall in required.items():
-            shortfall = recall - class_metrics(observed)["recall"][:, position]
-            merit = np.where(shortfall > 1e-9, -2 - shortfall, merit)
-        return np.asarray(merit[1:])
-
-    if ask and (objective != "accuracy" or required):
-        rng = np.random.default_rng([study.seed, 1])
-        population = _first_generation(weights, rarity, list(required), settings.population, rng)
-        short = update(settings, generations=min(settings.generations, _GENERATIONS))
-        weights, history = evolve(fitness, population, short, rng)
-        reason = "found by the genetic algorithm"
-        if max(history) < -2:
-            log.warning("No decision weights reach fusion.recall; the closest are kept.")
-        elif required:
-            weights = _secure_recall(ask, model, weights, required)
-    weights = weights / weights.mean()
-    by_class = dict(zip(classes, weights.tolist(), strict=True))
+            best = label_metrics(confusions)[objective].argmax()
+        weights, reason = candidates[best], "chosen on validation rows"
+    if ask and settings.recall:
+        ((name, recall),) = settings.recall.items()
+        weights = _reach_recall(ask, model, weights, _position(name, classes, "recall"), recall)
+        reason = "chosen on validation rows"
+    by_class = dict(zip(classes, (weights / weights.mean()).tolist(), strict=True))
     return tuple(by_class.values()), {"objective": objective, "weights": by_class, "reason": reason}
 
 
-def _secure_recall(ask: Ask, model: Model, weights: Floats, required: dict[int, float]) -> Floats:
-    """Among hundreds of candidates, the winner's recall is often met by noise alone. So the
-    required classes are favoured step by step, and counted afresh."""
-    positions, ladder = list(required), np.tile(weights, (len(_FAVOURS), 1))
-    ladder[:, positions] *= _FAVOURS[:, None]
-    observed = ask(Decide.carrying(model, candidates=ladder.tolist()))["observed"]
-    rows = np.rint(observed.sum(axis=2).mean(axis=0))[positions]
-    needed = np.ceil(rows * list(required.values()) - 1e-9)
-    # Hits only rise up the ladder, so their running shortfall peaks where they become enough.
-    shortfalls = needed - 0.5 - observed[:, positions, positions]
-    steps = np.pad(shortfalls.cumsum(axis=0), ((1, 0), (0, 0))).argmax(axis=0)
-    return np.asarray(ladder[steps[steps < len(ladder)].max(initial=0)])
+def _confusions(ask: Ask, model: Model, candidates: Floats, observed: bool) -> Floats:
+    request = Decide.carrying(model, candidates=candidates.tolist(), observed=observed)
+    return ask(request)["confusion"]
 
 
-def _first_generation(
-    expected: Floats, rarity: Floats, required: list[int], size: int, rng: np.random.Generator
-) -> Floats:
-    """Even weights, the expected ones, and others that favour rare classes more or less."""
-    tilt = rarity ** rng.uniform(-0.6, 0.6, (size, 1))
-    population = expected * tilt * rng.lognormal(0, rng.random((size, 1)), (size, len(rarity)))
-    population[:2] = np.ones(len(rarity)), expected
-    population[size // 2 :, required] *= np.geomspace(1, 1e4, size - size // 2)[:, None]
-    return np.asarray(population / population.sum(axis=1, keepdims=True))
+def _reach_recall(ask: Ask, model: Model, weights: Floats, position: int, recall: float) -> Floats:
+    """Raise one class's weight by the least factor that gives it this recall."""
+    candidates = np.tile(weights, (len(_RECALL_FACTORS), 1))
+    candidates[:, position] *= _RECALL_FACTORS
+    counts = _confusions(ask, model, candidates, observed=True)[:, position]
+    needed = np.ceil(np.rint(counts.sum(axis=1).mean()) * recall - 1e-9)
+    # The first count that looks enough may owe that to noise. But true positives only rise with the
+    # factor, so their cumulative shortfall peaks where they become enough.
+    first = np.cumsum([0, *(needed - 0.5 - counts[:, position])]).argmax()
+    if first == len(candidates):
+        log.warning("No decision weights reach fusion.recall; the closest are kept.")
+        first = np.rint(counts[:, position]).argmax()
+    return np.asarray(candidates[first])

@@ -1,5 +1,6 @@
 """Choosing the members' weights on validation rows."""
 
+from collections.abc import Sequence
 from itertools import product
 from math import comb, sqrt
 from typing import Any
@@ -7,26 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.computations.fusion import PULL_TO_EVEN, Sweep
-from flame_common.fitting.fusion.calibration import LEAST_SLOPE
+from flame_common.computations.fusion import Sweep
+from flame_common.fitting.fusion import constants
 from flame_common.fitting.fusion.genetic import evolve
 from flame_common.model import Model
 from flame_common.numerics.metrics import label_metrics
 from flame_common.protocol.privacy_plan import noise_in_total
 from flame_common.protocol.requests import Ask
-from flame_common.protocol.sums import Totals
-from flame_common.study import FusionSettings, Study
+from flame_common.study import Study
 
 Floats = NDArray[np.float64]
 _MOST_CANDIDATES = 250
-_LEAST_WEIGHT = 0.02  # below this a member only slows predictions
-# A network is the best of many rounds on the very rows that weigh it, which flatters it.
-_LUCK_OF_THE_BEST_ROUND = 2.0
 _RULED_OUT = 1e9
 
 
 def candidate_weights(n_members: int) -> Floats:
-    """An even lattice of weightings, which the sites score in one request."""
+    """An even lattice of weightings."""
     steps = next(
         n for n in (100, 20, 10, 4, 2, 1) if comb(n + n_members - 1, n) <= _MOST_CANDIDATES
     )
@@ -35,68 +32,61 @@ def candidate_weights(n_members: int) -> Floats:
 
 
 def choose_weights(
-    ask: Ask, model: Model, study: Study, noise: float, sites: int
+    ask: Ask, model: Model, study: Study, noise: float, sites: int, counts: Sequence[int] = ()
 ) -> tuple[dict[str, float], dict[str, Any]]:
-    members = tuple(model.members)
-    # Under ε each candidate would add noise to all, so only the Brier score is asked for.
-    candidates = np.zeros((0, len(members))) if noise else candidate_weights(len(members))
-    request = Sweep.carrying(model, members=members, candidates=candidates.tolist(), noise=noise)
-    deviation = noise_in_total(request, model.manifest.inputs, sites)
-    totals, handicaps = ask(request), _handicaps(model, study, noise)
-    weights, record = _search(totals, candidates, handicaps, study.fusion, study.seed, deviation)
-    return dict(zip(members, weights.tolist(), strict=True)), record
-
-
-def _handicaps(model: Model, study: Study, noise: float) -> Floats:
-    """What each member adds to the summed Brier score, times its weight."""
-    was_picked = not noise and study.network.keep != "last"
-    luck = _LUCK_OF_THE_BEST_ROUND * was_picked * (np.array(list(model.members)) == "network")
-    # Flattened to the limit, a member that ranks the wrong way round looks harmless, but can still
-    # outvote a timid one.
-    calibrations = model.manifest.calibrations
-    misleads = np.array(
-        [name in calibrations and calibrations[name].slope <= LEAST_SLOPE for name in model.members]
-    )
-    return np.asarray(luck + _RULED_OUT * (misleads & ~misleads.all()))
-
-
-def _search(
-    totals: Totals,
-    candidates: Floats,
-    handicaps: Floats,
-    settings: FusionSettings,
-    seed: int,
-    noise: float,
-) -> tuple[Floats, dict[str, Any]]:
-    products, confusions = totals["error_products"], np.maximum(totals["confusion"], 0)
-    n_members = len(products)
-    macro_f1 = label_metrics(confusions)["macro_f1"]
-    rows, pull = confusions[:1].sum() or 1, PULL_TO_EVEN + sqrt(2) * noise
-
-    def nearest(weights: Floats) -> NDArray[np.intp]:
-        return np.asarray(np.abs(weights[:, None] - candidates).sum(axis=2).argmin(axis=1))
+    """`counts` are the validation rows of each class, where known. Only the record uses them."""
+    members, settings = tuple(model.members), study.fusion
+    lattice = candidate_weights(len(members))
+    # Under ε each candidate's confusion matrix would add noise to all the others.
+    by_brier = settings.guard or noise > 0
+    candidates = [] if by_brier else lattice.tolist()
+    request = Sweep.carrying(model, members=members, candidates=candidates, noise=noise)
+    totals, rng = ask(request), np.random.default_rng(study.seed)
+    population = rng.dirichlet(np.ones(len(members)), settings.population)
 
     def brier(weights: Floats) -> Floats:
-        uneven = ((weights - 1 / n_members) ** 2).sum(axis=1)
-        errors = (weights @ products * weights).sum(axis=1)
-        return np.asarray((errors + pull * uneven + weights @ handicaps) / rows)
+        return np.asarray((weights @ totals["error_products"] * weights).sum(axis=1))
 
-    rng = np.random.default_rng(seed)
-    population = rng.dirichlet(np.ones(n_members), settings.population)
-    if by_brier := settings.guard or not len(candidates):
-        found, history = evolve(lambda weights: -brier(weights), population, settings, rng)
-        found = np.where(found < _LEAST_WEIGHT, 0, found)
-        found, history = found / found.sum(), [-fitness for fitness in history]
+    def nearest(weights: Floats) -> NDArray[np.intp]:
+        return np.asarray(np.abs(weights[:, None] - lattice).sum(axis=2).argmin(axis=1))
+
+    if by_brier:
+        deviation = noise_in_total(request, model.manifest.inputs, sites)
+        shrinkage = constants.SHRINKAGE + sqrt(2) * deviation
+        handicaps, rows = _handicaps(model, study, noise), max(sum(counts), 1)
+
+        def fitness(weights: Floats) -> Floats:
+            unequal = ((weights - 1 / len(members)) ** 2).sum(axis=1)
+            return np.asarray(-(brier(weights) + shrinkage * unequal + weights @ handicaps) / rows)
+
+        found, history = evolve(fitness, population, settings, rng)
+        found = found.round(2)  # so that predictions skip a member of next to no weight
+        found, history = found / found.sum(), [-score for score in history]
+        of_class_shares = max(rows - np.square(counts).sum() / rows, 1)
+        sweep = {"validation_brier_skill": (1 - brier(lattice) / of_class_shares).tolist()}
     else:
-        found, history = evolve(
-            lambda weights: macro_f1[nearest(weights)], population, settings, rng
-        )
-        found = candidates[nearest(found[None])[0]]
+        macro_f1 = label_metrics(np.maximum(totals["confusion"], 0))["macro_f1"]
+        found, history = evolve(lambda each: macro_f1[nearest(each)], population, settings, rng)
+        found = lattice[nearest(found[None])[0]]
+        sweep = {"validation_macro_f1": macro_f1.tolist()}
     record: dict[str, Any] = {
         "reason": "found by the genetic algorithm",
         "fitness": "brier" if by_brier else "macro_f1",
         "best_fitness_by_generation": history,
     }
-    if len(candidates):
-        record["sweep"] = {"weights": candidates.tolist(), "validation_macro_f1": macro_f1.tolist()}
-    return found, record
+    if not noise:
+        record["sweep"] = {"weights": lattice.tolist(), **sweep}
+    return dict(zip(members, found.tolist(), strict=True)), record
+
+
+def _handicaps(model: Model, study: Study, noise: float) -> Floats:
+    """What each member adds to the summed Brier score, times its weight."""
+    names, calibrations = list(model.members), model.manifest.calibrations
+    handicaps = np.zeros(len(names))
+    if "network" in names and not noise and study.network.keep == "best":
+        handicaps[names.index("network")] = constants.BEST_ROUND_OPTIMISM
+    slopes = np.array([calibrations[name].slope if name in calibrations else 1 for name in names])
+    is_flat = slopes < constants.LEAST_SLOPE
+    if not is_flat.all():
+        handicaps[is_flat] = _RULED_OUT
+    return handicaps

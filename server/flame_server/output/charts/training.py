@@ -92,13 +92,15 @@ def fusion_search(fusion: Json) -> list[Chart]:
         charts.append(lines("The genetic algorithm", best, "Generation", fitness, note=note))
     if not (sweep := fusion.get("sweep")):
         return charts
-    title, chosen = "Validation macro-F1 of each mix", list(fusion["weights"].values())
-    members, scores = [named(member) for member in fusion["weights"]], sweep["validation_macro_f1"]
+    measure = "macro-F1" if "validation_macro_f1" in sweep else "Brier skill score"
+    scores = sweep.get("validation_macro_f1") or sweep["validation_brier_skill"]
+    title, chosen = f"Validation {measure} of each mix", list(fusion["weights"].values())
+    members = [named(member) for member in fusion["weights"]]
     if len(members) == 3:
         note = "Each corner is one member alone, and darker is better."
         return [*charts, triangle(title, members, sweep["weights"], scores, chosen, note=note)]
     points = sorted(zip((float(mix[0]) for mix in sweep["weights"]), scores, strict=True))
     curve = Series(Key("", BLUE), *zip(*points, strict=True))
-    x_label = f"Weight of the {members[0].lower()}"
+    x_label, y_label = f"Weight of the {members[0].lower()}", measure[0].upper() + measure[1:]
     note = f"The rest goes to the {members[1].lower()}. The dotted line is the chosen mix."
-    return [*charts, lines(title, [curve], x_label, "Macro-F1", note=note, marked_x=chosen[0])]
+    return [*charts, lines(title, [curve], x_label, y_label, note=note, marked_x=chosen[0])]
