@@ -25,6 +25,7 @@ SETTINGS = {
     "network.local_epochs": 1,
     "trees.rounds": 4,
     "linear.penalty": 1,
+    "privacy.cell_noise": 0,  # a comparison fuses and scores from predictions, with none
 }
 MODELS = "flame,lightgbm,lightgbm+dnn5,qda,svm-linear,strategies"
 

@@ -16,13 +16,14 @@ from flame_common import __version__
 from flame_common.errors import FlameError
 from flame_common.protocol.refusals import Reason, explain
 from flame_common.transport import flower
-from flame_server import flower_simulation as engine_cli
+from flame_server import flower_simulation
 from flame_server.commands.provision import provision
 from flame_server.commands.ray_driver import worker_resources
 from support import runtimes
 from support.commands import run
 from support.local import LocalGrid, kind_of, model_files, rounds_of
 from support.runtimes import ROOT, isolated
+from support.sites import give_secrets
 from support.tables import STAGES, patients, save
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -64,6 +65,7 @@ def nodes(brief, tmp_path):
     """The node config of a real site for each of the brief study's tables."""
     kits = tmp_path / "kits"
     provision(kits, host="127.0.0.1", port=8000, sites=SITES, sign=[], renew=[], revoke=[], days=1)
+    give_secrets((kits / name / "state" for name in SITES), seed=7)
     return [
         {"kit": str(kits / name), "data": str(brief[0].parent / f"hospital-{number}.csv")}
         for number, name in enumerate(SITES, start=1)
@@ -173,10 +175,10 @@ def test_a_mistake_found_on_the_engine_ends_in_a_line(tmp_path):
 def test_flower_simulation_names_a_mistake(flags, has_ray, message, tmp_path, monkeypatch, capsys):
     (tmp_path / "pyproject.toml").write_text('[tool.flwr.app.components]\nserverapp = "other:app"')
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(engine_cli, "find_spec", lambda _: has_ray)
+    monkeypatch.setattr(flower_simulation, "find_spec", lambda _: has_ray)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     # With no such study, nothing could start Ray even if a check were to let the mistake by.
-    assert engine_cli.main(["absent.yaml", *flags]) == 1
+    assert flower_simulation.main(["absent.yaml", *flags]) == 1
     assert message in capsys.readouterr().err
 
 
@@ -215,7 +217,7 @@ def test_the_bundle_holds_no_code_and_no_data(tmp_path, monkeypatch):
     (bundle,) = tmp_path.glob("*.fab")
     assert set(zipfile.ZipFile(bundle).namelist()) == {"pyproject.toml", "LICENSE", ".info/CONTENT"}
     assert PROJECT["project"]["version"] == __version__
-    assert APP["components"] == engine_cli.COMPONENTS
+    assert APP["components"] == flower_simulation.COMPONENTS
 
 
 def flwr_run(grid, **config):

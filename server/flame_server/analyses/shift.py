@@ -13,7 +13,7 @@ from flame_common.data.schema import Category, Number, Schema, numbers_of
 
 # How far a model's share, in whole percent, can be from the true one. Near 0 that alone is a shift.
 _ROUNDING = 0.01
-_USUALLY_BEYOND = 0.1
+_SMALL = 0.25  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,9 @@ def _size(shift: Shift) -> float:
 def _of_number(feature: Number, values: pd.Series) -> list[Shift]:
     if not values.count():
         return []
-    # The training mean was taken within the limits. Many values beyond them are the shift itself.
-    held = values.dropna().clip(*feature.limits or ())
-    is_usual = (held != values.dropna()).mean() <= _USUALLY_BEYOND
-    mean = float((held if is_usual else values).mean())
+    # The training mean was taken within the limits, so a long tail alone is no shift.
+    held = float(values.clip(*feature.limits or ()).mean())
+    mean = held if abs(held - feature.mean) < _SMALL * feature.scale else float(values.mean())
     return [Shift(feature.name, "mean", feature.mean, mean, (mean - feature.mean) / feature.scale)]
 
 

@@ -44,9 +44,6 @@ class JobResult:
             raise FlameError(f"{path} is damaged. Delete it, and it is trained again.") from None
 
 
-Trained = JobResult  # as `fusing` imports it
-
-
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -19,7 +19,7 @@ from flame_common.protocol.requests import Setup, SumRequest
 from flame_common.protocol.sums import Totals
 from flame_common.study import Study
 from flame_common.study.file import update
-from flame_server.compare.folder import Trained
+from flame_server.compare.folder import JobResult
 from flame_server.preprocessing import Prepared
 
 GA_SEEDS = 30
@@ -29,7 +29,7 @@ GA_SEEDS = 30
 class ArmFusion:
     study: Study
     prepared: Prepared
-    members: Mapping[str, Trained]
+    members: Mapping[str, JobResult]
     validation_labels: NDArray[np.intp]
 
     def fit(self, *, even: bool = False) -> Model:

@@ -1,5 +1,6 @@
 """Logging a run's rounds, saving its checkpoint, and telling the terminal and the status."""
 
+import time
 from typing import Any
 
 from flame_common.fitting import Watcher
@@ -20,6 +21,9 @@ class Journal(Watcher):
 
     def begin(self, phase: str) -> None:
         self._status.phase = phase
+        # The next round's time and sites are its own, though bytes and absences carry over.
+        traffic = self._federation.dispatcher.traffic
+        traffic.started, traffic.sites = time.perf_counter(), 0
 
     def end_round(self, done: Round, member: str | None = None) -> None:
         """Log a round with all the traffic since the last."""

@@ -66,7 +66,7 @@ def test_lightgbm_predicts_and_explains_what_was_grown(tmp_path, n_classes):
     unseen = np.where(rng.random(inputs.shape) < 0.3, np.nan, rng.permutation(inputs))
     rows = np.vstack([inputs, unseen])
     walk = Walk(rows.T.copy(), last.depth)
-    walk.follow(Splits.among(grower.state()[1]), grower.progress.steps)
+    walk.follow(Splits.among(grower.arrays()), grower.progress.steps)
 
     (tmp_path / "trees.txt").write_bytes(grower.model_file())
     np.save(tmp_path / "inputs.npy", rows)

@@ -197,5 +197,5 @@ def test_a_study_interrupted_at_the_head_resumes_to_the_same_model(tmp_path):
 def test_it_forecasts_from_visit_histories(tmp_path):
     settings = {"network__model": "kelm-lstm-transformer", "network__kelm_features": 128}
     run = study_on(tmp_path, visits(400), sites=2, trees__mode="none", **FORECAST, **settings)
-    assert load_model(run.folder).network.module.sequencer.visit is not None
+    assert load_model(run.folder).predictor("network").module.sequencer.visit is not None
     assert run.metrics["test"]["models"]["fused"]["roc_auc"] > 0.9

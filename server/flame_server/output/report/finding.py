@@ -63,7 +63,7 @@ def class_rows(model: Json, *, is_noisy: bool) -> list[ClassRow]:
 def question(metrics: Json) -> str:
     if conversion := metrics.get("conversion"):
         years = conversion["years"]
-        return f"conversion within {years:g} year{'s' * (years != 1)}"
+        return f"conversion within {years:g} {'year' if years == 1 else 'years'}"
     return f"“{metrics['target']}”"
 
 
@@ -77,7 +77,7 @@ def find(metrics: Json) -> Finding:
     classes = class_rows(fused, is_noisy=is_noisy)
     present = [each for each in classes if each.rows]
     weakest = min(present, key=lambda each: each.recall or 0, default=None)
-    rows = "about " * is_noisy + counted(test["rows"], "test row")
+    rows = ("about " if is_noisy else "") + counted(test["rows"], "test row")
     points = {
         "How good": _how_good(fused, present),
         "How sure": _how_sure(fused, classes, is_noisy),
