@@ -1,7 +1,8 @@
 """Finding a column, and judging what it holds and so whether it can be a feature."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from functools import lru_cache
 
@@ -13,6 +14,8 @@ from flame_common.data.identifiers import ENOUGH_VALUES, are_dates, are_identifi
 from flame_common.errors import FlameError, suggest
 from flame_common.tables import clean_frame, find_column, to_numbers, value_key
 from flame_common.tables.dates import respell
+from flame_common.tables.keys import number_key
+from flame_common.tables.numerals import LONG_NUMBER
 
 
 class Kind(StrEnum):
@@ -72,10 +75,36 @@ def require_column(table: pd.DataFrame, source: str, name: str, role: str) -> pd
 
 
 def positions(column: pd.Series, values: Iterable[str]) -> NDArray[np.intp]:
-    """Each row's position among `values`, matched by key; -1 where it is missing or absent."""
+    """Each row's position among `values`, matched by key; -1 where it is missing or absent.
+
+    A cell with no match takes the one value, if any, that differs from it only in leading zeros.
+    """
+    values = list(values)
+    by_number = {number_key(value): index for index, value in enumerate(values)}
+    spellings = Counter(map(number_key, set(map(value_key, values))))
+    return _positions(column, values, {k: at for k, at in by_number.items() if spellings[k] == 1})
+
+
+def level_positions(column: pd.Series, levels: Sequence[str]) -> NDArray[np.intp]:
+    """As `positions`, for a category's levels, beside which a rarer code may be written 0042 for
+    their 042. Only codes that are all padded to one width are known without their zeros, as a
+    spreadsheet saves them.
+    """
+    codes = {level: index for index, level in enumerate(levels) if level.isdecimal()}
+    is_padded = len(set(map(len, codes))) == 1
+    bare = {number_key(code): index for code, index in codes.items()} if is_padded else {}
+    return _positions(column, levels, bare, value_key)
+
+
+def _positions(
+    column: pd.Series,
+    values: Sequence[str],
+    others: dict[str, int],
+    other_key: Callable[[str | float], str] = number_key,
+) -> NDArray[np.intp]:
     position = {value_key(value): index for index, value in enumerate(values)}
     codes, distinct = pd.factorize(column)
-    found = [position.get(value_key(value), -1) for value in distinct]
+    found = [position.get(value_key(v), others.get(other_key(v), -1)) for v in distinct]
     return np.array([*found, -1], dtype=np.intp)[codes]
 
 
@@ -209,6 +238,9 @@ def _judge_values(name: str, values: pd.Series) -> Kind:
         is_id = is_countable(values) and are_identifiers(np.sort(values.to_numpy()))
         return Kind.IDENTIFIER if is_id else Kind.NUMBER
     distinct = pd.Series(values.unique())
+    are_long = distinct.str.fullmatch(LONG_NUMBER).mean() > 0.5
+    if are_long and len(values) >= ENOUGH_VALUES and len(distinct) > len(values) / 2:
+        return Kind.IDENTIFIER
     is_number = ~np.isnan(to_numbers(distinct))
     if is_number.sum() > 10 and (~is_number).sum() <= 3:
         return Kind.STRAY_TEXT

@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flame_common.tables.numerals import may_be_rounded
+
 TEXT = pa.large_string()
 
 
@@ -43,10 +45,11 @@ def from_series(column: pd.Series) -> pa.Array:
 
 
 def float_or_text(array: pa.Array, *, as_text: bool) -> pa.Array:
-    """Return numbers as float64, unless `as_text`, and all else as stripped text."""
+    """Return numbers as float64, unless `as_text` or they are long ids, and all else as text."""
     if pa.types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
     kind = array.type
+    as_text = as_text or (pa.types.is_integer(kind) and may_be_rounded(array))
     if pa.types.is_float32(kind) or pa.types.is_float16(kind):
         # By way of its shortest spelling, a single-precision 0.1 becomes the CSV file's 0.1.
         array = array.cast(pa.float32()).cast(TEXT).cast(pa.float64())

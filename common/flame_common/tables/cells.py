@@ -1,5 +1,6 @@
 """Cell cleaning: which columns are numbers, and under which decimal mark."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,7 +15,17 @@ from flame_common.tables.arrays import TEXT, cell_text, encode, float_or_text, f
 from flame_common.tables.keys import column_key, find_columns
 from flame_common.tables.labels import Labels, with_labels
 from flame_common.tables.missing import Missing, MissingCodes, codes_by_column
-from flame_common.tables.numerals import Readings, matches, read_numbers, read_plain_numbers
+from flame_common.tables.numerals import (
+    FIRST_INEXACT,
+    LONG_NUMBER,
+    ZERO_PADDED,
+    Mask,
+    Readings,
+    matches,
+    may_be_rounded,
+    read_numbers,
+    read_plain_numbers,
+)
 
 _FIRST_CELLS = 100
 
@@ -41,23 +52,38 @@ class RawTable:
 
 
 def clean_frame(
-    frame: pd.DataFrame, *, missing: Missing = (), as_text: Collection[str] = ()
+    frame: pd.DataFrame,
+    *,
+    missing: Missing = (),
+    as_text: Collection[str] = (),
+    blank: Mapping[str, str] | None = None,
 ) -> CleanTable:
     """Clean the cells of a frame as `read_table` does. Every row keeps its position."""
     names = [cell_text(name) for name in frame.columns]
     columns = [from_series(column) for _, column in frame.items()]
     if not columns:
         return CleanTable(pd.DataFrame(index=pd.RangeIndex(len(frame))), ())
-    return clean(RawTable("The table", names, columns, []), missing=missing, as_text=as_text)
+    raw = RawTable("The table", names, columns, [])
+    return clean(raw, missing=missing, as_text=as_text, blank=blank)
 
 
 def clean(
-    raw: RawTable, *, missing: Missing, as_text: Collection[str], as_codes: Collection[str] = ()
+    raw: RawTable,
+    *,
+    missing: Missing,
+    as_text: Collection[str],
+    as_codes: Collection[str] = (),
+    blank: Mapping[str, str] | None = None,
 ) -> CleanTable:
     """Mark missing cells and give each column its type."""
     notes = list(raw.notes)
     columns: dict[str, pa.Array | _Written] = {}
     arrays = _by_name(raw, notes)
+    for given, value in (blank or {}).items():
+        for name in find_columns(arrays, [given]):
+            texts = float_or_text(arrays[name], as_text=True).fill_null("")
+            arrays[name] = pc.if_else(pc.equal(texts, ""), pa.scalar(value, TEXT), texts)
+            notes.append(f"'{name}': empty cells read as '{value}'")
     codes = codes_by_column(arrays, missing)
     text_names = find_columns(arrays, as_text)
     labelled = raw.labels.keys() - find_columns(arrays, as_codes).difference(text_names)
@@ -74,10 +100,11 @@ def clean(
             notes.append(f"'{name}': kept as text for '{example}'; write a negative number as -1.5")
 
     written = {name: column for name, column in columns.items() if isinstance(column, _Written)}
-    marks = _decimal_marks(list(columns.values()), raw.mark) if written else set()
+    marks = _decimal_marks(list(columns.values()), raw.mark) if written else Counter()
     if raw.mark == "," or any("," in column.readings.marks for column in written.values()):
         notes.append("decimal commas")
     for name, column in written.items():
+        _refuse_mixed_marks(raw.source, name, column)
         mark = _choose_mark(raw, name, column, marks)
         columns[name] = pa.array(column.readings.values(mark)).take(column.codes)
         notes += _remarks(name, column, mark)
@@ -94,13 +121,23 @@ class _Written:
     codes: pa.Array
     readings: Readings
 
+    def count(self, among: Mask) -> int:
+        """Return how many cells hold one of the marked distinct texts."""
+        return int(among[np.asarray(self.codes)].sum())
+
+    def first(self, among: Mask) -> str:
+        row = int(among[np.asarray(self.codes)].argmax())
+        return f"'{self.distinct[self.codes[row].as_py()].as_py()}' in data row {row + 1}"
+
 
 def _plain_or_text(texts: pa.Array, missing: MissingCodes, mark: str) -> pa.Array:
     """Return a column of plain numbers as float64, which is far quicker than judging each."""
+    if matches(texts[:_FIRST_CELLS], ZERO_PADDED).any():
+        return texts
     # Arrow goes on after a cell that fails, and slowly, so it is tried on a few first.
     for cells in (texts[:_FIRST_CELLS], texts):
         numbers = read_plain_numbers(pc.if_else(missing.among(cells), None, cells), mark)
-        if numbers is None:
+        if numbers is None or may_be_rounded(numbers):
             return texts
     return numbers
 
@@ -118,7 +155,10 @@ def _sort_text(array: pa.Array, missing: MissingCodes, keep_text: bool) -> "pa.A
         absent = absent | (missing.among_numbers(readings.values(".")) & ~readings.is_limit)
         # Limits with no plain number among them, such as "<30" and ">30", are categories.
         only_limits = not absent.all() and (readings.is_limit | absent).all()
-        if not keep_text and not only_limits and (readings.is_number | absent).all():
+        # As float64, long ids that differ only in their last digits would be one.
+        is_long = matches(distinct, LONG_NUMBER) & (np.abs(readings.with_point) >= FIRST_INEXACT)
+        are_ids = (is_long & ~absent).sum() > 1
+        if not (keep_text or only_limits or are_ids) and (readings.is_number | absent).all():
             return _Written(distinct, codes, readings)
     return pc.if_else(absent, None, distinct).take(codes)
 
@@ -132,18 +172,36 @@ def _odd_negative(column: "pa.Array | _Written") -> str | None:
     return str(odd[0].as_py()) if len(odd) else None
 
 
-def _decimal_marks(columns: Sequence["pa.Array | _Written"], parsed_with: str) -> set[str]:
-    """Return the decimal marks that the table's numeric columns show."""
-    marks = {mark for c in columns if isinstance(c, _Written) for mark in c.readings.marks}
+def _decimal_marks(columns: Sequence["pa.Array | _Written"], parsed_with: str) -> Counter[str]:
+    """Return the decimal marks that the table's numeric columns show, and in how many cells."""
+    marks: Counter[str] = Counter()
+    for column in columns:
+        if isinstance(column, _Written):
+            marks.update({m: column.count(column.readings.shows(m)) for m in column.readings.marks})
     parsed = (c for c in columns if not isinstance(c, _Written) and c.type != TEXT)
     # A workbook's own numbers say nothing about how people type in its text cells.
-    fractions = (pc.any(pc.not_equal(c, pc.floor(c))).as_py() for c in parsed)
-    if parsed_with == "," or (parsed_with and any(fractions)):
-        marks.add(parsed_with)
+    fractions = sum(pc.sum(pc.not_equal(c, pc.floor(c))).as_py() or 0 for c in parsed)
+    if parsed_with == "," or (parsed_with and fractions):
+        marks[parsed_with] += max(fractions, 1)
     return marks
 
 
-def _choose_mark(raw: RawTable, name: str, column: _Written, table_marks: set[str]) -> str:
+def _refuse_mixed_marks(source: str, name: str, column: _Written) -> None:
+    readings = column.readings
+    if not readings.marks:
+        return
+    points = readings.shows(".") | (readings.doubtful(",") & ("," in readings.marks))
+    commas = readings.shows(",") | (readings.doubtful(".") & ("." in readings.marks))
+    if points.any() and commas.any():
+        rare, usual = sorted((commas, points), key=column.count)
+        raise FlameError(
+            f"{source}: column '{name}' mixes decimal marks, with {column.first(rare)} but "
+            f"{column.first(usual)}. Write its numbers with one decimal mark and no thousands "
+            "separators."
+        )
+
+
+def _choose_mark(raw: RawTable, name: str, column: _Written, table_marks: Counter[str]) -> str:
     """Settle "1,234" and "1.234" by the column's other cells, or else by the other columns."""
     readings = column.readings
     if not readings.is_ambiguous.any():
@@ -152,9 +210,12 @@ def _choose_mark(raw: RawTable, name: str, column: _Written, table_marks: set[st
     with_comma = examples.filter(pc.match_substring(examples, ","))
     if not len(with_comma) and not raw.separator and "," not in readings.marks:
         return "."
-    marks = readings.marks or table_marks
+    marks = readings.marks or set(table_marks)
     if len(marks) == 1:
-        return next(iter(marks))
+        (mark,) = marks
+        # A slip or two in another column must not multiply this one by a thousand.
+        if readings.marks or column.count(readings.doubtful(mark)) <= 10 * table_marks[mark]:
+            return mark
     if not readings.marks and (raw.separator == "," or not (marks or len(with_comma))):
         return "."
     example = (with_comma if len(with_comma) else examples)[0].as_py()
@@ -167,13 +228,16 @@ def _choose_mark(raw: RawTable, name: str, column: _Written, table_marks: set[st
 def _remarks(name: str, column: _Written, mark: str) -> list[str]:
     readings, remarks = column.readings, []
     if readings.is_limit.any():
-        count = int(readings.is_limit[np.asarray(column.codes)].sum())
+        count = column.count(readings.is_limit)
         example = column.distinct[int(readings.is_limit.argmax())].as_py()
         remarks.append(f"{counted(count, 'limit')} such as '{example}' read as the limit")
     if readings.is_percent.any():
         remarks.append("percent signs dropped")
+    if len(padded := column.distinct.filter(matches(column.distinct, ZERO_PADDED))):
+        code = padded[0].as_py()
+        remarks.append(f"'{code}' read as a number (list codes under `categorical`)")
     values = readings.values(mark)
-    grouped = readings.is_ambiguous & (np.abs(values) >= 1000)
+    grouped = readings.grouped(mark)
     if grouped.any():
         at = int(grouped.argmax())
         remarks.append(f"'{column.distinct[at].as_py()}' read as {values[at]:.0f}")

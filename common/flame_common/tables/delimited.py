@@ -11,7 +11,7 @@ import pyarrow as pa
 from flame_common.errors import FlameError
 from flame_common.tables.body import is_remark, keep_patients
 from flame_common.tables.cells import RawTable
-from flame_common.tables.encoding import decode
+from flame_common.tables.encoding import decode_table
 from flame_common.tables.header import HEAD_ROWS, Row, find_header, hits
 from flame_common.tables.limits import check_shape
 from flame_common.tables.separators import ONE_COLUMN, SEPARATORS, find_separator, spaces_to_tabs
@@ -22,12 +22,10 @@ _MARKUP = re.compile(rb'\s*(<(\?xml|!doctype|html|head|meta|style|table)\b|\[?\s
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
-def as_utf_8(source: str, data: bytes) -> bytes:
+def as_utf_8(source: str, data: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
     """Return text without its byte-order mark, and without the NULs that pad some exports."""
-    text = decode(data)
-    if text is None:
-        raise _not_text(source)
-    return text.strip("\ufeff\x1a").replace("\0", "").encode()
+    text, notes = decode_table(source, data, encoding)
+    return text.strip("\ufeff\x1a").replace("\0", "").encode(), notes
 
 
 def read_delimited(
@@ -40,7 +38,10 @@ def read_delimited(
 ) -> RawTable:
     """Split UTF-8 text into columns."""
     if _CONTROL.search(data, 0, 1 << 16):
-        raise _not_text(source)
+        raise FlameError(
+            f"{source} is not a table in text, Excel, Parquet, SPSS, Stata or SAS form. "
+            "Save it as CSV in UTF-8."
+        )
     if _MARKUP.match(data):
         raise FlameError(
             f"{source} is a web page, XML or JSON, whatever its name says. "
@@ -98,13 +99,6 @@ def read_delimited(
     if arrays is None:
         raise FlameError(f"{source} cannot be split into columns. Save it again as CSV.")
     return keep_patients(RawTable(source, columns, arrays, notes, separator, mark))
-
-
-def _not_text(source: str) -> FlameError:
-    return FlameError(
-        f"{source} is not a table in text, Excel, Parquet, SPSS, Stata or SAS form, or its text "
-        "is not in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
-    )
 
 
 def _lines(data: bytes) -> Iterator[str]:

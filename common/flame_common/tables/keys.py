@@ -9,6 +9,7 @@ from decimal import Decimal
 _PLAIN_NUMBER = re.compile(
     r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII
 )
+_PADDED = re.compile(r"(0+)\d+([.,]\d*)?", re.ASCII)
 
 
 def fold(text: str) -> str:
@@ -39,7 +40,17 @@ def find_columns(columns: Iterable[str], names: Iterable[str]) -> set[str]:
 
 
 def value_key(value: str | float) -> str:
-    """Return the form in which labels and category levels are compared."""
+    """Return the form in which labels and category levels are compared.
+
+    Numbers match by value, but leading zeros make a code: 042 and 0042 are different diagnoses.
+    """
+    key = number_key(value)
+    padded = _PADDED.fullmatch(fold(value)) if isinstance(value, str) else None
+    return padded[1] + key if padded else key
+
+
+def number_key(value: str | float) -> str:
+    """Return a value's key without its leading zeros."""
     key = fold(str(value))
     number = key.replace("−", "-")
     if not _PLAIN_NUMBER.fullmatch(number):

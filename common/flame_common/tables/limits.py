@@ -9,6 +9,9 @@ MAX_BYTES = 4_000_000_000
 # Real tables pack to a fifth, and the most repetitive to a fiftieth.
 MAX_PACKING = 200
 ANY_PACKING_BYTES = 200_000_000
+# A sheet takes memory for its empty cells too, up to its last row and column.
+MAX_SPAN_PER_CELL = 50
+ANY_SPAN_CELLS = 10_000_000
 
 
 def check_shape(source: str, rows: int, columns: int) -> None:

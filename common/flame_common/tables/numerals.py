@@ -18,6 +18,10 @@ _LIMIT = f"^(?:[<>]=?|[≤≥]){_SPACE}*"
 _PERCENT = f"{_SPACE}*%$"
 # As East Asian keyboards type them. Unicode's own folding would also turn 10² into 102.
 _FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in "0123456789.,+-<>=%"}
+# From here on, float64 gives neighbouring whole numbers one value.
+FIRST_INEXACT = 2.0**53
+LONG_NUMBER = r"^-?\d{16,}$"
+ZERO_PADDED = r"^0\d+$"
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -49,6 +53,12 @@ def to_mask(flags: pa.Array) -> Mask:
     return np.asarray(flags.fill_null(False) if flags.null_count else flags, dtype=bool)
 
 
+def may_be_rounded(numbers: pa.Array) -> bool:
+    """Say whether any of the numbers is too large for float64 to keep its last digit."""
+    ends = pc.min_max(numbers).as_py().values()
+    return any(abs(end or 0) >= FIRST_INEXACT for end in ends)
+
+
 @dataclass(frozen=True)
 class Readings:
     """What each of some texts means under either decimal mark; NaN where it is no number."""
@@ -67,12 +77,28 @@ class Readings:
         """Mark texts such as "1,234", which are a number either way but not the same one."""
         return (self.with_point < self.with_comma) | (self.with_point > self.with_comma)
 
+    def shows(self, mark: str) -> Mask:
+        """Mark the texts that are numbers only with this decimal mark."""
+        no_point, no_comma = np.isnan(self.with_point), np.isnan(self.with_comma)
+        return no_comma & ~no_point if mark == "." else no_point & ~no_comma
+
     @property
     def marks(self) -> set[str]:
         """Return the decimal marks shown by texts that can be read in only one way."""
-        no_point, no_comma = np.isnan(self.with_point), np.isnan(self.with_comma)
-        shown = {".": no_comma & ~no_point, ",": no_point & ~no_comma}
-        return {mark for mark, where in shown.items() if where.any()}
+        return {mark for mark in ".," if self.shows(mark).any()}
+
+    def grouped(self, mark: str) -> Mask:
+        """Mark the ambiguous texts that are in the thousands under this decimal mark."""
+        return self.is_ambiguous & (np.abs(self.values(mark)) >= 1000)
+
+    def doubtful(self, mark: str) -> Mask:
+        """Mark those of `grouped` that would stand alone: one "1,02" does not make 1.010 a
+        thousand and ten, whereas "987,5" does.
+        """
+        large = ~self.is_ambiguous & (np.abs(self.values(mark)) >= 100)
+        if (large & self.shows(mark)).any() or large.sum() >= 3:
+            return np.zeros_like(large)
+        return self.grouped(mark)
 
     def values(self, mark: str) -> Floats:
         """Return the numbers, taking `mark` as the decimal mark where either would do."""
@@ -126,7 +152,10 @@ def to_numbers(column: pd.Series) -> Floats:
         return column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     codes, distinct = pd.factorize(column.astype("str"))
     readings = read_numbers(pc.utf8_trim_whitespace(pa.array(distinct, pa.large_string())))
-    values = readings.values("," if readings.marks == {","} else ".")
+    mark, other = (",", ".") if readings.marks == {","} else (".", ",")
+    values = readings.values(mark)
+    if readings.marks:
+        values = np.where(readings.doubtful(mark), readings.values(other), values)
     values[np.isinf(values)] = np.nan
     # A missing cell has code -1, which picks the appended NaN.
     return np.append(values, np.nan)[codes]

@@ -3,18 +3,17 @@
 import gzip
 import io
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from flame_common.errors import FlameError, suggest
-from flame_common.tables.cells import CleanTable, RawTable, clean
+from flame_common.tables.cells import CleanTable, clean
 from flame_common.tables.delimited import as_utf_8, read_delimited
-from flame_common.tables.limits import check_bytes, check_shape, check_unpacked
+from flame_common.tables.limits import check_bytes, check_unpacked
 from flame_common.tables.missing import Missing
+from flame_common.tables.parquet import read_parquet
 from flame_common.tables.statistical import is_statistical, read_statistical
+from flame_common.tables.unread import refuse_unread_formats
 from flame_common.tables.workbook import read_workbook
 
 _GZIP = b"\x1f\x8b"
@@ -31,6 +30,8 @@ def read_table(
     as_text: Collection[str] = (),
     expect: Collection[str] = (),
     as_codes: Collection[str] = (),
+    encoding: str | None = None,
+    blank: Mapping[str, str] | None = None,
 ) -> CleanTable:
     """Read delimited text, or a file of Excel, Parquet, SPSS, Stata or SAS, gzipped or not.
 
@@ -41,20 +42,32 @@ def read_table(
         as_text: Columns to keep as typed even if they hold numbers, such as ids and labels.
         expect: Names that the caller will look for. They help to find the header and the sheet.
         as_codes: Columns to read by their codes even if the file has labels for them all.
+        encoding: That of delimited text which is not Unicode.
+        blank: The value that an empty cell stands for, by column.
     """
     source = str(path)
-    data = _read_bytes(path)
-    if data.startswith(_PARQUET):
-        raw = _read_parquet(source, data)
-    elif data.startswith(_WORKBOOKS):
-        raw = read_workbook(source, data, sheet=sheet, names=names, expect=expect)
-    elif is_statistical(data):
-        raw = read_statistical(source, data)
-    else:
-        data = as_utf_8(source, data)
-        raw = read_delimited(source, data, names=names, as_text=as_text, expect=expect)
-    del data
-    return clean(raw, missing=missing, as_text=as_text, as_codes=as_codes)
+    try:
+        data = _read_bytes(path)
+        if data.startswith(_PARQUET):
+            raw = read_parquet(source, data)
+        elif data.startswith(_WORKBOOKS):
+            raw = read_workbook(source, data, sheet=sheet, names=names, expect=expect)
+        elif is_statistical(data):
+            raw = read_statistical(source, data)
+        else:
+            refuse_unread_formats(source, data)
+            data, notes = as_utf_8(source, data, encoding)
+            # Only the text can tell an empty cell from "NA".
+            typed = [*as_text, *(blank or ())]
+            raw = read_delimited(source, data, names=names, as_text=typed, expect=expect)
+            raw.notes.extend(notes)
+        del data
+        return clean(raw, missing=missing, as_text=as_text, as_codes=as_codes, blank=blank)
+    except MemoryError:
+        raise FlameError(
+            f"{source} does not fit in this machine's memory. "
+            "Export only the rows and columns that the study needs."
+        ) from None
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -81,24 +94,3 @@ def _gunzip(source: str, data: bytes) -> bytes:
         while unpacked.write(file.read(1 << 24)):
             check_unpacked(source, len(data), unpacked.tell())
     return unpacked.getvalue()
-
-
-def _read_parquet(source: str, data: bytes) -> RawTable:
-    try:
-        file = pq.ParquetFile(pa.BufferReader(data))
-        about = file.metadata
-        check_shape(source, about.num_rows, about.num_columns)
-        groups = map(about.row_group, range(about.num_row_groups))
-        check_bytes(source, sum(group.total_byte_size for group in groups))
-        table = file.read(use_threads=False)
-        table.validate(full=True)
-    except (pa.ArrowException, OSError, ValueError):
-        raise FlameError(
-            f"{source} is a damaged or incomplete Parquet file. Copy it again."
-        ) from None
-    # pandas stores an unnamed index under such a name. A named one is a column like any other.
-    kept = [at for at, name in enumerate(table.column_names) if not name.startswith("__index_lev")]
-    table = table.select(kept)
-    if not table.num_rows or not kept:
-        raise FlameError(f"{source} has no rows. Export the table again.")
-    return RawTable(source, table.column_names, table.columns, [])

@@ -22,7 +22,7 @@ from flame_common.tables.header import (
 )
 from flame_common.tables.keys import fold
 from flame_common.tables.missing import MISSING_WORDS
-from flame_common.tables.numerals import is_number, read_numbers
+from flame_common.tables.numerals import ZERO_PADDED, is_number, may_be_rounded, read_numbers
 
 _SMALL_FILE = 1 << 22
 _PLAIN = {
@@ -57,6 +57,7 @@ def plain_columns(
         for at, (name, cells) in enumerate(zip(names, columns, strict=False))
         if fold(name or f"Unnamed: {at}") not in text_keys
         and all(cell in MISSING_WORDS or _PLAIN[mark].fullmatch(cell) for cell in cells)
+        and not any(re.match(ZERO_PADDED, cell) for cell in cells)
     }
 
 
@@ -83,6 +84,9 @@ def split(
         # Each retry reads the file again, so after a few every column is read as text.
         rest = numeric - {int(misfit[1])} if retries else set()
         return split(body, separator, width, rest, mark, retries - 1)
+    if long := {at for at in numeric if may_be_rounded(table.column(at))}:
+        del table
+        return split(body, separator, width, numeric - long, mark, retries)
     arrays = [pc.utf8_trim_whitespace(a) if a.type == TEXT else a for a in table.columns]
     void = _count_void_rows(arrays) if numeric else 0
     blank = rb"\n[ %s]*\r?(?=\n)" % re.escape(separator.encode())

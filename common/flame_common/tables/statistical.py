@@ -18,6 +18,7 @@ from flame_common.tables.limits import check_shape
 # How each kind of file starts, the program that writes it, and pyreadstat's function for it.
 _FORMATS = (
     (rb"\$FL[23]", "SPSS", "read_sav"),
+    (rb"(?s).{0,200}ASCII SPSS PORT FILE", "SPSS", "read_por"),
     (rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01", "Stata", "read_dta"),
     (rb"\0{12}\xc2\xea\x81\x60", "SAS", "read_sas7bdat"),
     (rb"HEADER RECORD\*{7}LIB", "SAS", "read_xport"),
@@ -28,7 +29,7 @@ _DATE = re.compile(r"%-?t?d|MONYY|YYMON|WORDDAT|NLDATE|JULIAN|MOYR|QYR|WKYR")
 _DATE_AND_TIME = re.compile(r"%-?t[cC]|NLDATM(?!T)")
 _TRY_SPSS = (
     "import io, sys, pyreadstat;"
-    "pyreadstat.read_sav(io.BytesIO(sys.stdin.buffer.read()), metadataonly=True, "
+    "getattr(pyreadstat, sys.argv[1])(io.BytesIO(sys.stdin.buffer.read()), metadataonly=True, "
     "output_format='dict')"
 )
 
@@ -43,7 +44,7 @@ def read_statistical(source: str, data: bytes) -> RawTable:
 
     program, function = next(rest for start, *rest in _FORMATS if re.match(start, data))
     read = getattr(pyreadstat, function)
-    if program == "SPSS" and _crashes_the_library(data):
+    if program == "SPSS" and _crashes_the_library(function, data):
         raise _damaged(source, program, "its list of variables cannot be read")
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -76,9 +77,10 @@ def read_statistical(source: str, data: bytes) -> RawTable:
     return RawTable(source, list(frame.columns), columns, [], labels=labels)
 
 
-def _crashes_the_library(data: bytes) -> bool:
+def _crashes_the_library(function: str, data: bytes) -> bool:
     """A damaged list of variables can end the process with no word, so another tries it first."""
-    tried = subprocess.run([sys.executable, "-P", "-c", _TRY_SPSS], input=data, capture_output=True)
+    command = [sys.executable, "-P", "-c", _TRY_SPSS, function]
+    tried = subprocess.run(command, input=data, capture_output=True)
     # 1 is an exception, which the real reading explains. The built flame-client has no Python to
     # start, and gives 2.
     return tried.returncode not in (0, 1, 2)

@@ -2,8 +2,10 @@
 
 import io
 import zipfile
+import zlib
 from collections.abc import Collection, Sequence
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
 from python_calamine import (
@@ -22,8 +24,20 @@ from flame_common.tables.header import HEAD_ROWS, Row, filled, find_header, hits
 from flame_common.tables.keys import find_column
 from flame_common.tables.limits import check_shape, check_unpacked
 from flame_common.tables.numerals import is_number
+from flame_common.tables.sheet_size import check_sheets
 
 Grid = list[list[Any]]
+
+_DAMAGE = (
+    CalamineError,
+    zipfile.BadZipFile,
+    zlib.error,
+    ParseError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def read_workbook(
@@ -47,9 +61,9 @@ def read_workbook(
 def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
     """Return the cells of the named sheet, or of every visible one."""
     try:
-        if data.startswith(b"PK"):
-            parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
-            check_unpacked(source, len(data), sum(part.file_size for part in parts))
+        archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
+        if archive:
+            check_unpacked(source, len(data), sum(part.file_size for part in archive.infolist()))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         titles = [s.name for s in sheets]
@@ -63,6 +77,8 @@ def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
                 f"{source} has no sheet '{sheet}'.{suggest(sheet, titles)} "
                 f"Set the study key 'sheet' to one of {_listed(titles)}."
             )
+        if archive:
+            check_sheets(source, len(data), archive, wanted)
         found = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in wanted}
         for cells in found.values():
             last_row, last_column = cells.end or (0, 0)
@@ -70,7 +86,7 @@ def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
         return {t: s.to_python(skip_empty_area=False) if s.height else [] for t, s in found.items()}
     except PasswordError:
         raise FlameError(f"{source} is locked. Save a copy without the password.") from None
-    except (CalamineError, zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+    except _DAMAGE as error:
         if str(error).startswith("Cell limit"):
             raise FlameError(
                 f"{source} has a sheet that spans more than the limit of 100,000,000 cells. "

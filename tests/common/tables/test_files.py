@@ -152,13 +152,13 @@ def test_late_surprises_in_numeric_columns(read):
 
 
 def test_late_surprises_among_decimal_commas(read):
-    table = read("a;b;c;d;e\n" + "0,5;1,234;3;4;5,5\n" * 300 + "1.234;2;<0,1;NA;1.234,5\n")
-    assert rows_of(table)[-2:] == [[0.5, 1.234, 3, 4, 5.5], [1234, 2, 0.1, None, 1234.5]]
+    table = read("a;b;c;d;e\n" + "900,5;1,234;3;4;5,5\n" * 300 + "1.234;2;<0,1;NA;1.234,5\n")
+    assert rows_of(table)[-2:] == [[900.5, 1.234, 3, 4, 5.5], [1234, 2, 0.1, None, 1234.5]]
     assert "decimal commas" in table.notes
 
 
-def test_a_late_decimal_comma_settles_earlier_points(read):
-    assert rows_of(read("a\tb\n" + "1.234\t5\n" * 300 + "2\t0,5\n"))[0] == [1234, 5]
+def test_late_decimal_commas_settle_earlier_points(read):
+    assert rows_of(read("a\tb\n" + "1.234\t5\n" * 300 + "2\t0,5\n" * 50))[0] == [1234, 5]
 
 
 def test_points_among_semicolons_are_noted_if_nothing_settles_them(read):
@@ -222,7 +222,7 @@ def test_names_for_a_file_without_a_header(read):
         ("<html><table><tr><td>1</td></tr></table>", {}, "a web page"),
         ('[{"a": 1, "b": 2}]', {}, "JSON"),
         ('"id,DX"\n"1,2"\n', {"expect": ["DX"]}, "one pair of quotes"),
-        ("id,sex\n1,女\n".encode("shift_jis"), {}, "not in UTF-8"),
+        ("id,sex\n1,女\n".encode("shift_jis"), {}, "not a table in UTF-8"),
         (bytes(range(256)) * 4, {}, "not a table"),
         (gzip.compress(CLEAN.encode())[:-9], {}, "damaged.*gzip"),
         (b"PK\x03\x04broken", {}, "damaged"),

@@ -7,6 +7,8 @@ import zipfile
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 from hypothesis import given, settings
@@ -91,11 +93,47 @@ def test_a_small_file_may_not_unpack_without_end(path, monkeypatch):
             read_table(path)
 
 
-def test_a_stray_cell_in_the_far_corner_of_a_sheet(path):
+@pytest.mark.parametrize("corner", ["XFD1048576", "CA1048576", "XFD5000"])
+def test_a_stray_cell_in_the_far_corner_of_a_sheet(path, corner):
     book = openpyxl.Workbook()
-    book.active["A1"] = book.active["XFD1048576"] = "x"
+    book.active["A1"] = book.active[corner] = "x"
+    other = book.create_sheet("table")
+    other["A1"], other["A2"], other[corner].number_format = "age", 47, "0.0"
     book.save(path)
-    with pytest.raises(FlameError, match="stray cell"):
+    with pytest.raises(FlameError, match=r"reaches column .* stray cell"):
+        read_table(path)
+    assert list(read_table(path, sheet="table").frame["age"]) == [47]
+
+
+def test_a_workbook_may_not_repeat_a_text_without_end(path, monkeypatch):
+    monkeypatch.setattr(limits, "ANY_PACKING_BYTES", 10**6)
+    pd.DataFrame({"a": ["x" * 30_000] * 200}).to_excel(path, index=False)
+    with pytest.raises(FlameError, match="200 times its size"):
+        read_table(path)
+
+
+LONG = pa.array(["x" * 10_000] * 500)
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        (LONG, {}),
+        (LONG.dictionary_encode(), {}),
+        (LONG.cast(pa.large_string()), {}),
+        (LONG.cast(pa.binary(10_000)), {}),
+        (pa.ListArray.from_arrays([0, 500], LONG), {}),
+        (pa.StructArray.from_arrays([LONG], ["text"]), {}),
+        (LONG, {"use_dictionary": False}),
+        (LONG, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+        (pa.repeat(1.5, 3_000_000), {}),
+    ],
+)
+def test_parquet_may_not_repeat_a_value_without_end(path, monkeypatch, column, options):
+    pq.write_table(pa.table({"a": column}), path, compression="zstd", **options)
+    assert len(read_table(path).frame) == len(column)
+    monkeypatch.setattr(limits, "ANY_PACKING_BYTES", 10**6)
+    with pytest.raises(FlameError, match="200 times its size"):
         read_table(path)
 
 
