@@ -16,6 +16,7 @@ class SiteStatus:
     heard: float | None = None  # when it last did anything, in seconds since 1970
     asked: float | None = None  # when it was sent the request that it is working on
     trouble: str | None = None  # why it gave no answer when last asked
+    deciding: bool = False  # its operator has not yet approved the study
     has_model: bool = False
     bytes_up: int = 0
     bytes_down: int = 0
@@ -47,6 +48,10 @@ class SiteStatuses:
             site.connected = False
             if not site.has_model:
                 self._note(name, "disconnected")
+
+    def set_deciding(self, name: str, is_deciding: bool) -> None:
+        with self._lock:
+            self._sites[name].deciding = is_deciding
 
     def ask(self, names: Iterable[str], n_bytes: int) -> None:
         now = time.time()
