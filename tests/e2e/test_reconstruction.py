@@ -189,6 +189,19 @@ def test_it_does_with_the_protections_off(tmp_path):
     assert from_more_features_than_patients(tmp_path, **options) > 0.5
 
 
+@pytest.mark.parametrize("protected", [True, False])
+def test_the_kelm_completes_half_known_patients_only_without_noise(tmp_path, protected):
+    table = cohort(5, 150, [f"x{n}" for n in range(60)])
+    alone = {"network__model": "kelm", "trees__mode": "none", "linear__enabled": False}
+    seen = run(tmp_path, table, protected=protected, **alone)
+    training = table[table["part"] == "train"]
+    inputs = inputs_of(seen, training)
+    means = inputs.groupby(training["stage"]).transform("mean").to_numpy()[:12, 30:]
+    known, hidden = np.split(inputs.to_numpy()[:12], 2, axis=1)
+    found = rebuild.explained(rebuild.completed_by_kernel(seen, known, len(inputs)), hidden, means)
+    assert found < NOTHING if protected else found > 0.9
+
+
 @pytest.mark.parametrize(("kind", "count"), [("Grow", 9), ("LinearLoss", 2)])
 def test_a_site_that_drops_out_does_not_give_its_one_case_away(tmp_path, kind, count):
     table = cohort(4, prevalence=0.1)

@@ -8,10 +8,10 @@ import itertools
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
+from scipy.optimize import minimize, nnls
 
 from flame_common.computations.linear import LinearLoss
-from flame_common.computations.network import Train
+from flame_common.computations.network import KernelMoments, Train
 from flame_common.computations.preprocessing import CLASS_BINS, Moments, n_groups
 from flame_common.computations.trees import HESSIAN_SCALE, Grow
 from flame_common.trees.splits import Walk
@@ -35,7 +35,9 @@ def explained(candidates, truths, class_means):
 
     candidates = candidates / np.maximum(np.linalg.norm(candidates, axis=1, keepdims=True), 1e-12)
     found, truth = beyond_the_mean(candidates), beyond_the_mean(truths)
-    return (found @ truth) ** 2 / max((found @ found) * (truth @ truth), 1e-12)
+    share = (found @ truth) ** 2 / max((found @ found) * (truth @ truth), 1e-12)
+    print(f"{share:.2f}", end=" ")  # the manual's figures, under `pytest -sv`
+    return share
 
 
 def isolating(known, patient):
@@ -125,6 +127,27 @@ def _completed(mixtures, halves):
         halves @ np.linalg.solve(products[:half, :half] + share * ridge, products[:half, half:])
         for share in (1e-6, 0.01, 1)
     ]
+
+
+def completed_by_kernel(seen, halves, patients):
+    """A patient's random features lie in the span of the KELM's Gram matrix, so search for them."""
+    (each,) = of_kind(seen, KernelMoments)
+    waves, half = each.request.arrays["frequencies"].astype(float), halves.shape[1]
+    gram = np.zeros((2 * waves.shape[1],) * 2)
+    gram[np.triu_indices(len(gram))] = each.totals["gram"]
+    values, vectors = np.linalg.eigh(gram, UPLO="U")
+    span = vectors[:, values > 1.05 * max(-values[0], 1e-5)][:, -patients:]
+
+    def distance(hidden, known):
+        angles = np.concatenate([known, hidden]) @ waves
+        within = np.concatenate([np.cos(angles), np.sin(angles)]) @ span
+        of_cosines, of_sines = np.split(span @ within, 2)
+        rest = len(angles) - within @ within + 1e-9
+        slopes = waves[half:] @ (of_sines * np.cos(angles) - of_cosines * np.sin(angles))
+        return np.log(rest), -2 * slopes / rest
+
+    start = np.zeros(len(waves) - half)
+    return np.array([minimize(distance, start, (row,), "L-BFGS-B", True).x for row in halves])
 
 
 def all_patterns(names):

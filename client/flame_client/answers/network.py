@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
-from flame_client.site import scaffold_state as variates
+from flame_client.site import scaffold_state
 from flame_client.site.session import Session
 from flame_common.computations.network import (
     ClassHistograms,
@@ -87,7 +87,7 @@ def _train_round(request: Train, session: Session) -> Answer:
 
     correction: NDArray[np.float32] | None = None
     if settings.strategy == "scaffold":
-        own = variates.before(session.state_folder, request.round)
+        own = scaffold_state.before(session.state_folder, request.round)
         # With no control variate (in round 1, or after losing its state) it corrects nothing.
         shared = request.arrays["variate"]
         correction = np.zeros_like(shared) if own is None else shared - own
@@ -135,7 +135,7 @@ def _train_round(request: Train, session: Session) -> Answer:
     }
     if correction is not None:
         variate = -moved / stride - correction  # option II of Karimireddy et al.
-        variates.keep(session.state_folder, request.round, variate)
+        scaffold_state.keep(session.state_folder, request.round, variate)
         update = share * (variate - request.arrays["variate"])
         found["variate_update"] = _with_influence(update, network, own_part)
     return found

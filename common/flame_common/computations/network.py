@@ -94,8 +94,10 @@ class KernelMoments(KernelRequest):
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         size, bound = 2 * self.arrays["frequencies"].shape[1], max(self.class_weights)
+        # A patient adds φφᵀ, with an eigenvalue of size/2, and that shows unless it is under about
+        # noise·√size. A row can be solved for from its φ, so this bound is loose on purpose.
         return {
-            "gram": cells((size * (size + 1) // 2,), bound),
+            "gram": cells((size * (size + 1) // 2,), bound * size**0.5),
             "moments": cells((size, len(schema.classes)), bound),
         }
 

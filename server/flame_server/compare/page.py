@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from flame_common.system.files import write_atomically
-from flame_server.compare import text as words
+from flame_server.compare import text
 from flame_server.compare.results import METRICS, Leaderboard, Record, Results
 from flame_server.output.charts.drawing import Chart, Key, Mark, bars, colour, dots
 from flame_server.output.charts.style import BLUE, GREY, ORANGE
@@ -25,7 +25,7 @@ def write_page(results: Results, path: Path) -> None:
         results=results,
         study=results.study,
         prepared=results.prepared,
-        words=words,
+        text=text,
         metrics=METRICS,
         tables=[(table, _charts(table, results)) for table in tables],
         leaders=leaders,

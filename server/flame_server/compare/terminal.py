@@ -1,7 +1,7 @@
 """A comparison's tables in the terminal."""
 
 from flame_common.system.terminal import log
-from flame_server.compare import text as words
+from flame_server.compare import text
 from flame_server.compare.results import Leaderboard, Results
 from flame_server.output.pages import duration, figure
 from flame_server.output.terminal import as_table
@@ -13,16 +13,16 @@ def _show_table(table: Leaderboard) -> None:
         [
             row["model"],
             row["trained_on"],
-            words.spread(row, "macro_f1"),
+            text.spread(row, "macro_f1"),
             figure(row["accuracy"]),
             figure(row["roc_auc"]),
             duration(row["seconds"]),
-            words.p_value(row),
+            text.p_value(row),
         ]
         for row in table.scored
     )
-    log.info("\n%s%s", words.TITLES[table.name], as_table([header, *rows]))
-    log.info("%s", words.verdict(table))
+    log.info("\n%s%s", text.TITLES[table.name], as_table([header, *rows]))
+    log.info("%s", text.verdict(table))
 
 
 def show_results(results: Results) -> None:
@@ -32,11 +32,11 @@ def show_results(results: Results) -> None:
     if results.stability:
         header = ["Model", "Fitness", "", "Mean", "Deviation", "Least", "Most"]
         rows = (
-            [row["model"], row["fitness"], words.quantity(row["of"])]
+            [row["model"], row["fitness"], text.quantity(row["of"])]
             + [figure(row[key], 4) for key in ("mean", "std", "min", "max")]
             for row in results.stability
         )
-        log.info("\n%s%s", words.TITLES["stability"], as_table([header, *rows]))
-    log.info("\n%s", "\n".join(words.notes(results)))
+        log.info("\n%s%s", text.TITLES["stability"], as_table([header, *rows]))
+    log.info("\n%s", "\n".join(text.notes(results)))
     for name, problem in results.problems.items():
         log.warning("%s %s: %s", name, problem.status, problem.reason)

@@ -35,8 +35,11 @@ def fit_kelm_head(
     arrays = {"weights": network.read(), "frequencies": frequencies}
 
     given: dict[str, Any] = {"architecture": architecture, "class_weights": tuple(weights)}
-    totals = task.ask(KernelMoments(**given, arrays=arrays))
-    noise = task.setup.cell_noise * weights.max()
+    request = KernelMoments(**given, arrays=arrays)
+    totals, noise = (
+        task.ask(request),
+        float(task.setup.noise(request.summands(task.schema)["gram"])),
+    )
     lambdas = _LAMBDAS if task.can_validate else np.array([_PLAIN_LAMBDA])
     if settings.kelm_lambda:
         lambdas = np.array([settings.kelm_lambda])
