@@ -16,6 +16,7 @@ from flame_common.data.columns import (
     patient_keys,
     require_column,
 )
+from flame_common.data.exports.layout import layout_of
 from flame_common.data.repeats import FEWEST_GROUPS, Cells, Indices, Signs, signs_of
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
@@ -71,12 +72,31 @@ def declared_key(rows: pd.DataFrame, source: str, settings: CohortSettings) -> P
         and name not in target
         and numbers_patients(rows[name].dropna())
     ]
+    layout = layout_of(rows.columns)
+    if (record := layout.record) and layout.bookkeeping:
+        # Another id, such as a hospital number, counts only if it joins whole records.
+        by_record = rows.groupby(record)
+        whole = (name for name in likely if not rows[name].hasnans)
+        likely = [record, *(name for name in whole if by_record[name].nunique().eq(1).all())]
     if settings.id_column:
         named = str(require_column(rows, source, settings.id_column, "the id").name)
         # Another column takes the named one's place only if it keeps each id's rows together.
         by_id = rows.groupby(named)
         likely = [named, *(name for name in likely if by_id[name].nunique().eq(1).all())]
     return PatientKey(min(likely, key=lambda name: rows[name].nunique(), default=None))
+
+
+def key_of_visits(rows: pd.DataFrame, source: str, settings: CohortSettings) -> str:
+    """The id of a table of visits whose study names none."""
+    key = declared_key(rows, source, settings)
+    if not (key.name or settings.isolates_patients):
+        key = find_key(rows, source, settings)
+    if not key.name:
+        raise FlameError(
+            f"visits.time needs the column of the patient's id, and {source} shows none for "
+            "certain. Name it with --id."
+        )
+    return key.name
 
 
 def find_key(rows: pd.DataFrame, source: str, settings: CohortSettings) -> PatientKey:

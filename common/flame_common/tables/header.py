@@ -8,6 +8,7 @@ from flame_common.system.terminal import counted
 from flame_common.tables.keys import fold
 from flame_common.tables.missing import MISSING_WORDS
 from flame_common.tables.numerals import is_number
+from flame_common.tables.system_headers import numbered_repeats, survey_header
 
 Row = list[str]
 
@@ -28,8 +29,10 @@ class Header:
         if self.at is None:
             return [f"first patient on {unit} {numbers[self.start]}"] if self.start else []
         notes = [f"header on {unit} {numbers[self.at]}"] if self.at else []
-        if self.start > self.at + 1:
+        if self.start == self.at + 2:
             notes.append(f"units or labels on {unit} {numbers[self.at + 1]} skipped")
+        elif self.start > self.at + 2:
+            notes.append(f"a header of {self.start - self.at} rows")
         return notes
 
 
@@ -66,6 +69,9 @@ def find_header(
     if not any(map(filled, rows)):
         raise FlameError(f"{source} is empty. Export the table again.")
     known = [*names, *expect]
+    top = next(at for at, row in enumerate(rows) if filled(row) > 1 or at == len(rows) - 1)
+    if survey := survey_header(rows[top:], known):
+        return Header(survey.names, top, top + survey.n_rows)
     at = top_row(rows, known)
     row, below = rows[at], _below(rows, at)
     if is_comment(row) and hits([row[0].lstrip("#/")], known):
@@ -81,7 +87,7 @@ def find_header(
         )
     # One cell that equals a name may be a coincidence, as "male" is in a column of sexes.
     if not names or found > 1 or (found and (heads_numbers or not has_numbers)):
-        return Header(row, at, at + 1 + _has_units(rows, at))
+        return Header(numbered_repeats(row), at, at + 1 + _has_units(rows, at))
     if heads_numbers and _all_words(row) and filled(row) > 1:
         raise FlameError(
             f"{source} has a header, starting '{opening}', with none of the names under the "

@@ -41,6 +41,9 @@ def find_outcomes(visits: Visits, settings: CohortSettings) -> NDArray[np.intp]:
     study = settings.conversion
     assert study.years
     target = require_column(visits.frame, visits.source, settings.target, "the target")
+    if not settings.isolates_patients:
+        clock = require_column(visits.frame, visits.source, settings.visits.time or "", "the time")
+        read_times(clock, settings.visits).require_spans(visits.source)
     is_labelled = target.notna().to_numpy()
     has_reached = positions(target, study.to_stage) >= 0 if study.to_stage else is_labelled
     if study.event_time:

@@ -16,6 +16,7 @@ from flame_common.data.histories.outcomes import (
 from flame_common.data.histories.times import with_date_order
 from flame_common.data.histories.trends import is_trend
 from flame_common.data.histories.visits import Indices, Mask, Visits
+from flame_common.data.patient_key import key_of_visits
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
 from flame_common.study.histories import CONVERSION_CLASSES
@@ -44,6 +45,8 @@ class Histories:
                 raise FlameError(
                     f"'{name}' in {source} is named as FLAME names a trend. Rename it."
                 )
+        if not settings.id:
+            settings = settings.model_copy(update={"id": key_of_visits(rows, source, settings)})
         strict = not settings.isolates_patients
         if strict:
             dated = find_columns(rows.columns, settings.history_columns)

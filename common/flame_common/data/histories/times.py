@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.data.columns import DATE
+from flame_common.data.histories.events import PER_YEAR, event_number, event_years
 from flame_common.errors import FlameError
 from flame_common.study.histories import VisitSettings
 from flame_common.tables import to_numbers
@@ -20,9 +21,6 @@ from flame_common.tables.dates import respell
 
 Floats = NDArray[np.float64]
 
-_PER_YEAR = {"years": 1, "months": 12, "weeks": 365.25 / 7, "days": 365.25, "hours": 365.25 * 24}
-_BASELINE = ("bl", "baseline", "sc", "screening")
-_CODE = r"^(d|day|w|wk|week|m|mo|month|y|yr|year)s?[ _-]?(\d+)$"
 _YEAR_FIRST = r"\d{8}|\d{4}[-/.]\d\d?[-/.]\d\d?([ t].*)?"
 _YEAR_LAST = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)( .*)?$"
 
@@ -32,6 +30,7 @@ class Times:
     column: pd.Series
     years: Floats  # NaN where a cell is blank or cannot be read
     is_date: NDArray[np.bool_]
+    is_numbered: NDArray[np.bool_]  # as visit_2 is, with no unit to make a time of it
 
     def check(self, source: str, settings: VisitSettings) -> None:
         """Raise, with the cell at fault, unless every time was read and all are on one scale."""
@@ -41,6 +40,17 @@ class Times:
             raise FlameError(f"{self._cell(source, unread)}. {_remedy(text, settings)}")
         if self.is_date.any() and (others := is_read & ~self.is_date).any():
             raise FlameError(f"{self._cell(source, others)}, among dates. Give it a date too.")
+        if ((self.years > 0) & ~self.is_numbered).any():
+            self.require_spans(source)
+
+    def require_spans(self, source: str) -> None:
+        """Raise if a visit has only a number, where the time between visits matters."""
+        if self.is_numbered.any():
+            raise FlameError(
+                f"{self._cell(source, self.is_numbered)}, which does not say when that visit was. "
+                "Name a column of dates as visits.time, or set visits.unit if visits are that far "
+                "apart."
+            )
 
     def _cell(self, source: str, rows: NDArray[np.bool_]) -> str:
         cells = self.column[rows]
@@ -75,27 +85,26 @@ def with_date_order(settings: VisitSettings, columns: Iterable[pd.Series]) -> Vi
 
 
 def read_times(column: pd.Series, settings: VisitSettings) -> Times:
-    per_year = _PER_YEAR[settings.unit] if settings.unit else np.nan
+    per_year = PER_YEAR[settings.unit] if settings.unit else np.nan
     if column.dtype == np.float64 and settings.unit:
-        return Times(column, to_numbers(column) / per_year, np.zeros(len(column), bool))
+        never = np.zeros(len(column), bool)
+        return Times(column, to_numbers(column) / per_year, never, never)
     codes, distinct = pd.factorize(column)
     texts = pd.Series([cell_text(cell).casefold() for cell in distinct], dtype="str")
-    years = np.fmax(to_numbers(texts) / per_year, _codes(texts))
+    years = np.fmax(to_numbers(texts) / per_year, texts.map(event_years).to_numpy(float))
+    numbers = texts.map(event_number).to_numpy(float)
+    years = np.fmax(years, numbers / per_year if settings.unit else numbers)
+    is_numbered = np.append(~np.isnan(numbers) & (not settings.unit), False)
     dates = np.full(len(texts), np.nan)
     dates[np.isnan(years)] = _dates(texts[np.isnan(years)], settings.date_order)
     # A blank cell has the code -1, which picks what is appended.
     is_date = np.append(~np.isnan(dates), False)
-    return Times(column, np.append(np.fmax(years, dates), np.nan)[codes], is_date[codes])
+    years = np.append(np.fmax(years, dates), np.nan)
+    return Times(column, years[codes], is_date[codes], is_numbered[codes])
 
 
 def _respelt(texts: pd.Series) -> pd.Series:
     return texts.map(respell).astype("str")
-
-
-def _codes(texts: pd.Series) -> Floats:
-    parts = texts.str.extract(_CODE)
-    per_year = parts[0].str[0].map({unit[0]: count for unit, count in _PER_YEAR.items()})
-    return np.where(texts.isin(_BASELINE), 0, to_numbers(parts[1]) / per_year.to_numpy(float))
 
 
 def _dates(texts: pd.Series, order: str | None) -> Floats:
