@@ -15,7 +15,7 @@ from flame_common.errors import FlameError, suggest
 from flame_common.tables import clean_frame, find_column, to_numbers, value_key
 from flame_common.tables.dates import respell
 from flame_common.tables.keys import number_key
-from flame_common.tables.numerals import LONG_NUMBER
+from flame_common.tables.numerals import LONG_NUMBER, ODD_NEGATIVE
 
 
 class Kind(StrEnum):
@@ -242,7 +242,8 @@ def _judge_values(name: str, values: pd.Series) -> Kind:
     if are_long and len(values) >= ENOUGH_VALUES and len(distinct) > len(values) / 2:
         return Kind.IDENTIFIER
     is_number = ~np.isnan(to_numbers(distinct))
-    if is_number.sum() > 10 and (~is_number).sum() <= 3:
+    is_figure = is_number | distinct.str.fullmatch(ODD_NEGATIVE).to_numpy(bool)
+    if is_figure.sum() > 10 and (~is_figure).sum() <= 3:
         return Kind.STRAY_TEXT
     if is_number.any():
         return Kind.CODES

@@ -18,6 +18,7 @@ from flame_common.tables.missing import Missing, MissingCodes, codes_by_column
 from flame_common.tables.numerals import (
     FIRST_INEXACT,
     LONG_NUMBER,
+    ODD_NEGATIVE,
     ZERO_PADDED,
     Mask,
     Readings,
@@ -168,7 +169,7 @@ def _odd_negative(column: "pa.Array | _Written") -> str | None:
     if isinstance(column, _Written) or column.type != TEXT:
         return None
     first = column[:_FIRST_CELLS]
-    odd = first.filter(matches(first, r"^(\(\d+[.,]\d+\)|\d+[.,]\d+-)$"))
+    odd = first.filter(matches(first, ODD_NEGATIVE))
     return str(odd[0].as_py()) if len(odd) else None
 
 

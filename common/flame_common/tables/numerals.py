@@ -21,6 +21,8 @@ _FULL_WIDTH = {ord(sign) + 0xFEE0: sign for sign in "0123456789.,+-<>=%"}
 # From here on, float64 gives neighbouring whole numbers one value.
 FIRST_INEXACT = 2.0**53
 LONG_NUMBER = r"^-?\d{16,}$"
+# "(1.5)" and "1.5-" may be negative, or may be flagged results.
+ODD_NEGATIVE = r"^(?:\(\d+(?:[.,]\d+)*\)|\d+(?:[.,]\d+)*-)$"
 ZERO_PADDED = r"^0\d+$"
 
 

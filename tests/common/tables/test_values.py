@@ -89,6 +89,14 @@ def test_mixed_decimal_marks_stop_at_the_odd_cell(read, separator, row, usual, o
         read(f"id{separator}sg\n{rows}")
 
 
+@pytest.mark.parametrize("form", ["({}.5)", "{}.5-", "({})"])
+def test_negatives_in_an_accountant_s_style_do_not_become_a_category(read, form):
+    rows = "".join(f"{n}.5,0\n{form.format(n)},1\n" for n in range(20))
+    cohort = Cohort.of("t.csv", CohortSettings(target="y"), read("change,y\n" + rows).frame)
+    with pytest.raises(FlameError, match=r"'change' .* holds numbers, but also .* data row 2"):
+        cohort.check()
+
+
 def test_a_slip_in_another_column_does_not_multiply_this_one(read):
     with pytest.raises(FlameError, match=r"column 'sg', '1\.010'"):
         read("dose\tsg\n1,5\t1.010\n" + "2\t1.015\n" * 100)
