@@ -12,6 +12,7 @@ from flame_common.tables.limits import ANY_SPAN_CELLS, MAX_SPAN_PER_CELL, check_
 _CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*+(?<!/)>""")
 _SHARED_CELL = re.compile(rb"""\bt=["']s["'][^<>]*+>\s*<(?:\w+:)?v>(\d{1,9})<""")
 _END_OF_SHARED = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
+_SHORT = 100  # bytes; such a text is not much larger than the XML of a cell that refers to it
 _BLOCK_BYTES = 1 << 22
 
 
@@ -20,7 +21,7 @@ def check_sheets(source: str, packed: int, book: zipfile.ZipFile, titles: Collec
     if "xl/workbook.xml" not in parts:
         return
     shared = book.read(parts["xl/sharedstrings.xml"]) if "xl/sharedstrings.xml" in parts else b""
-    lengths = dict(enumerate(map(len, _END_OF_SHARED.split(shared))))
+    lengths = {at: n for at, n in enumerate(map(len, _END_OF_SHARED.split(shared))) if n > _SHORT}
     text = 0
     for title, part in _sheet_parts(book, parts).items():
         if title not in titles:
@@ -31,8 +32,9 @@ def check_sheets(source: str, packed: int, book: zipfile.ZipFile, titles: Collec
             filled += len(cells)
             last_row = max(last_row, max((int(row) for _, row in cells), default=0))
             letters.update(column for column, _ in cells)
-            text += sum(lengths.get(int(at), 0) for at in _SHARED_CELL.findall(block))
-            check_unpacked(source, packed, text)
+            if lengths:
+                text += sum(lengths.get(int(at), 0) for at in _SHARED_CELL.findall(block))
+                check_unpacked(source, packed, text)
         last_column = max(letters, key=_column_number)
         span = last_row * _column_number(last_column)
         if span > max(ANY_SPAN_CELLS, MAX_SPAN_PER_CELL * filled):
