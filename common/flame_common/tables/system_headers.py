@@ -36,7 +36,8 @@ def survey_header(rows: Sequence[Row], known: Collection[str]) -> SurveyHeader |
             for name, text in zip_longest(first, second[: len(first)], fillvalue="")
         ]
         return SurveyHeader(_numbered(names), 3 if has_ids else 2)
-    if _squeezed(first[:2]) == ["respondentid", "collectorid"] and not any(second[:2]):
+    is_monkeys = _squeezed(first[:1]) == ["respondentid"] and "startdate" in _squeezed(first)
+    if is_monkeys and not any(second[:2]):
         return SurveyHeader(_numbered(_with_parts(first, second)), 2)
     if "_uuid" in first and all(_HXL_TAG.fullmatch(cell) for cell in second if cell):
         return SurveyHeader(first, 2)
@@ -47,6 +48,11 @@ def numbered_repeats(names: Row) -> Row:
     """REDCap's labelled export heads each column with its question, and questions recur."""
     is_labelled = any(name in ("Complete?", "Event Name") or "(choice=" in name for name in names)
     return _numbered(names) if is_labelled else names
+
+
+def unnumbered(name: str) -> str:
+    """The header that a numbered repeat had in the file."""
+    return re.sub(r"\.\d+$", "", name)
 
 
 def _numbered(names: Row) -> Row:
@@ -79,5 +85,5 @@ def _with_parts(questions: Row, parts: Row) -> Row:
     names, question = [], ""
     for typed, part in zip_longest(questions, parts, fillvalue=""):
         question = typed or question
-        names.append(typed if part in _WHOLE_ANSWER else f"{question}: {part}")
+        names.append(typed if part in _WHOLE_ANSWER else f"{question.rstrip(':')}: {part}")
     return names

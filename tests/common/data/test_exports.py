@@ -165,8 +165,8 @@ IDS = '"{""ImportId"":""startDate"",""timeZone"":""UTC""}","{""ImportId"":""QID1
         (["V1,V2,Q1", "ResponseID,ResponseSet,Age"], ["ResponseID", "ResponseSet", "Q1"]),
         (["_uuid,age,pain", ",#age,#x+y"], ["_uuid", "age", "pain"]),
         (
-            ["Respondent ID,Collector ID,Age,Pain,", ",,Response,Knee,Hip"],
-            ["Respondent ID", "Collector ID", "Age", "Pain: Knee", "Pain: Hip"],
+            ["Respondent ID,Start Date,Age,Pain,", ",,Response,Knee,Hip"],
+            ["Respondent ID", "Start Date", "Age", "Pain: Knee", "Pain: Hip"],
         ),
     ],
 )

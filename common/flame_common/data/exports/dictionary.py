@@ -18,6 +18,7 @@ from flame_common.tables import CleanTable, clean_frame, find_columns, value_key
 from flame_common.tables.arrays import cell_text
 from flame_common.tables.encoding import decode
 from flame_common.tables.missing import Missing
+from flame_common.tables.system_headers import unnumbered
 
 DICTIONARY = "dictionary.csv"  # in a site's kit, and beside a model
 
@@ -59,6 +60,7 @@ _REDCAPS_OWN = (
 @dataclass(frozen=True)
 class Dictionary:
     path: Path
+    file: bytes
     fields: tuple[Field, ...]
 
     @classmethod
@@ -69,7 +71,7 @@ class Dictionary:
             fields += _fields_of(entry)
             if not following or following["form"] != entry["form"]:
                 fields.append(Field(f"{entry['form']}_complete", "Complete?"))
-        return cls(path, (*fields, *_REDCAPS_OWN))
+        return cls(path, path.read_bytes(), (*fields, *_REDCAPS_OWN))
 
     def aliases(self, is_meant: Callable[[str], bool]) -> list[str]:
         """The variable name of each field whose label, or whose box's question, is meant."""
@@ -131,7 +133,7 @@ class Dictionary:
         asked = defaultdict(list)
         for typed in headers:
             key = letters(typed)
-            asked[key if key in by_label else letters(re.sub(r"\.\d+$", "", typed))].append(typed)
+            asked[key if key in by_label else letters(unnumbered(typed))].append(typed)
         labelled = {
             typed: own
             for key, same in asked.items()

@@ -26,7 +26,7 @@ _SYSTEMS = {
         r"|\w+(firstclick|lastclick|pagesubmit|clickcount)",
     ),
     "SurveyMonkey": (
-        ("respondentid", "collectorid"),
+        ("respondentid", "collectorid|startdate"),
         r"(respondent|collector)id|(start|end)date|ipaddress|customdata\d*",
     ),
     "LimeSurvey": (
@@ -46,9 +46,10 @@ _SYSTEMS = {
         r"|deviceid|meta(instanceid|rootuuid)",
     ),
     "Castor": (
-        (r"(participant|record)id", r"(site|institute)abbreviation"),
+        (r"(participant|record)id", r"(site|institute)abbreviation|customname"),
         r"(site|institute)abbreviation|(participant|record)(status|creationdate|progress)"
-        r"|randomi[sz]ation(id|datetime)|randomi[sz]edon",
+        r"|randomi[sz]ation(id|datetime)|randomi[sz]edon"
+        r"|institute|createdon|customname|parent|archived",
     ),
     "OpenClinica": (
         ("studysubjectid", "protocolid"),
