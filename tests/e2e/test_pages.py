@@ -1,5 +1,6 @@
 """Both pages in headless Chromium."""
 
+import os
 import re
 import shutil
 
@@ -38,8 +39,8 @@ def page(browser):
         yield page
 
 
-def open_dashboard(page, federation, *runs):
-    dashboard = federation.start("flame", "dashboard", *runs, "--listen=127.0.0.1:0")
+def open_dashboard(page, federation, *runs, **options):
+    dashboard = federation.start("flame", "dashboard", *runs, "--listen=127.0.0.1:0", **options)
     dashboard.says("The dashboard is at")
     page.goto(url := re.search(r"http://\S+", dashboard.output)[0])
     return dashboard, url
@@ -88,6 +89,9 @@ def test_the_dashboard_follows_a_live_run_and_shows_who_is_gone(page, tmp_path):
         expect(site("south")).to_contain_text("connected")
         assert (state.inner_text(), round_shown()) == ("running", stuck_at)
         assert_fits(page)
+        page.set_viewport_size(PHONE)
+        site("east").locator("td").last.scroll_into_view_if_needed()
+        expect(site("east").locator("th")).to_be_in_viewport(ratio=0.9)
 
         server.process.kill()
         south.process.kill()
@@ -98,6 +102,28 @@ def test_the_dashboard_follows_a_live_run_and_shows_who_is_gone(page, tmp_path):
         dashboard.process.terminate()
         dashboard.ends(130)
         expect(page.locator("#offline")).to_be_visible()
+
+
+def test_the_printed_address_asks_for_the_token_and_again_when_it_changes(page, tmp_path):
+    token = "a-token-for-these-tests"
+
+    def enter_token():
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_have_text("run")
+
+    with consortium(tmp_path, sites=()) as nobody:
+        env = os.environ | {"FLAME_DASHBOARD_TOKEN": token}
+        _, url = open_dashboard(page, nobody, STORED, within=[], env=env)
+        enter_token()
+        page.goto(f"{url}?run=run")
+        (cookie,) = page.context.cookies()
+        page.context.add_cookies([cookie | {"value": "the-token-before-a-restart"}])
+        expect(page.locator("#refused")).to_be_visible()
+        expect(page.locator("#offline")).to_be_hidden()
+        page.get_by_role("link", name="Enter the new token").click()
+        enter_token()
+        assert page.url == f"{url}?run=run"
 
 
 def test_the_report_opens_offline_prints_and_keeps_users_text_as_text(page, tmp_path_factory):
@@ -138,6 +164,9 @@ def test_the_dashboard_overlays_runs_and_keeps_users_text_as_text(page, tmp_path
         assert sorted(names) == sorted([SCRIPT, FORMULA, IMAGE])
         assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
         assert_fits(page)
+        page.set_viewport_size(PHONE)
+        boxes = [score.bounding_box() for score in page.locator("#runs .score b").all()]
+        assert [box["x"] + box["width"] <= PHONE["width"] for box in boxes] == [True, True]
         page.get_by_role("link", name="Open the report").click()
         expect(page.locator("h1")).to_have_text(SCRIPT)
         assert page.complaints == []

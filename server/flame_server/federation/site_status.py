@@ -14,6 +14,7 @@ _MOST_EVENTS = 200
 class SiteStatus:
     connected: bool | None = None  # None before it first connects, and on Flower's own runtimes
     heard: float | None = None  # when it last did anything, in seconds since 1970
+    heard_earlier: float | None = None  # the same, before the coordinator was restarted
     asked: float | None = None  # when it was sent the request that it is working on
     trouble: str | None = None  # why it gave no answer when last asked
     deciding: bool = False  # its operator has not yet approved the study
@@ -34,6 +35,17 @@ class SiteStatuses:
         self._sites: dict[str, SiteStatus] = defaultdict(SiteStatus)
         self._events: deque[dict[str, Any]] = deque(maxlen=_MOST_EVENTS)
         self._took: dict[str, float] = {}
+        self._join_by: float | None = None
+
+    def invite(self, names: Iterable[str]) -> None:
+        """Keep these sites on the list, even if they never connect."""
+        with self._lock:
+            for name in names:
+                self._sites.setdefault(name, SiteStatus())
+
+    def count_down(self, seconds: float | None) -> None:
+        """Say how long the absent sites have left to join, or None if no such time is running."""
+        self._join_by = None if seconds is None else time.time() + seconds
 
     def connect(self, name: str) -> None:
         with self._lock:
@@ -113,14 +125,15 @@ class SiteStatuses:
     def snapshot(self) -> dict[str, Any]:
         with self._lock:
             sites = {name: dict(vars(site)) for name, site in self._sites.items()}
-            return {"sites": sites, "events": list(self._events)}
+            return {"sites": sites, "events": list(self._events), "join_by": self._join_by}
 
     def carry_on_from(self, earlier: Mapping[str, Any]) -> None:
         """Take over the totals and events of the `snapshot` that an interrupted run left."""
         with self._lock:
             for name, before in earlier["sites"].items():
                 site = self._sites[name]
-                site.heard = site.heard or before["heard"]
+                site.heard_earlier = before["heard"] or before.get("heard_earlier")
+                site.has_model = before["has_model"]
                 for total in ("bytes_up", "bytes_down", "rounds", "seconds"):
                     setattr(site, total, before[total])
             events = {(e["time"], e["site"]): e for e in (*earlier["events"], *self._events)}

@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from flame_common.errors import FlameError
+from flame_common.errors import DivergedError, FlameError, QuorumError
 from flame_common.system.files import write_atomically
 from flame_server.federation.site_status import SiteStatuses
 from flame_server.federation.spending import Spending
 from flame_server.storage.files import FORMAT_VERSION, RunFiles
+from flame_server.storage.folder import WriteError
 
 _BEAT_SECONDS = 1.0
 
@@ -27,6 +28,7 @@ class Status:
         self.phase: str | None = None  # the one that is running
         self._run, self._statuses, self._spending = run, statuses, spending
         self._started = time.time()
+        self._can_resume = True
         self.planned_rounds: dict[str, int] = {}  # by phase, once the cohort has decided them
         if run.state.exists():
             with suppress(OSError, ValueError, KeyError, TypeError):
@@ -54,6 +56,8 @@ class Status:
             yield
         except FlameError as failure:
             then, error = "failed", str(failure)
+            is_passing = isinstance(failure, QuorumError | WriteError)
+            self._can_resume = is_passing and not isinstance(failure, DivergedError)
             raise
         except Exception as failure:  # its text was not written for others to read
             then, error = "failed", f"{type(failure).__name__}. The coordinator's output has more."
@@ -64,6 +68,8 @@ class Status:
         finally:
             ended.set()
             heart.join()
+            self._statuses.invite(expected())
+            self._statuses.count_down(None)
             self._write(then, expected(), error)
 
     def _write(self, state: str, expected: Iterable[str], error: str | None = None) -> None:
@@ -71,6 +77,7 @@ class Status:
             "format_version": FORMAT_VERSION,
             "state": state,
             "error": error,
+            "can_resume": self._can_resume,
             "started": self._started,
             "time": time.time(),
             "phases": self._phases,

@@ -33,7 +33,7 @@ def serve_dashboard(paths: Sequence[Path], listen: str | None, tensorboard: Path
         if token and token != os.environ.get(TOKEN_VARIABLE):
             url += f"?token={token}"
         elif token:
-            url += f"?token=… with the token in {TOKEN_VARIABLE}"
+            url += f" and asks for the token in {TOKEN_VARIABLE}."
         if not address.is_loopback:
             log.warning(
                 "The page and its token are not encrypted. Prefer an SSH tunnel or a proxy."

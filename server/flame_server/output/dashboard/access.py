@@ -4,11 +4,13 @@ import ipaddress
 import re
 import secrets
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from flame_common.errors import FlameError
+from flame_server.output.pages import render
 
 TOKEN_VARIABLE = "FLAME_DASHBOARD_TOKEN"
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::(\d{1,5}))?", re.ASCII)
@@ -65,13 +67,22 @@ def turn_away(request: Request, token: str | None) -> Response | None:
         return secrets.compare_digest(offered.encode(), token.encode())
 
     cookie = f"flame-{host[3] if host else None}"  # a browser shares cookies between ports
-    if is_right(request.query_params.get("token", "")) and request.scope["path"] == "/":
+    path, offered = request.scope["path"], request.query_params.get("token", "")
+    is_page, run = path in ("/", "/report"), request.query_params.get("run")
+    if is_page and is_right(offered):
         # This takes the token out of the address bar, and so out of screenshots and bookmarks.
-        response = RedirectResponse("./", 303)
+        response = RedirectResponse(
+            f".{path}?{urlencode({'run': run})}" if run else f".{path}", 303
+        )
         response.set_cookie(cookie, token, httponly=True, samesite="lax")
         return response
     bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
     if is_right(bearer) or is_right(request.cookies.get(cookie, "")):
         return None
-    text = "This dashboard needs its token. Open the address that `flame dashboard` printed."
-    return PlainTextResponse(text, 401, {"WWW-Authenticate": "Bearer"})
+    challenge = {"WWW-Authenticate": "Bearer"}
+    if not is_page:
+        return PlainTextResponse("This dashboard needs its token.", 401, challenge)
+    form = render(
+        "dashboard_token.html", run=run, was_offered=bool(offered), variable=TOKEN_VARIABLE
+    )
+    return HTMLResponse(form, 401, challenge)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from markupsafe import Markup
@@ -14,6 +15,7 @@ from starlette.routing import Route
 from flame_server.output.charts import training
 from flame_server.output.dashboard.access import turn_away
 from flame_server.output.dashboard.prometheus import exposition
+from flame_server.output.dashboard.ranking import best_runs, differing_settings, final_scores
 from flame_server.output.dashboard.runs import Runs
 from flame_server.output.dashboard.view import RunView
 from flame_server.output.pages import render
@@ -58,13 +60,26 @@ def _chosen(request: Request, records: list[RunRecord]) -> RunRecord | None:
 
 
 def build_app(runs: Runs, token: str | None) -> Starlette:
-    curves = _Curves()
+    @lru_cache(maxsize=4)
+    def curves_of(names: tuple[str, ...]) -> _Curves:
+        """Viewers of an older run see other runs overlaid than the rest do."""
+        return _Curves()
 
     def parts(request: Request, records: list[RunRecord]) -> dict[str, Any]:
-        views, chosen = [RunView(run) for run in records], _chosen(request, records)
-        view = next((v for v in views if v.run is chosen), views[0] if views else None)
+        views, wanted = [RunView(run) for run in records], request.query_params.get("run")
+        curves = curves_of(tuple(run.name for run in records))
         curves.update(records)
-        live = render("dashboard_live.html", view=view, views=views, problems=runs.problems)
+        live = render(
+            "dashboard_live.html",
+            view=next((view for view in views if not wanted or view.run.name == wanted), None),
+            wanted=wanted,
+            views=views,
+            scores={run.name: final_scores(run) for run in records},
+            best=best_runs(records),
+            settings=differing_settings(records),
+            older=runs.older,
+            problems=runs.problems,
+        )
         is_new = request.query_params.get("drawn") != curves.version
         return {
             "live": Markup(live),
@@ -81,7 +96,7 @@ def build_app(runs: Runs, token: str | None) -> Starlette:
     def route(path: str, page: Page) -> Route:
         def respond(request: Request) -> Response:
             if not (response := turn_away(request, token)):
-                with runs.reading() as records:
+                with runs.reading(request.query_params.get("run")) as records:
                     response = page(request, records)
             response.headers.update(_HEADERS)
             return response

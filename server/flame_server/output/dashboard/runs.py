@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ class Runs:
         self._records: dict[tuple[Path, str], RunRecord] = {}
         self._lock = threading.Lock()
         self.problems: list[str] = []
+        self.older: list[str] = []  # the names of the runs that the last reading passed over
         with self.reading() as found:
             if self.problems and not found:
                 raise FlameError(self.problems[0])
@@ -35,15 +37,20 @@ class Runs:
                 raise FlameError(f"{path} holds no run. Give a run's folder, or a folder of runs.")
 
     @contextmanager
-    def reading(self) -> Iterator[list[RunRecord]]:
-        """Every readable run, up to date, and safe from other threads' reading meanwhile."""
+    def reading(self, wanted: str | None = None) -> Iterator[list[RunRecord]]:
+        """The recent runs and the `wanted` one, up to date, and safe from other threads."""
         with self._lock:
-            found = dict.fromkeys(run for path in self._paths for run in self._runs_in(path))
-            names = [path.name for path in found]
-            named = [(p, p.name if names.count(p.name) == 1 else str(p)) for p in found]
+            groups = [self._runs_in(path) for path in self._paths]
+            recent = [run for group in groups for run in _recent(group, wanted)]
+            found = dict.fromkeys([*recent, *(run for group in groups for run in group)])
+            names = Counter(path.name for path in found)
+            named = [(p, p.name if names[p.name] == 1 else str(p)) for p in found]
             self._records = {key: self._records.get(key) or RunRecord(*key) for key in named}
+            self.older = [name for path, name in named if path not in recent]
             readable, self.problems = [], []
             for record in self._records.values():
+                if record.name in self.older:
+                    continue
                 try:
                     readable.append(record.refresh())
                 except (FlameError, OSError) as error:
@@ -51,12 +58,18 @@ class Runs:
             yield readable
 
     def _runs_in(self, path: Path) -> list[Path]:
+        """The most recently active come first."""
         if _last_round(path) is not None:
             return [path]
         times = {run: time for run in path.glob("*") if (time := _last_round(run)) is not None}
-        newest = sorted(times, key=times.__getitem__)[-_MOST_IN_A_FOLDER:]
-        # By when they started: runs that are live together must not keep changing places.
-        return sorted(newest, key=_started, reverse=True)
+        return sorted(times, key=times.__getitem__, reverse=True)
+
+
+def _recent(runs: Sequence[Path], wanted: str | None) -> list[Path]:
+    """An older run that is asked for takes the place of the least recent."""
+    kept = sorted(runs, key=lambda run: wanted not in (run.name, str(run)))[:_MOST_IN_A_FOLDER]
+    # By when they started: runs that are live together must not keep changing places.
+    return sorted(kept, key=_started, reverse=True)
 
 
 def _started(path: Path) -> float:

@@ -1,5 +1,5 @@
 // The server writes and escapes all the HTML. This only fetches it, once a second.
-const [live, curves, offline] = ["live", "curves", "offline"].map((id) => document.getElementById(id));
+const [live, curves, offline, refused] = ["live", "curves", "offline", "refused"].map((id) => document.getElementById(id));
 
 // Changes only what differs, so that a selection, the focus and a table's scrolling survive.
 function patch(shown, fresh) {
@@ -13,10 +13,12 @@ function patch(shown, fresh) {
   });
 }
 
+// Returns the notice to show, if the page could not be brought up to date.
 async function refresh() {
   const query = new URLSearchParams(location.search);
   query.set("drawn", curves.dataset.drawn);
   const response = await fetch(`live?${query}`, { signal: AbortSignal.timeout(10000) });
+  if (response.status === 401) return refused;
   const parts = await response.json();
   const fresh = document.createElement("div");
   fresh.innerHTML = parts.live;
@@ -27,8 +29,9 @@ async function refresh() {
 
 async function follow() {
   if (!document.hidden) {
-    offline.hidden = await refresh().then(() => true, () => false);
-    document.body.classList.toggle("stale", !offline.hidden);
+    const notice = await refresh().catch(() => offline);
+    for (const each of [offline, refused]) each.hidden = each !== notice;
+    document.body.classList.toggle("stale", Boolean(notice));
   }
   setTimeout(follow, 1000);
 }

@@ -1,0 +1,76 @@
+"""Several runs side by side: the settings in which they differ, and which scored best."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from flame_server.storage.record import Json, RunRecord
+
+# The setting that switches each member off, and the value that does so.
+_SWITCHES = {"network": ("model", "none"), "trees": ("mode", "none"), "linear": ("enabled", False)}
+_NOT_LISTED = ("name", "target", "format_version", "compare")
+_SCORED_ON = {"test": "test", "held_out": "held-out"}
+
+
+class FinalScore(NamedTuple):
+    """The finished model's macro-F1."""
+
+    value: float
+    interval: Sequence[float] | None
+    rows: int
+    part: str  # test or held-out
+
+
+def final_scores(run: RunRecord) -> list[FinalScore]:
+    scores = []
+    for key, part in _SCORED_ON.items():
+        figures = run.metrics.get(key)
+        if figures and (fused := figures["models"]["fused"]).get("macro_f1") is not None:
+            interval = fused.get("intervals", {}).get("macro_f1")
+            scores.append(FinalScore(fused["macro_f1"], interval, figures["rows"], part))
+    return scores
+
+
+def best_runs(runs: Sequence[RunRecord]) -> set[str]:
+    """The highest scorers, among two or more runs that ask the same question of the same tables."""
+    rivals: dict[str, dict[str, float]] = {}
+    for run in runs:
+        if scores := final_scores(run):
+            question = [run.setting(key) or None for key in ("target", "data", "conversion.years")]
+            key = json.dumps([*question, sorted(run.metrics["classes"]), scores[0].part])
+            rivals.setdefault(key, {})[run.name] = scores[0].value
+    return {
+        name
+        for group in rivals.values()
+        for name, value in group.items()
+        if min(group.values()) < value == max(group.values())
+    }
+
+
+def differing_settings(runs: Sequence[RunRecord]) -> dict[str, dict[str, str]]:
+    """By run. A key that a run's release lacked, or of a member that is off, is no difference."""
+    settings = {run.name: dict(_settings_in_use(run.study)) for run in runs}
+    values: dict[str, set[str]] = {}
+    for own in settings.values():
+        for key, value in own.items():
+            values.setdefault(key, set()).add(value)
+    return {
+        name: {key: value for key, value in own.items() if len(values[key]) > 1}
+        for name, own in settings.items()
+    }
+
+
+def _settings_in_use(section: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in section.items():
+        if not prefix and key in _NOT_LISTED:
+            continue
+        if prefix or not isinstance(value, dict):  # a deeper mapping is one setting's value
+            yield f"{prefix}{key}", _as_typed(value)
+            continue
+        switch, off = _SWITCHES.get(key, ("", ""))
+        is_off = value.get(switch) == off
+        yield from _settings_in_use({switch: off} if is_off else value, f"{key}.")
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
