@@ -1,10 +1,11 @@
 """The saved model: preprocessing, members and fusion weights, in files that hold no code."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from flame_common.data.histories.inputs import by_patient
-from flame_common.data.manifest import MANIFEST, Manifest, damaged
+from flame_common.data.manifest import MANIFEST, Calibration, Manifest, damaged
 from flame_common.data.mapping import SiteMapping
 from flame_common.data.row_warnings import row_warnings
 from flame_common.data.schema import Category
@@ -22,16 +23,54 @@ from flame_common.members.base import Predictor
 from flame_common.members.registry import MEMBERS
 from flame_common.protocol.requests import ModelRequest
 from flame_common.system.files import write_atomically
+from flame_common.system.terminal import log
 
 
-class Model:
-    """A trained classifier, with scikit-learn's `predict`, `predict_proba` and `classes_`."""
+class _FrozenClassifier(ABC):
+    """scikit-learn's protocol for a fitted classifier. Its base classes take a second to import."""
+
+    @abstractmethod
+    def predict(self, frame: pd.DataFrame) -> NDArray[Any]: ...
+
+    def score(self, frame: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        from sklearn.metrics import accuracy_score
+
+        return float(accuracy_score(y, self.predict(frame), sample_weight=sample_weight))
+
+    def fit(self, frame: pd.DataFrame, y: Any = None) -> Self:
+        """Changes nothing, as in scikit-learn's `FrozenEstimator`. Only a study trains a model."""
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {}
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+
+        return Tags(
+            estimator_type="classifier",
+            target_tags=TargetTags(required=False),
+            classifier_tags=ClassifierTags(),
+            input_tags=InputTags(allow_nan=True, categorical=True, string=True),
+        )
+
+
+class Model(_FrozenClassifier):
+    """A trained classifier, which scikit-learn's tools take for one of their own."""
 
     def __init__(self, manifest: Manifest, members: Mapping[str, bytes]) -> None:
         self.manifest = manifest
         self.members = dict(members)
         self._predictors: dict[str, Predictor] = {}
         self.mapping = SiteMapping()  # a hospital keeps its own beside the model that it received
+        self._has_warned_of_order = False
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], manifest: Manifest | None = None) -> "Model":
@@ -49,7 +88,9 @@ class Model:
         return cls.from_files(files, request.manifest)
 
     def with_manifest(self, **changes: Any) -> "Model":
-        return Model(self.manifest.model_copy(update=changes), self.members)
+        changed = Model(self.manifest.model_copy(update=changes), self.members)
+        changed.mapping = self.mapping
+        return changed
 
     def to_files(self) -> dict[str, bytes]:
         files = {MEMBERS[member].file: data for member, data in self.members.items()}
@@ -73,6 +114,18 @@ class Model:
                 continue
         return np.array(classes, dtype=object)
 
+    def with_sorted_classes(self) -> "SortedClasses":
+        return SortedClasses(self)
+
+    def __sklearn_tags__(self) -> Any:
+        if not self._has_warned_of_order and list(self.classes_) != sorted(self.classes_):
+            self._has_warned_of_order = True
+            log.warning(
+                "The model's classes are in the study's order, and scikit-learn's ROC-AUC and log "
+                "loss take them to be sorted. For those, pass model.with_sorted_classes()."
+            )
+        return super().__sklearn_tags__()
+
     @property
     def text_columns(self) -> list[str]:
         features, history = self.manifest.inputs.features, self.manifest.inputs.history
@@ -86,24 +139,26 @@ class Model:
 
     def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """A row for each row of `frame` (or patient, of histories); a column for each class."""
-        return self.fused_probabilities(self._table(frame), "The data frame")
+        return self.fused_probabilities(self.table_of(frame), "The data frame")
 
     def explain(self, frame: pd.DataFrame, effort: float = 1) -> Explanation:
         """SHAP values of `predict_proba`. More `effort` gives less sampling error."""
-        table = self._table(frame)
+        table = self.table_of(frame)
         explanation = Explainer(self, effort).explain(table, "The data frame")
         return explanation.indexed_by(frame.index[table.index])
 
     def warnings(self, frame: pd.DataFrame) -> pd.Series:
         """How each row is unlike the training rows; empty text where it is not."""
-        found = row_warnings(self.manifest.inputs, self._table(frame), "The data frame")
+        found = row_warnings(self.manifest.inputs, self.table_of(frame), "The data frame")
         return found.texts.set_axis(frame.index[found.texts.index])
 
-    def _table(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def table_of(self, frame: pd.DataFrame, source: str = "The data frame") -> pd.DataFrame:
+        """The rows to predict from: cleaned, mapped, and of histories one for each patient."""
         if not isinstance(frame, pd.DataFrame):
             raise FlameError("Pass a pandas DataFrame: features are matched by column name.")
-        table = self.mapping.clean_frame(frame, self.manifest.table, self.text_columns)
-        return by_patient(self.manifest.inputs, table, "The data frame")
+        as_text = [*self.text_columns, *filter(None, [self.manifest.id])]
+        table = self.mapping.clean_frame(frame, self.manifest.table, as_text)
+        return by_patient(self.manifest.inputs, table, source)
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         return np.asarray(self.classes_[self.decide(self.predict_proba(frame))])
@@ -118,7 +173,7 @@ class Model:
 
     def fuse(self, by_member: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         weighted = [self.manifest.weights[member] * p for member, p in by_member.items()]
-        return np.asarray(np.sum(weighted, axis=0))
+        return _apply(self.manifest.recalibration, np.sum(weighted, axis=0))
 
     def probabilities(self, member: str, table: pd.DataFrame, source: str) -> NDArray[np.float64]:
         return self.from_inputs(member, self.inputs(member, table, source))
@@ -135,10 +190,7 @@ class Model:
             return _sound(self.predictor(member).probabilities(inputs), MEMBERS[member].file)
 
     def calibrated(self, member: str, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
-        if not (calibration := self.manifest.calibrations.get(member)):
-            return probabilities
-        with np.errstate(all="ignore"):
-            return _sound(calibration.apply(probabilities), MANIFEST)
+        return _apply(self.manifest.calibrations.get(member), probabilities)
 
     def predictor(self, member: str) -> Predictor:
         if member not in self._predictors:
@@ -152,6 +204,29 @@ class Model:
         schema, kind = self.manifest.inputs, MEMBERS[member]
         visits = math.prod(schema.visit_shape) if kind.reads_visits else 0
         return kind.cost(self.predictor(member), len(schema.input_names) + visits)
+
+
+class SortedClasses(_FrozenClassifier):
+    """A model whose classes and probabilities are sorted, as many of scikit-learn's scores need."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._order = model, model.classes_.argsort()
+        self.classes_ = model.classes_[self._order]
+
+    def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
+        return self._model.predict(frame)
+
+    def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
+        return self._model.predict_proba(frame)[:, self._order]
+
+
+def _apply(
+    calibration: Calibration | None, probabilities: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    if not calibration:
+        return probabilities
+    with np.errstate(all="ignore"):
+        return _sound(calibration.apply(probabilities), MANIFEST)
 
 
 def _sound(probabilities: NDArray[np.float64], file: str) -> NDArray[np.float64]:

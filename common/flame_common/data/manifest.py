@@ -11,6 +11,7 @@ from flame_common.data.schema import Category, Schema
 from flame_common.errors import FlameError
 from flame_common.numerics.scores import log_of, softmax
 from flame_common.study import MAX_CLASSES, Architecture, Settings, TableFormat
+from flame_common.system.terminal import counted
 
 FORMAT_VERSION = 3  # earlier formats lack fields that have defaults
 MANIFEST = "model.json"
@@ -30,6 +31,18 @@ class Calibration(Settings):
         return softmax(self.slope * log_of(probabilities) + self.offsets)
 
 
+class Recalibration(Calibration):
+    """A calibration of the fused probabilities, fitted afterwards to one table."""
+
+    file: str
+    rows: int
+    digest: str  # the file's SHA-256, by which `flame evaluate` knows it again
+
+    @property
+    def notice(self) -> str:
+        return f"The model was recalibrated to the {counted(self.rows, 'row')} of {self.file}."
+
+
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     target: str
@@ -42,6 +55,7 @@ class Manifest(Settings):
     calibrations: dict[str, Calibration] = Field(default_factory=dict)
     # The prediction is the class with the largest probability times weight. Empty: all 1.
     decision_weights: tuple[float, ...] = ()
+    recalibration: Recalibration | None = None
 
     @classmethod
     def parse(cls, data: bytes) -> "Manifest":
@@ -60,7 +74,7 @@ class Manifest(Settings):
         classes, features = self.inputs.classes, self.inputs.features
         by_class = [
             self.decision_weights or classes,
-            *(c.offsets for c in self.calibrations.values()),
+            *(c.offsets for c in (*self.calibrations.values(), self.recalibration) if c),
         ]
         categories = [feature for feature in features if isinstance(feature, Category)]
         if not (

@@ -1,7 +1,11 @@
-"""Explaining the fused model. Shapley values are linear, so the members' fuse as they do."""
+"""Explaining the fused model. Shapley values are linear, so the members' fuse as they do.
+
+Recalibration is not linear, so the members of a recalibrated model are explained as one group.
+"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +17,7 @@ from flame_common.data.manifest import Manifest
 from flame_common.errors import FlameError
 from flame_common.explanation import visits
 from flame_common.explanation.result import Explanation
-from flame_common.explanation.shapley import Floats, Game, Inputs, SamplingPlan, solver
+from flame_common.explanation.shapley import Floats, Game, Inputs, SamplingPlan, Solver, solver
 from flame_common.members.registry import MEMBERS
 from flame_common.system.parallel import in_threads
 from flame_common.system.terminal import PASSING, log
@@ -23,6 +27,8 @@ MAX_EFFORT = 100
 _SECONDS, _FEWEST_ROWS, _MOST_ROWS = 0.02, 512, 2048
 _SURROGATE_SECONDS = 0.001
 _ROWS_AT_ONCE, _PROGRESS_SECONDS = 16_000, 3
+_BACKGROUND = "The background"
+Group = tuple[str, ...]  # members that are explained together
 
 
 class Explainable(Protocol):
@@ -33,6 +39,7 @@ class Explainable(Protocol):
     def inputs(self, member: str, table: pd.DataFrame, source: str) -> Inputs: ...
     def from_inputs(self, member: str, inputs: Inputs) -> Floats: ...
     def fused_probabilities(self, table: pd.DataFrame, source: str) -> Floats: ...
+    def fuse(self, by_member: Mapping[str, Floats]) -> Floats: ...
     def decide(self, fused: Floats) -> NDArray[np.intp]: ...
     def seconds_a_row(self, member: str) -> float: ...
 
@@ -49,61 +56,106 @@ class Explainer:
         self._columns = self._schema.source_columns
         weights = model.manifest.weights
         self._costs = {member: model.seconds_a_row(member) for member in weights if weights[member]}
-        self._plans: dict[str, SamplingPlan] = {}
-        for member, cost in self._costs.items():
-            rows = min(max(_SECONDS * weights[member] / cost, _FEWEST_ROWS), _MOST_ROWS)
+        groups = [(member,) for member in self._costs]
+        if model.manifest.recalibration:
+            groups = [tuple(self._costs)]
+        self._plans: dict[Group, SamplingPlan] = {}
+        for group in groups:
+            rows = min(
+                max(_SECONDS * self._weight(group) / self._cost(group), _FEWEST_ROWS), _MOST_ROWS
+            )
             budget = round(effort * rows)
-            self._plans[member] = SamplingPlan.within(budget, len(self._columns), BACKGROUND_ROWS)
+            self._plans[group] = SamplingPlan.within(budget, len(self._columns), BACKGROUND_ROWS)
+        self._solvers: dict[Group, Solver] = {}
+
+    def _weight(self, group: Group) -> float:
+        weights = self._model.manifest.weights
+        return 1 if self._model.manifest.recalibration else sum(weights[m] for m in group)
+
+    def _cost(self, group: Group) -> float:
+        return sum(self._costs[member] for member in group)
 
     @property
     def seconds_a_patient(self) -> float:
         """Roughly, on one core."""
-        return sum(self._plans[m].rows * c + _SURROGATE_SECONDS for m, c in self._costs.items())
+        return sum(p.rows * self._cost(g) + _SURROGATE_SECONDS for g, p in self._plans.items())
 
     @property
     def seconds_to_start(self) -> float:
         return BACKGROUND_ROWS * len(self._columns) * sum(self._costs.values())
 
+    @cached_property
+    def _background(self) -> pd.DataFrame:
+        return background(self._schema)
+
+    @cached_property
+    def _base(self) -> Floats:
+        return np.asarray(
+            self._model.fused_probabilities(self._background, _BACKGROUND).mean(axis=0)
+        )
+
+    def prepare(self) -> None:
+        """Do the work that all patients share, if it has not been done."""
+        for group, plan in self._plans.items():
+            if group not in self._solvers:
+                self._solvers[group] = solver(self._game(group), plan)
+
     def explain(self, table: pd.DataFrame, source: str, *, progress: bool = False) -> Explanation:
-        model, schema, others = self._model, self._schema, background(self._schema)
+        model, schema = self._model, self._schema
         probabilities = model.fused_probabilities(table, source)
         values = np.zeros((len(table), len(self._columns), len(schema.classes)))
-        for member in self._plans:
+        for group in self._plans:
             done, shown = 0, time.monotonic()
-            for part in self._member_values(member, table, source, others):
-                values[done : done + len(part)] += model.manifest.weights[member] * part
+            for part in self._values(group, table, source):
+                values[done : done + len(part)] += self._weight(group) * part
                 done += len(part)
                 if progress and time.monotonic() > shown + _PROGRESS_SECONDS:
-                    shown = time.monotonic()
-                    log.info(f"Explaining the {member}: {done:,} of {len(table):,}", extra=PASSING)
+                    shown, name = time.monotonic(), " and ".join(group)
+                    log.info(f"Explaining the {name}: {done:,} of {len(table):,}", extra=PASSING)
         cells, changes = visits.cells_and_changes(schema, table, source)
         return Explanation(
             target=model.manifest.target,
             classes=schema.classes,
             cells=cells,
             changes=changes,
-            base=model.fused_probabilities(others, "The background").mean(axis=0),
+            base=self._base,
             values=values,
             probabilities=probabilities,
             predicted=model.decide(probabilities),
         )
 
-    def _member_values(
-        self, member: str, table: pd.DataFrame, source: str, others: pd.DataFrame
-    ) -> Iterator[Floats]:
-        model, schema, plan = self._model, self._schema, self._plans[member]
-        with_visits = MEMBERS[member].reads_visits and bool(schema.visit_shape[0])
-        owners = visits.owners(schema, with_visits=with_visits)
+    def _values(self, group: Group, table: pd.DataFrame, source: str) -> Iterator[Floats]:
+        self.prepare()
+        plan = self._plans[group]
+        inputs, step = self._encode(group, table, source), max(1, _ROWS_AT_ONCE // plan.rows)
+        batches = [inputs[start : start + step] for start in range(0, len(inputs), step)]
+        return in_threads(self._solvers[group], batches)
 
-        def encode(rows: pd.DataFrame) -> Inputs:
-            inputs = model.inputs(member, rows, source)
-            return visits.latest_first(schema, inputs) if with_visits else inputs[:, : len(owners)]
+    def _reads_visits(self, member: str) -> bool:
+        return MEMBERS[member].reads_visits and bool(self._schema.visit_shape[0])
+
+    def _encode(self, group: Group, table: pd.DataFrame, source: str) -> Inputs:
+        """The members' inputs, side by side."""
+        parts = []
+        for member in group:
+            inputs = self._model.inputs(member, table, source)
+            if self._reads_visits(member):
+                parts.append(visits.latest_first(self._schema, inputs))
+            else:
+                parts.append(inputs[:, : len(self._schema.input_names)])
+        return np.hstack(parts)
+
+    def _game(self, group: Group) -> Game:
+        model, schema = self._model, self._schema
+        owners = [visits.owners(schema, with_visits=self._reads_visits(m)) for m in group]
+        ends = np.cumsum([len(own) for own in owners])
 
         def predict(mixed: Inputs) -> Floats:
-            inputs = visits.oldest_first(schema, mixed) if with_visits else mixed
-            return model.from_inputs(member, inputs)
+            by_member = {}
+            for member, part in zip(group, np.hsplit(mixed, ends[:-1]), strict=True):
+                inputs = visits.oldest_first(schema, part) if self._reads_visits(member) else part
+                by_member[member] = model.from_inputs(member, np.ascontiguousarray(inputs))
+            return model.fuse(by_member) if model.manifest.recalibration else by_member[group[0]]
 
-        game = Game(predict, encode(others), owners, len(self._columns))
-        inputs, step = encode(table), max(1, _ROWS_AT_ONCE // plan.rows)
-        batches = [inputs[start : start + step] for start in range(0, len(inputs), step)]
-        return in_threads(solver(game, plan), batches)
+        others = self._encode(group, self._background, _BACKGROUND)
+        return Game(predict, others, np.concatenate(owners), len(self._columns))

@@ -1,5 +1,6 @@
 """`flame evaluate`: a saved model's figures on a labelled table that it has not seen."""
 
+import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -12,13 +13,17 @@ from flame_common import __version__
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import positions
 from flame_common.data.histories.outcomes import count_outcomes
+from flame_common.data.manifest import FORMAT_VERSION, Recalibration
+from flame_common.data.mapping import MAPPING
 from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
 from flame_common.model import Model, load_model
 from flame_common.scoring import score_rows
 from flame_common.study import CohortSettings
-from flame_common.system.files import write_atomically
+from flame_common.system.files import require_vacant, write_atomically
 from flame_common.system.terminal import log
+from flame_common.tables import find_column
+from flame_server.analyses import recalibration
 from flame_server.analyses.shift import find_shifts
 from flame_server.output import terminal as summaries
 
@@ -26,12 +31,16 @@ _FORMAT = {"format": "flame-evaluation", "format_version": 1}
 _SHIFTS_SHOWN = 10
 
 
-def evaluate_file(run: Path, file: Path, out: Path | None = None) -> dict[str, Any]:
+def evaluate_file(
+    run: Path, file: Path, out: Path | None = None, recalibrate: Path | None = None
+) -> dict[str, Any]:
     model = load_model(run)
     manifest, schema = model.manifest, model.manifest.inputs
     out = out or Path(f"{file.name.partition('.')[0]}-evaluation.json")
     if out.exists() and not _holds_an_evaluation(out):
         raise FlameError(f"{out} exists and holds no earlier evaluation. Give another --out.")
+    if recalibrate:
+        require_vacant(recalibrate, "--recalibrate")
     cohort = Cohort.read(file, _cohort_settings(model), model.mapping, model.number_columns)
     log.info("%s.", cohort.summary())
     labels, table, conversion = _labels(cohort, schema), cohort.table_for(schema), None
@@ -40,6 +49,11 @@ def evaluate_file(run: Path, file: Path, out: Path | None = None) -> dict[str, A
         if histories.outcomes is not None:
             span = cohort.settings.conversion.model_dump(include={"years", "landmark"})
             conversion = span | count_outcomes(histories.outcomes)
+    earlier = manifest.recalibration
+    # On the rows that it was fitted to, a recalibration is judged only by cross-validation.
+    cross_validates = bool(recalibrate or (earlier and earlier.digest == _digest(file)))
+    if cross_validates:
+        model = model.with_manifest(recalibration=None)
     uncalibrated = model.with_manifest(calibrations={})
     as_trained = {
         name: uncalibrated.probabilities(name, table, file.name) for name in model.members
@@ -57,10 +71,51 @@ def evaluate_file(run: Path, file: Path, out: Path | None = None) -> dict[str, A
         "models": score_rows(model, as_trained, labels)["models"],
         "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name)],
     }
+    evaluation["recalibrated_to"] = earlier.file if earlier and not cross_validates else None
+    evaluation["recalibration"] = None
+    if cross_validates:
+        fused = model.fuse({name: model.calibrated(name, p) for name, p in as_trained.items()})
+        patients = _patients(cohort, manifest.id)
+        recalibration.check_enough(labels, patients, schema.classes, file.name)
+        evaluation["recalibration"] = recalibration.assess(fused, labels, patients, schema.classes)
+        if recalibrate:
+            fitted = recalibration.fit(fused, labels).model_dump()
+            to_file = Recalibration(
+                **fitted, file=file.name, rows=len(labels), digest=_digest(file)
+            )
+            _save_copy(model, to_file, recalibrate)
     write_atomically(out, json.dumps(evaluation, indent=1, allow_nan=False).encode())
     _show(evaluation)
     log.info("Wrote %s", out)
+    if recalibrate:
+        log.info("Wrote the recalibrated model to %s", recalibrate)
     return evaluation
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _patients(cohort: Cohort, id: str | None) -> NDArray[np.intp]:
+    """By the study's id, which a table for evaluation need not have."""
+    if id and not cohort.histories and find_column(cohort.table.columns, id):
+        cohort = Cohort.of(
+            cohort.source, cohort.settings.model_copy(update={"id": id}), cohort.table
+        )
+    return cohort.patients
+
+
+def _save_copy(model: Model, fitted: Recalibration, folder: Path) -> None:
+    # The model comes last, so that it is never there without its mapping.
+    if model.mapping.file:
+        write_atomically(folder / MAPPING, model.mapping.file)
+    note = (
+        f"{fitted.notice}\nIts risks suit patients like those, and the study's report does not "
+        "describe them.\nThe slope and offsets are in model.json, under `recalibration`.\n"
+    )
+    write_atomically(folder / "RECALIBRATED.txt", note.encode())
+    model.with_manifest(recalibration=fitted, format_version=FORMAT_VERSION).save(folder)
 
 
 def _holds_an_evaluation(path: Path) -> bool:
@@ -112,5 +167,29 @@ def _show(evaluation: dict[str, Any]) -> None:
     ]
     header = ["Most shifted", "In its", "Training", "Here", "Standardised difference"]
     log.info("%s\n", summaries.as_table([header, *rows]).lstrip())
+    if other := evaluation["recalibrated_to"]:
+        log.info("The model was recalibrated to %s. Any patients from there flatter it.", other)
+    if assessment := evaluation["recalibration"]:
+        _show_recalibration(assessment)
     if evaluation["synthetic"]:
         log.info("The model was trained on synthetic data, and says nothing about real patients.")
+
+
+def _show_recalibration(assessment: dict[str, Any]) -> None:
+    before, after = assessment["before"], assessment["cross_validated"]
+    rows = [
+        [
+            f"Mean risk of {name}",
+            *(f"{x:.1%}" for x in (share, before["mean_risk"][name], after["mean_risk"][name])),
+        ]
+        for name, share in assessment["observed"].items()
+    ]
+    for key, name in (("brier", "Brier score"), ("log_loss", "Log loss")):
+        rows.append([name, "", f"{before[key]:.3f}", f"{after[key]:.3f}"])
+    header = ["Recalibration", "Observed", "Before", "After (cross-validated)"]
+    log.info("%s\n", summaries.as_table([header, *rows]).lstrip())
+    log.info(
+        "The slope is %.2f. The other figures are from before recalibration.", assessment["slope"]
+    )
+    if after["log_loss"] >= before["log_loss"]:
+        log.warning("Recalibration does not improve the risks here. Prefer the original model.")
