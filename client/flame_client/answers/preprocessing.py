@@ -64,7 +64,7 @@ def count_values(request: CountValues, session: Session) -> Answer:
     numbers = iter(_sorted_numbers(session))
     for feature, column in _columns(session):
         if isinstance(feature, Category):
-            found = positions(column, feature.levels)
+            found = feature.positions(column)
             counts = np.bincount(found[found >= 0], minlength=len(feature.levels))
             present.append(column.count())
             levels += [*counts, present[-1] - counts.sum()]
@@ -95,7 +95,7 @@ def moments(request: Moments, session: Session) -> Answer:
     distances, squares, by_class = [], [], []
     for feature, column in _columns(session):
         if isinstance(feature, Category):
-            groups, gaps = positions(column, feature.levels) + 1, column.isna().to_numpy()
+            groups, gaps = feature.positions(column) + 1, column.isna().to_numpy()
         else:
             low, high = feature.limits or (0, 0)
             values, middle = (

@@ -25,7 +25,6 @@ from flame_common.computations.private import (
     Survey,
 )
 from flame_common.computations.trees import Grow
-from flame_common.data.columns import positions
 from flame_common.data.schema import Category
 from flame_common.data.splits import Part
 from flame_common.protocol.requests import Answer, SumRequest
@@ -86,7 +85,7 @@ def _histograms(rows: Rows, request: Histograms) -> Answer:
     levels, bins = [], []
     for feature, column in schema.columns(rows.table, rows.source):
         if isinstance(feature, Category):
-            found = positions(column, feature.levels)
+            found = feature.positions(column)
             levels += list(np.bincount(found[found >= 0], minlength=len(feature.levels)))
         else:
             bins.append(_count_between(to_numbers(column), next(edges)[1:-1]))

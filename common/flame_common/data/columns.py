@@ -67,6 +67,10 @@ class MissingColumnError(FlameError):
         self.name = name
 
 
+def blank_class_advice(target: str) -> str:
+    return f"If an empty cell is a class, name it: --set 'blank={{\"{target}\": N}}'."
+
+
 def require_column(table: pd.DataFrame, source: str, name: str, role: str) -> pd.Series:
     found = find_column(table.columns, name)
     if found is None:

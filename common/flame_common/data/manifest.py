@@ -67,7 +67,15 @@ class Manifest(Settings):
             manifest.check()
         except ValueError:
             raise damaged(MANIFEST) from None
-        return manifest
+        return manifest if version >= 3 else manifest._ignoring_zeros()
+
+    def _ignoring_zeros(self) -> "Manifest":
+        features = tuple(
+            f.model_copy(update={"ignores_zeros": True}) if isinstance(f, Category) else f
+            for f in self.inputs.features
+        )
+        inputs = self.inputs.model_copy(update={"features": features})
+        return self.model_copy(update={"inputs": inputs})
 
     def check(self) -> None:
         """Raise ValueError if the parts do not fit together."""

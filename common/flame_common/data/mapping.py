@@ -50,6 +50,7 @@ class _File(Settings):
     format_version: Literal[1] = 1
     missing: Texts = ()
     columns: dict[str, Any] = Field({})
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class SiteMapping:
     file: bytes = b""
     # A table for a finished model may lack the target, and any column that was left out.
     is_for_model: bool = False
+    encoding: str | None = None  # in place of the study's
 
     @classmethod
     def read(cls, folder: Path, *, is_for_model: bool = False) -> "SiteMapping":
@@ -74,10 +76,10 @@ class SiteMapping:
             )
             _refuse_repeats(where, {code: value_key(code) for code in columns[local].values})
         _refuse_repeats(str(path), {local: column_key(local) for local in columns})
-        return cls(str(path), file.missing, columns, path.read_bytes(), is_for_model)
+        return cls(str(path), file.missing, columns, path.read_bytes(), is_for_model, file.encoding)
 
     def __bool__(self) -> bool:
-        return bool(self.missing or self.columns)
+        return bool(self.missing or self.columns or self.encoding)
 
     def summary(self) -> str:
         columns = self.columns.values()
@@ -89,6 +91,8 @@ class SiteMapping:
         said = [f"{counted(count, 'column')} {what}" for what, count in changes.items() if count]
         if codes := len(self.missing) + sum(len(column.missing) for column in columns):
             said.append(counted(codes, "local missing code"))
+        if self.encoding:
+            said.append(f"encoding {self.encoding}")
         return ", ".join(said) or "nothing is mapped"
 
     @property
@@ -115,6 +119,8 @@ class SiteMapping:
             as_text=self._local(as_text),
             expect=[*filter(None, self._local(expect)), *self.columns],
             as_codes=self._local(as_codes),
+            encoding=self.encoding or study.encoding,
+            blank=self._blank(study),
         )
         if not self:
             return table
@@ -124,12 +130,20 @@ class SiteMapping:
     def clean_frame(
         self, frame: pd.DataFrame, study: TableFormat, as_text: Sequence[str]
     ) -> pd.DataFrame:
-        frame = clean_frame(frame, missing=self._missing(study), as_text=self._local(as_text)).frame
+        frame = clean_frame(
+            frame,
+            missing=self._missing(study),
+            as_text=self._local(as_text),
+            blank=self._blank(study),
+        ).frame
         return self._apply(frame, "the data frame", study, as_text, False) if self else frame
 
     def _local(self, names: Iterable[str]) -> list[str]:
         local_names = {column_key(name): local for local, name in self.renamed.items()}
         return [local_names.get(column_key(name), name) for name in names]
+
+    def _blank(self, study: TableFormat) -> dict[str, str]:
+        return dict(zip(self._local(study.blank), study.blank.values(), strict=True))
 
     def _missing(self, study: TableFormat) -> dict[str, tuple[str, ...]]:
         shared = study.missing if isinstance(study.missing, dict) else {"*": study.missing}

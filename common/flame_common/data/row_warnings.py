@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.data.columns import positions
 from flame_common.data.schema import Category, Feature, Number, Schema
 from flame_common.system.terminal import counted, some
 from flame_common.tables import to_numbers
@@ -37,7 +36,7 @@ def _check(feature: Feature, column: pd.Series) -> tuple[NDArray[np.bool_], NDAr
         values, (low, high) = to_numbers(column), training_range(feature)
         return np.isnan(values), (values < low) | (values > high)
     missing = column.isna().to_numpy()
-    return missing, ~missing & (positions(column, feature.levels) < 0)
+    return missing, ~missing & (feature.positions(column) < 0)
 
 
 def row_warnings(schema: Schema, table: pd.DataFrame, source: str) -> RowWarnings:

@@ -10,7 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from flame_common.data.columns import MissingColumnError, first_stray_text, positions
+from flame_common.data.columns import (
+    MissingColumnError,
+    first_stray_text,
+    level_positions,
+    positions,
+)
 from flame_common.data.histories.trends import is_trend, source_column
 from flame_common.errors import FlameError
 from flame_common.study import Preprocessing, Settings
@@ -65,6 +70,11 @@ class Category(Settings):
     shares: tuple[float, ...] = ()  # of each level, roughly; no prediction depends on them
     gaps: float | None = None
     other_is_gap: bool = False  # where too few training patients have any other level
+    ignores_zeros: bool = False  # 042 and 0042 are one level in models of formats 1 and 2
+
+    def positions(self, column: pd.Series) -> NDArray[np.intp]:
+        """Each row's level; -1 where it is missing or has another."""
+        return (positions if self.ignores_zeros else level_positions)(column, self.levels)
 
 
 Feature = Annotated[Number | Category, Field(discriminator="kind")]
@@ -225,7 +235,7 @@ class Schema(Settings):
                 values = numbers_of(feature, column, source)
                 yield feature, np.clip(values, *feature.limits) if feature.limits else values
                 continue
-            found = positions(column, feature.levels)
+            found = feature.positions(column)
             missing = found < 0 if feature.other_is_gap else column.isna().to_numpy()
             missing = missing & (feature.mode is not None)
             for index in range(len(feature.levels))[-len(self._levels(feature)) :]:

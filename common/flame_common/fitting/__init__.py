@@ -35,7 +35,7 @@ class FitState(BaseModel):
             target=study.target,
             id=task.id,
             synthetic=study.synthetic,
-            table=TableFormat(sheet=study.sheet, columns=study.columns, missing=study.missing),
+            table=TableFormat(**study.model_dump(include=set(TableFormat.model_fields))),
             inputs=task.schema,
             architecture=study.network.architecture,
             **fusion.model_dump(exclude={"record"}),

@@ -72,6 +72,10 @@ class TableFormat(Settings):
     """Column names for a file with no header."""
     missing: Texts | dict[str, Texts] = ()
     """Missing-value codes beyond the usual ones, such as -4; or codes by column, `*` the rest."""
+    blank: dict[str, str] = Field({})
+    """The value that an empty cell stands for, by column, as in `{DTHFL: N}`. Unset: missing."""
+    encoding: str | None = None
+    """The encoding of text files that are not Unicode, such as `gbk`."""
 
 
 class CohortSettings(TableFormat):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from flame_common.data.columns import positions
 from flame_common.data.schema import Category, Number, Schema, numbers_of
 
 # How far a model's share, in whole percent, can be from the true one. Near 0 that alone is a shift.
@@ -59,7 +58,7 @@ def _of_category(feature: Category, column: pd.Series) -> list[Shift]:
     column = column.dropna() if feature.mode else column
     if not feature.shares or column.empty:
         return []
-    found = positions(column, feature.levels)
+    found = feature.positions(column)
     here = np.bincount(found + 1, minlength=len(feature.levels) + 1) / len(column)
     shares = zip(feature.levels, feature.shares, here[1:], strict=True)
     shifts = [_of_share(feature.name, f"of '{level}'", *both) for level, *both in shares]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from flame_common.computations.control import Receipt
 from flame_common.computations.labels import ColumnDescription, Description, Notify
-from flame_common.data.columns import NEVER_FEATURES, Kind, natural_order
+from flame_common.data.columns import NEVER_FEATURES, Kind, blank_class_advice, natural_order
 from flame_common.data.limits import check_classes
 from flame_common.data.schema import Category, Feature, Number, Schema
 from flame_common.errors import FlameError, suggest
@@ -65,7 +65,8 @@ def agree(
         found = f"only the class '{classes[0]}'" if classes else "no class"
         raise FlameError(
             f"'{study.target}' has {found} that enough patients share. A classifier needs at "
-            "least two; check the target, or list the classes under `classes`."
+            "least two; check the target, or list the classes under `classes`. "
+            + blank_class_advice(study.target)
         )
     features: list[Feature] = []
     for name in by_name:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.data.cohort import PART_COLUMN, Cohort
-from flame_common.data.columns import NEVER_FEATURES, Kind, natural_order
+from flame_common.data.columns import NEVER_FEATURES, Kind, blank_class_advice, natural_order
 from flame_common.data.histories.outcomes import count_outcomes
 from flame_common.data.limits import check_classes
 from flame_common.data.patient_key import UncertainKeyError, find_key
@@ -19,7 +19,7 @@ from flame_common.study import Privacy, Study
 from flame_common.study.defaults import resolve_defaults
 from flame_common.study.file import update
 from flame_common.system.terminal import log
-from flame_common.tables import column_key, find_column, value_key
+from flame_common.tables import column_key, find_column, find_columns, value_key
 from flame_server.analyses.held_out import name_held_out
 from flame_server.preprocessing import require_both_outcomes
 from flame_server.run.reference import read_reference
@@ -63,7 +63,7 @@ def stage(study: Study, scratch: Path) -> Stage:
         _check_apart(read_reference(study.trees.reference, study), cohorts)
     elif study.trees.mode == "central" or study.network.warm_start_epochs:
         pooled = scratch / "the pooled tables"
-        _pool(training).to_parquet(pooled, index=False)
+        _save(_pool(training), pooled, study)
     # A site's secret follows from its position, which those held out must not shift.
     tables = {name: tables[name] for name in sorted(tables, key=study.split.holds_out)}
     return Stage(study, tables, pooled, placed)
@@ -111,10 +111,17 @@ def _deal_file(study: Study, cohort: Cohort, scratch: Path) -> Placement:
         rows.loc[trains, PART_COLUMN] = _with_parts(training)[PART_COLUMN]
     tables = {name: scratch / f"table-{index + 1}.parquet" for index, name in enumerate(names)}
     for index, path in enumerate(tables.values()):
-        rows[sites == index].to_parquet(path, index=False)
+        _save(rows[sites == index], path, study)
     largest = rows[sites == np.bincount(sites[trains]).argmax()]
     study = update(study, ignore=(*study.ignore, *_hidden_by_dealing(cohort, largest)))
     return study, tables, [training], _places(study, cohort, rows, np.array(names)[sites], 1)
+
+
+def _save(rows: pd.DataFrame, path: Path, study: Study) -> None:
+    """The study's blanks are filled already, so what is still missing must not pass for one."""
+    filled = find_columns(rows.columns, study.blank)
+    rows = rows.assign(**{name: rows[name].astype("str").fillna("NA") for name in filled})
+    rows.to_parquet(path, index=False)
 
 
 def _hidden_by_dealing(cohort: Cohort, share: pd.DataFrame) -> list[str]:
@@ -169,7 +176,7 @@ def _settle_classes(study: Study, training: Sequence[Cohort], everyone: Sequence
     if len(found) < 2:
         raise FlameError(
             f"'{study.target}' has only one class, '{found[0]}'. A classifier needs at least two; "
-            "check --target."
+            f"check --target. {blank_class_advice(study.target)}"
         )
     check_classes(len(found), study.target)
     if study.classes:
