@@ -64,6 +64,8 @@ class SiteStatuses:
     def set_deciding(self, name: str, is_deciding: bool) -> None:
         with self._lock:
             self._sites[name].deciding = is_deciding
+            if self._sites[name] == SiteStatus():  # a Flower node, known by number until now
+                del self._sites[name]
 
     def ask(self, names: Iterable[str], n_bytes: int) -> None:
         now = time.time()

@@ -267,6 +267,9 @@ def test_after_a_resume_only_the_sites_that_are_back_are_connected(tmp_path, no_
             gauges, text = Dashboard(run).get("/metrics").text, text_of(run)
         assert re.findall(r"^flame_site_up.*\"(\w+)\"} 1", gauges, re.MULTILINE) == ["north"]
         assert "PhaseWaiting" in text and "east has not come back" in text and "never" not in text
+    with publisher(run, statuses).publishing("running", "finished", lambda: SITES):
+        statuses.hand_over(["north"])
+    assert states_in(run) == {"east": "away", "north": "has the model", "south": "away"}
 
 
 def test_a_quorum_counts_down_and_the_site_that_missed_it_stays_listed(tmp_path, no_charts):
@@ -300,9 +303,13 @@ def test_a_site_that_has_yet_to_approve_is_deciding(tmp_path, no_charts):
     run, statuses = new_run(tmp_path / "run"), connected(*SITES)
     for is_deciding, state in ((True, "deciding"), (False, "connected")):
         statuses.set_deciding("east", is_deciding)
-        with publisher(run, statuses).publishing("waiting", "running", lambda: SITES):
+        statuses.set_deciding("Node 7", is_deciding)
+        status = publisher(run, statuses)
+        status.phase = "preprocessing"
+        with status.publishing("running", "running"):
             assert states_in(run)["east"] == state
-            assert ("not yet approved at east" in text_of(run)) == is_deciding
+            assert ("Node 7" in states_in(run)) == ("PhaseWaiting" in text_of(run)) == is_deciding
+            assert ("not yet approved at east and" in text_of(run)) == is_deciding
 
 
 def test_a_held_out_site_has_its_role_and_score_and_a_missed_model_is_named(tmp_path, no_charts):

@@ -36,8 +36,9 @@ def best_runs(runs: Sequence[RunRecord]) -> set[str]:
     rivals: dict[str, dict[str, float]] = {}
     for run in runs:
         if scores := final_scores(run):
-            question = [run.setting(key) or None for key in ("target", "data", "conversion.years")]
-            key = json.dumps([*question, sorted(run.metrics["classes"]), scores[0].part])
+            tables = run.setting("data") or run.metrics["sites"]
+            question = run.setting("target"), run.setting("conversion.years")
+            key = json.dumps([question, tables, sorted(run.metrics["classes"]), scores[0].part])
             rivals.setdefault(key, {})[run.name] = scores[0].value
     return {
         name

@@ -86,8 +86,8 @@ class RunView:
         logged = [phase for phase in run.by_phase if phase not in _BRIEF]
         if run.metrics or not phases:
             phases, current = logged, logged[-1] if logged and not run.metrics else None
-        elif current == "preprocessing" and current in logged:
-            current = None  # a resumed run, which is gathering its sites
+        elif current == "preprocessing" and (current in logged or self.sites_that_are("deciding")):
+            current = None  # it is still gathering its sites, after a resume or for their approval
         reached = current or next((phase for phase in reversed(phases) if phase in logged), None)
         steps, state = [], "done" if reached else "ahead"
         for phase in phases:
@@ -193,11 +193,12 @@ class RunView:
             return "left out"
         if site["is_held_out"] and not is_tracked and self.state != "waiting":
             return "held out"  # Flower's own runtimes tell no more of it
+        is_here = site.get("connected") or site.get("heard")
+        if site.get("heard_earlier") and not is_here:
+            return "away"
         if not self.is_live:
             return "unknown" if is_tracked or not self.run.metrics else "took part"
-        if site.get("connected") or site.get("heard"):
-            return "connected"
-        return "away" if site.get("heard_earlier") else "awaited"
+        return "connected" if is_here else "awaited"
 
     def _is_outside(self, name: str, site: Json) -> bool:
         """Whether the study has fixed its sites, and this is not one of them."""
