@@ -50,7 +50,7 @@ def check(
     if kit := attempt("Kit", lambda: _kit(kit_folder)):
         attempt("State folder", lambda: _state(state))
         study = attempt("Connection", lambda: _connection(kit)) or study
-    mapping = attempt("Mapping", lambda: _mapping(kit_folder)) or SiteMapping()
+    mapping = attempt("Mapping", lambda: _mapping(kit_folder, data)) or SiteMapping()
     policy = attempt("Policy", lambda: _policy(kit_folder, policy_file, study, mapping))
     if data:
         table = attempt("Table", lambda: _table(data, study, mapping, policy))
@@ -95,8 +95,8 @@ def _connection(kit: Kit) -> tuple[CohortSettings, str]:
     return study, f"{kit.settings.address} runs '{study.name}', which predicts '{study.target}'."
 
 
-def _mapping(kit: Path) -> tuple[SiteMapping, str]:
-    mapping = SiteMapping.read(kit)
+def _mapping(kit: Path, data: Path | None) -> tuple[SiteMapping, str]:
+    mapping = SiteMapping.read(kit).beside(data) if data else SiteMapping.read(kit)
     return mapping, f"{mapping.summary()}." if mapping else f"{kit / MAPPING} maps nothing."
 
 

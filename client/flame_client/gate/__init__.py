@@ -124,6 +124,7 @@ class Gate:
     def _read_kit(self) -> None:
         """A new policy or a renewed certificate applies from the next study or greeting on."""
         kit, mapping = Kit.open(self._kit_folder, "site"), SiteMapping.read(self._kit_folder)
+        mapping = mapping.beside(self.site.data)
         policy = Policy.read(self._kit_folder, self._policy_file).under(mapping)
         self._guard = Guard(kit, policy, self._secret, self._history)
         self._masking = MaskingSteps(self._guard)

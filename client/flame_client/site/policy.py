@@ -17,6 +17,7 @@ from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.study import CohortSettings, Settings, Texts
 from flame_common.study.file import read_settings, update, validate
 from flame_common.tables.keys import column_key, fold
+from flame_common.tables.system_headers import unnumbered
 
 
 @lru_cache(maxsize=4)
@@ -69,8 +70,10 @@ class Policy(Settings):
 
     def under(self, mapping: SiteMapping) -> "Policy":
         """A forbidden column stays forbidden when the mapping gives it the study's name."""
-        renamed = (name for local, name in mapping.renamed.items() if self.forbids(local))
-        return update(self, forbidden_columns=(*self.forbidden_columns, *renamed))
+        aliases = mapping.dictionary.aliases(self.forbids) if mapping.dictionary else ()
+        own = update(self, forbidden_columns=(*self.forbidden_columns, *aliases))
+        renamed = (name for local, name in mapping.renamed.items() if own.forbids(local))
+        return update(own, forbidden_columns=(*own.forbidden_columns, *renamed))
 
     def summary(self) -> str:
         rules = [
@@ -89,7 +92,8 @@ class Policy(Settings):
         return "; ".join(rules)
 
     def forbids(self, column: str) -> bool:
-        return fold(column) in _folded(self.forbidden_columns)
+        names = {fold(column), fold(unnumbered(column))}
+        return not names.isdisjoint(_folded(self.forbidden_columns))
 
     def check_study(self, study: CohortSettings) -> None:
         allowed = self.allowed_studies

@@ -18,6 +18,7 @@ from flame_client.site import advice
 from flame_common.computations.alone import Comparison
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import MissingColumnError, positions
+from flame_common.data.exports.dictionary import DICTIONARY
 from flame_common.data.mapping import MAPPING, SiteMapping
 from flame_common.data.patient_key import UncertainKeyError
 from flame_common.data.splits import Part
@@ -209,8 +210,12 @@ class Site:
 
     def receive(self, session: Session, model: Model) -> None:
         if folder := self._model_folder(session.setup):
-            if self._mapping:  # or the hospital's own tables would be scored in the wrong units
+            if (
+                self._mapping.file
+            ):  # or the hospital's own tables would be scored in the wrong units
                 write_atomically(folder / MAPPING, self._mapping.file)
+            if dictionary := self._mapping.dictionary:
+                write_atomically(folder / DICTIONARY, dictionary.file)
             model.save(folder)
             log.info("Received the final model: %s", folder)
         self.has_model = True

@@ -22,6 +22,8 @@ from flame_common.data.columns import (
     require_column,
     retyped,
 )
+from flame_common.data.exports.layout import layout_of
+from flame_common.data.exports.rows import read_export
 from flame_common.data.histories.inputs import with_histories
 from flame_common.data.histories.patients import Histories
 from flame_common.data.limits import check_classes, check_features, check_values
@@ -90,6 +92,9 @@ class Cohort:
         has_label = require_column(rows, source, settings.target, "the target").notna()
         if not (has_label.any() or settings.conversion.years):
             raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
+        if PART_COLUMN not in rows:  # a simulated site's share was filled in before it was dealt
+            rows, said = read_export(rows, settings)
+            notes += said
         if not settings.visits.time:
             key = _key_of(rows, source, settings)
             rows, notes = key.filled(rows), notes + key.notes
@@ -229,9 +234,12 @@ class Cohort:
         keys = {name: column_key(name) for name in self._unassigned}
         keys = {n: k for n, k in keys.items() if k not in ignored and (k in chosen or not chosen)}
         check_features(len(keys), self.source)
-        kinds = {}
+        kinds, bookkeeping = {}, layout_of(self.table.columns).bookkeeping
         for name, key in keys.items():
             judged = self._judge(name)
+            is_asked_for = key in chosen or key in categorical
+            if name in bookkeeping and not (is_asked_for or judged in NEVER_FEATURES):
+                judged = Kind.BOOKKEEPING
             is_forced = key in categorical and judged not in (*NEVER_FEATURES, Kind.UNJUDGED)
             kinds[name] = Kind.TEXT if is_forced else judged
         return kinds

@@ -26,11 +26,17 @@ class Kind(StrEnum):
     IDENTIFIER = "identifier"
     FREE_TEXT = "free text"
     DATE = "date"
+    BOOKKEEPING = "bookkeeping"  # an export's own, such as whether a form is complete
     UNJUDGED = "not looked at"  # where the study isolates patients
     EMPTY = "empty"
 
 
-NEVER_FEATURES = {Kind.IDENTIFIER: "id", Kind.FREE_TEXT: "names or free text", Kind.DATE: "dates"}
+NEVER_FEATURES = {
+    Kind.IDENTIFIER: "id",
+    Kind.FREE_TEXT: "names or free text",
+    Kind.DATE: "dates",
+    Kind.BOOKKEEPING: "the export's bookkeeping",
+}
 
 _PERSON = r"(patient|subject|subj|participant|person|individual|case)"
 _NUMBER = r"(id|identifier|no|nr|nbr|num|number|code|key)"

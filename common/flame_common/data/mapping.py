@@ -4,7 +4,7 @@ The file and the local names stay at the site: no request or reply holds them.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,8 +13,9 @@ import pandas as pd
 from pydantic import Field
 
 from flame_common.data.columns import first_stray_text, positions
+from flame_common.data.exports.dictionary import DICTIONARY, Dictionary, find_dictionary
 from flame_common.errors import FlameError, suggest
-from flame_common.study import Settings, TableFormat, Texts
+from flame_common.study import CohortSettings, Settings, TableFormat, Texts
 from flame_common.study.file import read_settings, validate
 from flame_common.system.terminal import counted
 from flame_common.tables import (
@@ -62,12 +63,14 @@ class SiteMapping:
     # A table for a finished model may lack the target, and any column that was left out.
     is_for_model: bool = False
     encoding: str | None = None  # in place of the study's
+    dictionary: Dictionary | None = None  # REDCap's, which is applied first
 
     @classmethod
     def read(cls, folder: Path, *, is_for_model: bool = False) -> "SiteMapping":
         """A kit's or a model's mapping; without the file, one that changes nothing."""
+        dictionary = Dictionary.read(own) if (own := folder / DICTIONARY).exists() else None
         if not (path := folder / MAPPING).exists():
-            return cls()
+            return cls(dictionary=dictionary)
         file, columns = validate(_File, read_settings(path), str(path)), {}
         for local, entry in file.columns.items():
             where = f"{path}, under '{local}'"
@@ -76,10 +79,16 @@ class SiteMapping:
             )
             _refuse_repeats(where, {code: value_key(code) for code in columns[local].values})
         _refuse_repeats(str(path), {local: column_key(local) for local in columns})
-        return cls(str(path), file.missing, columns, path.read_bytes(), is_for_model, file.encoding)
+        mapping = cls(str(path), file.missing, columns, path.read_bytes(), is_for_model)
+        return replace(mapping, encoding=file.encoding, dictionary=dictionary)
+
+    def beside(self, table: Path) -> "SiteMapping":
+        """With the data dictionary that lies beside a table, if one does."""
+        path = find_dictionary(table)
+        return replace(self, dictionary=Dictionary.read(path)) if path else self
 
     def __bool__(self) -> bool:
-        return bool(self.missing or self.columns or self.encoding)
+        return bool(self.missing or self.columns or self.encoding or self.dictionary)
 
     def summary(self) -> str:
         columns = self.columns.values()
@@ -93,6 +102,8 @@ class SiteMapping:
             said.append(counted(codes, "local missing code"))
         if self.encoding:
             said.append(f"encoding {self.encoding}")
+        if self.dictionary:
+            said.append(f"fields as in {self.dictionary.path.name}")
         return ", ".join(said) or "nothing is mapped"
 
     @property
@@ -111,18 +122,21 @@ class SiteMapping:
         text_is_gap: bool = False,
     ) -> CleanTable:
         """Read a table as if it had been saved with the study's names, codes and units."""
+        dictionary = self.beside(path).dictionary
+        headers = dictionary.headers if dictionary else list
         table = read_table(
             path,
             sheet=study.sheet,
             names=self._local(study.columns),
             missing=self._missing(study),
-            as_text=self._local(as_text),
-            expect=[*filter(None, self._local(expect)), *self.columns],
+            as_text=headers(self._local(as_text)),
+            expect=headers([*filter(None, self._local(expect)), *self.columns]),
             as_codes=self._local(as_codes),
             encoding=self.encoding or study.encoding,
-            blank=self._blank(study),
+            blank={h: v for name, v in self._blank(study).items() for h in headers([name])},
         )
-        if not self:
+        table = self._described(table, dictionary, study, as_text)
+        if not (self.missing or self.columns or self.encoding):
             return table
         frame = self._apply(table.frame, path.name, study, as_text, text_is_gap)
         return CleanTable(frame, (*table.notes, f"by {MAPPING}, {self.summary()}"))
@@ -130,13 +144,35 @@ class SiteMapping:
     def clean_frame(
         self, frame: pd.DataFrame, study: TableFormat, as_text: Sequence[str]
     ) -> pd.DataFrame:
-        frame = clean_frame(
+        table = clean_frame(
             frame,
             missing=self._missing(study),
             as_text=self._local(as_text),
             blank=self._blank(study),
-        ).frame
-        return self._apply(frame, "the data frame", study, as_text, False) if self else frame
+        )
+        frame = self._described(table, self.dictionary, study, as_text).frame
+        return (
+            self._apply(frame, "the data frame", study, as_text, False) if self.columns else frame
+        )
+
+    def _described(
+        self,
+        table: CleanTable,
+        dictionary: Dictionary | None,
+        study: TableFormat,
+        as_text: Sequence[str],
+    ) -> CleanTable:
+        if not dictionary:
+            return table
+        # A study may read an identifier only as its id. A finished model's user reads at home.
+        ids = [study.id or ""] if isinstance(study, CohortSettings) else as_text
+        new = dictionary.apply(
+            table.frame,
+            missing=self._missing(study),
+            as_text=self._local(as_text),
+            ids=self._local(ids),
+        )
+        return CleanTable(new.frame, (*table.notes, *new.notes))
 
     def _local(self, names: Iterable[str]) -> list[str]:
         local_names = {column_key(name): local for local, name in self.renamed.items()}

@@ -141,7 +141,7 @@ class CohortSettings(TableFormat):
         conversion = self.conversion
         if conversion.years and not self.visits.time:
             raise ValueError("A conversion study needs visits.time, the column that dates a visit.")
-        if self.visits.time and not self.id_column:
+        if self.visits.time and self.rows_are_patients:
             raise ValueError("visits.time needs the column of the patient's id. Name it with --id.")
         if not conversion.years:
             return self

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from flame_common import __version__
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import positions
+from flame_common.data.exports.dictionary import DICTIONARY
 from flame_common.data.histories.outcomes import count_outcomes
 from flame_common.data.manifest import FORMAT_VERSION, Recalibration
 from flame_common.data.mapping import MAPPING
@@ -110,6 +111,8 @@ def _save_copy(model: Model, fitted: Recalibration, folder: Path) -> None:
     # The model comes last, so that it is never there without its mapping.
     if model.mapping.file:
         write_atomically(folder / MAPPING, model.mapping.file)
+    if model.mapping.dictionary:
+        write_atomically(folder / DICTIONARY, model.mapping.dictionary.file)
     note = (
         f"{fitted.notice}\nIts risks suit patients like those, and the study's report does not "
         "describe them.\nThe slope and offsets are in model.json, under `recalibration`.\n"

@@ -87,7 +87,7 @@ def agree(
         labels=study.classes if isinstance(study.classes, dict) else {},
     )
     patient_key = ids[0] if ids else first_identifier
-    schema = with_trends(schema, study)
+    schema = with_trends(schema, study, patient_key)
     return Draft(schema, patient_key, left_out, disagreements.warnings, disagreements.notice)
 
 

@@ -16,8 +16,8 @@ def _is_at_baseline(study: Study) -> bool:
     return bool(study.conversion.years) and not study.conversion.landmark
 
 
-def with_trends(draft: Schema, study: Study) -> Schema:
-    if not (study.visits.time and study.id):
+def with_trends(draft: Schema, study: Study, found_id: str | None) -> Schema:
+    if not study.visits.time:
         return draft
     features: list[Feature] = []
     for feature in draft.features:
@@ -27,7 +27,8 @@ def with_trends(draft: Schema, study: Study) -> Schema:
             is_time = column_key(feature.name) == column_key(study.visits.time)
             names = [change] if is_time else [change, slope]
             features += [update(feature, name=name) for name in names]
-    history = HistorySchema(id=study.id, visits=study.visits, conversion=study.conversion)
+    id = study.id or found_id or "id"  # a policy may keep even the name of the id at home
+    history = HistorySchema(id=id, visits=study.visits, conversion=study.conversion)
     return update(draft, features=tuple(features), history=history)
 
 

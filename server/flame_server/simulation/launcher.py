@@ -10,6 +10,7 @@ from typing import Any
 from flwr.app import UserConfig
 from flwr.serverapp import Grid
 
+from flame_common.data.exports.dictionary import keep_dictionary
 from flame_common.errors import FlameError
 from flame_common.protocol import kit
 from flame_common.protocol.kit import Kit
@@ -73,6 +74,7 @@ def run_simulation(
             if existed:
                 folder.path.mkdir()
         raise
+    keep_dictionary(study.data, folder.model)
     if staged.study.privacy.epsilon:
         log.info("A simulation draws its noise from the seed, so its own model protects nobody.")
     log.info("The run is in %s", folder.path)

@@ -104,6 +104,7 @@ def _deal_file(study: Study, cohort: Cohort, scratch: Path) -> Placement:
     study = update(
         study, sites=None if study.site_column else len(names), visits=cohort.settings.visits
     )
+    study = update(study, id=cohort.settings.id)  # which a table of visits may have shown
     rows = _with_parts(cohort)
     trains = ~np.isin(names, study.split.held_out)[sites]
     if study.split.held_out:  # the others are split as if those rows were not in the file
@@ -127,6 +128,7 @@ def _save(rows: pd.DataFrame, path: Path, study: Study) -> None:
 def _hidden_by_dealing(cohort: Cohort, share: pd.DataFrame) -> list[str]:
     """Identifiers and dates that show in the whole table, but not in a site's share of it."""
     unusable = [name for name, kind in cohort.kinds.items() if kind in NEVER_FEATURES]
+    unusable = [name for name in unusable if cohort.kinds[name] is not Kind.BOOKKEEPING]
     if not unusable or cohort.settings.isolates_patients:
         return []
     seen = Cohort.of(cohort.source, update(cohort.settings, features=unusable), share).kinds

@@ -16,6 +16,7 @@ from flame_common.study import CohortSettings, Privacy
 from flame_common.study.file import update
 from flame_common.system.terminal import showing
 from flame_server.federation.link.service import open_link
+from support import redcap
 from support.federation import free_port, issue, redirect
 from support.tables import STAGES, patients
 
@@ -203,3 +204,16 @@ def test_an_unknown_name_and_a_proxy_are_explained(desk, monkeypatch):
     assert "through the proxy that https_proxy names" in diagnose(kit)
     monkeypatch.setenv("no_proxy", "localhost, example.org")
     assert "'flame.example.org' is unknown on this network" in diagnose(kit)
+
+
+def test_a_long_export_is_checked_as_the_study_will_read_it(desk):
+    redcap.labelled(redcap.raw(redcap.flattened(60))).to_csv(desk.table, index=False)
+    (desk.kit / "dictionary.csv").write_text(redcap.DICTIONARY)
+    study = CohortSettings(target="relapse").model_dump_json().encode()
+    kit = Kit.open(desk.kits / "server", "server")
+    with open_link(kit, f"127.0.0.1:{desk.port}", patient=True, welcome=study):
+        table = desk.check()["Table"]
+    assert table.startswith("OK Read north.csv: 60 rows")
+    assert "postcode (empty)" in table
+    assert "age (empty)" not in table
+    assert "outcome_complete (bookkeeping)" in table

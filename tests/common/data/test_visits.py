@@ -335,7 +335,7 @@ def test_a_patient_has_one_side_of_a_given_split_and_one_site(key):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"id": None}, "--id"),
+        ({"id": "none"}, "--id"),
         ({"visits.time": None}, "needs visits.time"),
         ({"conversion.years": None}, "Set conversion.years"),
         ({"conversion.to_stage": []}, "conversion.to_stage"),

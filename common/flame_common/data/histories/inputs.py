@@ -5,11 +5,14 @@ import pandas as pd
 import pyarrow as pa
 
 from flame_common.data.columns import patient_keys, require_column
+from flame_common.data.exports.rows import read_export
 from flame_common.data.histories.times import with_date_order
 from flame_common.data.histories.trends import source_column, trend_names
 from flame_common.data.histories.visits import Visits
 from flame_common.data.schema import VISITS_COLUMN, Category, Schema, numbers_of
 from flame_common.errors import FlameError
+from flame_common.study import CohortSettings
+from flame_common.study.histories import VisitSettings
 from flame_common.tables import find_columns
 
 _NEEDED = "the model needs it"
@@ -48,10 +51,22 @@ def _sequences(schema: Schema, visits: Visits) -> pd.arrays.ArrowExtensionArray:
     return pd.arrays.ArrowExtensionArray(pa.LargeListArray.from_arrays(offsets, steps.ravel()))
 
 
+def _as_studied(schema: Schema) -> CohortSettings:
+    """What a model remembers of how its study read an export."""
+    categories = tuple(f.name for f in schema.features if isinstance(f, Category))
+    history = schema.history
+    return CohortSettings(
+        categorical=categories,
+        id=history.id if history else None,
+        visits=history.visits if history else VisitSettings(),
+    )
+
+
 def by_patient(schema: Schema, rows: pd.DataFrame, source: str) -> pd.DataFrame:
     """The table to predict from. For a model of histories it has a row for each patient, in the
-    place and under the index of their first row; for any other model it is `rows`.
+    place and under the index of their first row; for any other model it has the rows of `rows`.
     """
+    rows = read_export(rows, _as_studied(schema))[0]
     if not (history := schema.history):
         return rows
     ids = require_column(rows, source, history.id, "the id")
