@@ -7,6 +7,7 @@ import grpc
 from flwr.app import Context, RecordDict, UserConfig
 
 from flame_client.app import app
+from flame_client.link.proxy import proxy_for
 from flame_common.errors import FlameError
 from flame_common.protocol.kit import Kit, key_pem, pem
 from flame_common.transport import flower
@@ -20,8 +21,10 @@ def open_channel(kit: Kit) -> grpc.Channel:
     options = channel_options()
     # Each site in a process gets its own connection, and redialling is the caller's business.
     options += [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
-    if kit.settings.is_loopback:
-        options.append(("grpc.enable_http_proxy", 0))
+    options.append(("grpc.enable_http_proxy", 0))  # `proxy_for` reads the settings instead
+    if proxy := proxy_for(kit.settings):
+        options += proxy.channel_options(kit.settings)
+        return grpc.secure_channel(proxy.address, credentials, options)
     return grpc.secure_channel(kit.settings.address, credentials, options)
 
 

@@ -1,6 +1,5 @@
 """Why a connection failed, in the operator's words. gRPC itself only says "unavailable"."""
 
-import os
 import socket
 import ssl
 from contextlib import suppress
@@ -8,41 +7,32 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
+from flame_client.link.proxy import NoTunnelError, proxy_for
 from flame_common.errors import FlameError
 from flame_common.protocol.kit import Kit, certificate_fault
 
 _SECONDS = 5
 
 
-def _proxy_variable(kit: Kit) -> str | None:
-    """The variable that sends gRPC through a proxy, if one does. These are gRPC's own rules."""
-    exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
-    endings = tuple(filter(None, map(str.strip, exempt.casefold().split(","))))
-    if kit.settings.is_loopback or kit.settings.host.casefold().endswith(endings):
-        return None
-    names = ("grpc_proxy", "https_proxy", "http_proxy")
-    return next((name for name in names if os.environ.get(name)), None)
-
-
 def diagnose(kit: Kit) -> str:
     """Describe a fault that waiting may cure, or raise for one that it cannot."""
     Kit.open(kit.folder, "site")  # the site's own certificate may have expired since it started
     host, address = kit.settings.host, kit.settings.address
-    if proxy := _proxy_variable(kit):
-        return (
-            f"{address} cannot be reached through the proxy that {proxy} names. If the study has "
-            f"started, the proxy must allow that address, or no_proxy must list {host}."
-        )
+    proxy = proxy_for(kit.settings)
     # Nothing is sent on this connection: it only fetches the certificate, to check it below.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     tls.set_alpn_protocols(["h2"])
     try:
         with (
-            socket.create_connection((host, kit.settings.port), _SECONDS) as plain,
+            proxy.tunnel(kit.settings, _SECONDS)
+            if proxy
+            else socket.create_connection((host, kit.settings.port), _SECONDS) as plain,
             tls.wrap_socket(plain, server_hostname=host) as secure,
         ):
             certificate = x509.load_der_x509_certificate(secure.getpeercert(True) or b"")
+    except NoTunnelError as error:
+        return str(error)
     except socket.gaierror:
         return f"The name '{host}' is unknown on this network. Check it with the admin."
     except ConnectionRefusedError:
@@ -55,6 +45,12 @@ def diagnose(kit: Kit) -> str:
         return f"{address} does not answer. The firewall must allow outgoing TCP to that address."
 
     if fault := certificate_fault(certificate, kit.authority):
+        if proxy and certificate.issuer != kit.authority.subject:
+            raise FlameError(
+                f"The {proxy} seems to inspect TLS: the certificate that it shows for {address} "
+                f"is issued by '{certificate.issuer.rfc4514_string()[:100]}'. Ask the network team "
+                "to exempt that address, and the admin whether this kit is the current one."
+            )
         remedy = (
             "The admin can renew it."
             if certificate.not_valid_after_utc < datetime.now(UTC)

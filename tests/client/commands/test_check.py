@@ -191,18 +191,14 @@ def test_another_program_on_the_port_is_explained(desk):
         assert "is not a FLAME server" in diagnosis(desk)
 
 
-def test_an_unknown_name_and_a_proxy_are_explained(desk, monkeypatch):
+def test_an_unknown_name_is_explained(desk, monkeypatch):
     def unknown(*_):
         raise socket.gaierror
 
     monkeypatch.setattr(socket, "create_connection", unknown)  # so nothing is looked up or dialled
-    for name in ("grpc_proxy", "no_grpc_proxy", "no_proxy"):
-        monkeypatch.delenv(name, raising=False)
     kit = Kit.open(desk.kit, "site")
     kit = replace(kit, settings=update(kit.settings, host="flame.example.org"))
-    monkeypatch.setenv("https_proxy", "http://proxy.invalid:3128")
-    assert "through the proxy that https_proxy names" in diagnose(kit)
-    monkeypatch.setenv("no_proxy", "localhost, example.org")
+    monkeypatch.setenv("no_proxy", "example.org")
     assert "'flame.example.org' is unknown on this network" in diagnose(kit)
 
 
