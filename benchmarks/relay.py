@@ -11,10 +11,11 @@ class Relay:
     """Carries connections from its own `port` to `target`, each way `delay` seconds late.
 
     Like a firewall, it forgets a connection that is idle for `idle` seconds, and tells neither end.
+    With a `rate`, in bits a second each way, it takes data at once and passes it on slowly.
     """
 
-    def __init__(self, target, *, delay=0.0, idle=float("inf")):
-        self._target, self._delay, self._idle = target, delay, idle
+    def __init__(self, target, *, delay=0.0, idle=float("inf"), rate=float("inf")):
+        self._target, self._delay, self._idle, self._rate = target, delay, idle, rate
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._listener]
         self._is_cut = False
@@ -54,7 +55,7 @@ class Relay:
     def _read(self, source, in_flight, last_used):
         while True:
             try:
-                data = source.recv(1 << 20)
+                data = source.recv(int(min(1 << 20, self._rate / 80)))  # a tenth of a second's
             except OSError:
                 data = b""
             now = time.monotonic()
@@ -69,6 +70,7 @@ class Relay:
             for due, data in iter(in_flight.get, None):
                 time.sleep(max(0, due - time.monotonic()))
                 if data:
+                    time.sleep(8 * len(data) / self._rate)
                     sink.sendall(data)
                 else:
                     sink.shutdown(socket.SHUT_WR)

@@ -11,7 +11,9 @@ VERSION = (("version", __version__),)
 
 # Pings keep a firewall's idle timer from firing during long training, and expose a silent cut.
 PING_SECONDS = 10
-SILENCE_SECONDS = 10  # for a ping's answer
+# How long a ping may go unanswered. It queues behind data (grpc/grpc#22963), and a proxy can hold
+# the whole window below, which takes 67 seconds at 1 Mbit/s.
+SILENCE_SECONDS = 120
 
 
 def channel_options() -> list[tuple[str, int | str]]:
