@@ -19,15 +19,18 @@ from typing import Any
 
 import grpc
 import scipy.optimize  # noqa: F401
+import torch
 
 import flame_client.answers.network  # noqa: F401  (loads torch before the fork)
 from flame_client.link.stream import attend, new_context
 from flame_common.protocol.kit import Kit
 from flame_common.system.files import write_atomically
 from flame_common.system.memory import tune_memory
+from flame_common.system.processes import take_standard_input
 from flame_common.system.terminal import showing
 
 _MOST_PROCESSES = max(16, os.cpu_count() or 1)
+_MOST_PROCESSES_ON_A_GPU = 4  # each opens a CUDA context, of some hundreds of megabytes
 
 
 def _attend(site: dict[str, Any]) -> None:
@@ -54,7 +57,9 @@ def _end_hospitals() -> None:
 def _start_hospitals(sites: list[dict[str, Any]]) -> None:
     # This process has no thread, channel or GPU context, so forking is safe where it is allowed.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    count = min(len(sites), _MOST_PROCESSES)
+    # Unlike is_available(), device_count() leaves CUDA usable after a fork.
+    most = _MOST_PROCESSES_ON_A_GPU if torch.cuda.device_count() else _MOST_PROCESSES
+    count = min(len(sites), most)
     for first in range(count):
         context.Process(target=_host, args=(sites[first::count],)).start()
 
@@ -63,7 +68,7 @@ def main(scratch: Path) -> None:
     tune_memory()
     gc.freeze()  # keeps the imported modules' pages shared between the processes
     try:
-        for plan in map(json.loads, sys.stdin):
+        for plan in map(json.loads, take_standard_input()):
             _end_hospitals()
             _start_hospitals(plan["sites"])
             if receipt := plan.get("receipt"):

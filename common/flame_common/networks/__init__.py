@@ -8,6 +8,7 @@ from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.builders import build_module
+from flame_common.networks.device import usable_device
 from flame_common.networks.kelm import with_kernel_head
 from flame_common.networks.layers import use_byte_dropout
 from flame_common.networks.shape import Shape
@@ -32,7 +33,7 @@ def build_network(architecture: Architecture, schema: Schema, seed: int = 0) -> 
         torch.default_generator.manual_seed(seed)
         module = build_module(model, Shape.of(schema), dropout, architecture.norm)
     use_byte_dropout(module)
-    return FlatNetwork(module.to("cuda" if torch.cuda.is_available() else "cpu"))
+    return FlatNetwork(module.to(usable_device()))
 
 
 def load_network(

@@ -1,1 +1,1 @@
-"""Files, the terminal, memory and threads."""
+"""Files, the terminal, memory, threads and processes."""

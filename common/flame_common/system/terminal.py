@@ -1,6 +1,8 @@
 """How both commands talk to a person: progress on stdout, a mistake as a line or two on stderr."""
 
 import argparse
+import ctypes
+import io
 import logging
 import shutil
 import signal
@@ -39,6 +41,9 @@ class _Display(logging.Handler):
         text = printable(self.format(record))
         if record.levelno >= logging.WARNING:
             text = f"Warning: {text}"
+        # Redirected on Windows, the output has a code page with no ε, nor many a column's name.
+        encoding = sys.stdout.encoding or "utf-8"
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
         if not sys.stdout.isatty():
             print(text, flush=True)
         elif hasattr(record, "passing"):
@@ -59,6 +64,16 @@ def showing(level: int = logging.INFO) -> Iterator[None]:
         log.removeHandler(display)
         log.setLevel(before[0])
         log.propagate = before[1]
+
+
+def _prepare_output() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for what is printed, such as --help
+    if sys.platform == "win32":  # whose console shows escape sequences as text unless told
+        kernel, mode = ctypes.windll.kernel32, ctypes.c_ulong()
+        console = kernel.GetStdHandle(-11)  # STD_OUTPUT_HANDLE
+        if kernel.GetConsoleMode(console, ctypes.byref(mode)):
+            kernel.SetConsoleMode(console, mode.value | 4)  # ENABLE_VIRTUAL_TERMINAL_PROCESSING
 
 
 Action = Callable[[argparse.Namespace], int | None]
@@ -84,6 +99,7 @@ class CommandLine:
 
     def run(self, argv: Sequence[str] | None) -> int:
         """Run the chosen `action`, and return the exit status."""
+        _prepare_output()
         arguments = self.parser.parse_args(argv)
         # A service manager's stop then unwinds like Ctrl-C, and cleans up.
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -21,6 +21,7 @@ from flame_common.data.cohort import Cohort
 from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
 from flame_common.system.memory import tune_memory
+from flame_common.system.processes import take_standard_input
 from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.folder import JobResult
 from flame_server.compare.jobs import Assignment, Job
@@ -85,13 +86,14 @@ def _attempt(trainer: Trainer, line: str) -> str | None:
 
 def main(kind: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
+    orders = take_standard_input()
     os.dup2(2, 1)  # what a library prints must not pass for a reply
     tune_memory()
     assignments: queue.SimpleQueue[str] = queue.SimpleQueue()
     is_training = threading.Event()
 
     def listen() -> None:
-        for line in sys.stdin:
+        for line in orders:
             is_training.set()
             assignments.put(line)
         if is_training.is_set():

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from flame_common.system.files import write_atomically
+from flame_common.system.processes import OWN_GROUP
 from flame_server.compare.jobs import Assignment
 from flame_server.simulation.hospitals import ONE_THREAD
 
@@ -27,7 +28,7 @@ class _Process:
             stdout=subprocess.PIPE,
             stderr=self._output,
             env={**os.environ, **ONE_THREAD},
-            start_new_session=True,  # Ctrl-C reaches the command alone, which then ends them
+            **OWN_GROUP,
         )
 
     def run(self, assignment: Assignment) -> str | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flame_common.errors import FlameError
+from flame_common.system.processes import OWN_GROUP
 
 # Five processes with a thread for each core are several times slower than with one thread each.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -50,12 +51,12 @@ def standby() -> Iterator[Hospitals]:
             [sys.executable, "-P", "-m", "flame_client.fleet", scratch],
             stdin=subprocess.PIPE,
             env={**os.environ, **ONE_THREAD},
-            start_new_session=True,  # Ctrl-C reaches the coordinator alone, which then ends them
+            **OWN_GROUP,
         )
         try:
             yield Hospitals(process, Path(scratch))
         finally:
             assert process.stdin
-            with suppress(BrokenPipeError):
+            with suppress(OSError):  # a broken pipe, which Windows reports as an invalid argument
                 process.stdin.close()
             process.wait()

@@ -50,6 +50,8 @@ def train_trees(
         capture_output=True,
         check=False,
     )
+    if worker.returncode and b"libomp.dylib" in worker.stderr:
+        raise FlameError("LightGBM needs OpenMP on macOS. Run `brew install libomp`.")
     if worker.returncode:
         last_words = worker.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise FlameError(f"LightGBM failed: {last_words or 'it was killed, perhaps for memory'}.")
