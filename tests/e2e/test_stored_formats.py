@@ -155,3 +155,9 @@ def test_an_unfinished_run_of_the_second_release_keeps_its_finished_network(seco
     assert metrics["test"]["models"]["fused"]["roc_auc"] > 0.8
     assert "An earlier FLAME started this run" in caplog.text
     assert "are repeated" in metrics["warnings"][-1]
+
+
+def test_a_stored_model_does_not_start_to_carry_values_forward():
+    model, rows = load_model(SECOND / "run"), patients(2).assign(patient_id=1, visit=["bl", "m06"])
+    rows.loc[1, "score"] = None
+    assert model.predict_proba(rows)[1] == pytest.approx(model.predict_proba(rows[1:])[0])

@@ -210,9 +210,8 @@ class Site:
 
     def receive(self, session: Session, model: Model) -> None:
         if folder := self._model_folder(session.setup):
-            if (
-                self._mapping.file
-            ):  # or the hospital's own tables would be scored in the wrong units
+            # Or the hospital's own tables would be scored in the wrong units.
+            if self._mapping.file:
                 write_atomically(folder / MAPPING, self._mapping.file)
             if dictionary := self._mapping.dictionary:
                 write_atomically(folder / DICTIONARY, dictionary.file)

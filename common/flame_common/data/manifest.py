@@ -67,14 +67,14 @@ class Manifest(Settings):
             manifest.check()
         except ValueError:
             raise damaged(MANIFEST) from None
-        return manifest if version >= 3 else manifest._ignoring_zeros()
+        return manifest if version >= 3 else manifest._reading_as_before()
 
-    def _ignoring_zeros(self) -> "Manifest":
+    def _reading_as_before(self) -> "Manifest":
         features = tuple(
             f.model_copy(update={"ignores_zeros": True}) if isinstance(f, Category) else f
             for f in self.inputs.features
         )
-        inputs = self.inputs.model_copy(update={"features": features})
+        inputs = self.inputs.model_copy(update={"features": features, "fills_exports": False})
         return self.model_copy(update={"inputs": inputs})
 
     def check(self) -> None:

@@ -105,6 +105,7 @@ class Schema(Settings):
     features: tuple[Feature, ...]
     preprocessing: Preprocessing = Preprocessing()
     history: HistorySchema | None = None
+    fills_exports: bool = True  # carries a long export's values forward; not in formats 1 and 2
     labels: dict[str, tuple[str, ...]] = Field({})  # that each class stands for, if not its name
 
     @property

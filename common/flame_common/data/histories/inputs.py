@@ -66,7 +66,8 @@ def by_patient(schema: Schema, rows: pd.DataFrame, source: str) -> pd.DataFrame:
     """The table to predict from. For a model of histories it has a row for each patient, in the
     place and under the index of their first row; for any other model it has the rows of `rows`.
     """
-    rows = read_export(rows, _as_studied(schema))[0]
+    if schema.fills_exports:
+        rows = read_export(rows, _as_studied(schema))[0]
     if not (history := schema.history):
         return rows
     ids = require_column(rows, source, history.id, "the id")
