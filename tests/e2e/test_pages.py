@@ -64,7 +64,8 @@ def test_the_dashboard_follows_a_live_run_and_shows_who_is_gone(page, tmp_path):
 
     with consortium(tmp_path) as four:
         endless = "--set=trees={mode: federated, rounds: 9000, patience: 0}"
-        server = four.serve("--set=network.model=none", endless)
+        quorum = "--set=federation={quorum: 3, wait: 600}"
+        server = four.serve("--set=network.model=none", endless, quorum)
         server.says("is listening")
         dashboard, url = open_dashboard(page, four, "run")
         state, progress = page.locator("#state"), page.locator("#progress")
@@ -72,6 +73,7 @@ def test_the_dashboard_follows_a_live_run_and_shows_who_is_gone(page, tmp_path):
         expect(state).to_have_text("waiting for sites")
         expect(site("north")).to_contain_text("connected")
         expect(site("west")).to_contain_text("awaited")
+        expect(progress).to_contain_text("The study starts without west in 9 min")
 
         four.client("west")
         expect(progress).not_to_contain_text(f"round {round_shown()} of")

@@ -114,8 +114,10 @@ def _wait_for_sites(
         needed = settings.quorum + len(held_out) if settings.quorum else len(expected) or 1
         if len(here) < needed or not connected.issuperset(held_out):
             quorum_since = None
+            grid.statuses.count_down(None)
         elif quorum_since is None:
             quorum_since = time.monotonic()
+            grid.statuses.count_down(settings.wait)
             if awaited and settings.wait:
                 log.info("That is a quorum. The others have %g s to join.", settings.wait)
         if quorum_since and (not awaited or time.monotonic() - quorum_since >= settings.wait):

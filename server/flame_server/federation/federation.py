@@ -57,12 +57,14 @@ class Federation:
         """Fix the study's sites. A resumed study first gives each of them time to answer."""
         attendance = self._attendance
         self.sites = tuple(sorted(sites))
+        self.dispatcher.statuses.count_down(self._settings.wait)
         self._quorum.needed = max(self._settings.to_go_on(len(sites)), min_sites)
         patience = max(self._settings.wait, _GREETING_SECONDS)
         attendance.wait_until(lambda: attendance.present.keys() >= set(sites), patience)
         for name in attendance.present.keys() - set(sites):
             attendance.lose(name)
         attendance.sites = self.sites
+        self.dispatcher.statuses.count_down(None)
 
     # Asking.
 
