@@ -11,6 +11,7 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from flame_client.gate import Gate
+from flame_client.site.database import Database
 from flame_client.site.session import Site
 from flame_common.errors import FlameError
 from flame_common.protocol.kit import Kit
@@ -20,20 +21,27 @@ from flame_common.transport import flower
 
 app = ClientApp()
 
-_KEYS = ("kit", "data", "state", "models", "policy")
+_KEYS = ("kit", "data", "state", "models", "policy", "query")
 # Sites that share a process also share torch's random state, so they take turns.
 _turn = threading.Lock()
 
 
 @cache
 def _gate(
-    kit: str, data: str, state: str = "", models: str | None = None, policy: str = ""
+    kit: str,
+    data: str,
+    state: str = "",
+    models: str | None = None,
+    policy: str = "",
+    query: str = "",
 ) -> Gate:
-    """An empty `models` keeps no model."""
+    """An empty `models` keeps no model. With a `query`, `data` is a database's URL."""
     Kit.open(Path(kit), "site")  # before the gate makes a state folder inside a mistyped one
     folder = Path(state) if state else Path(kit, "state")
     kept = folder / "models" if models is None else Path(models) if models else None
-    return Gate(Site(Path(data), folder, kept), Path(kit), Path(policy) if policy else None)
+    database = Database.of(data, Path(query) if query else None)
+    site = Site(Path(query or data), folder, kept, database)
+    return Gate(site, Path(kit), Path(policy) if policy else None)
 
 
 def _is_simulated(context: Context) -> bool:

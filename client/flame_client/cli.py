@@ -16,7 +16,9 @@ def _run(arguments: argparse.Namespace) -> None:
     from flame_common.protocol.kit import Kit
 
     kit = Kit.open(arguments.kit, "site")
-    if not arguments.data.is_file():
+    from flame_client.site.database import Database
+
+    if not (Database.of(arguments.data, arguments.query) or Path(arguments.data).is_file()):
         raise FlameError(f"There is no file {arguments.data}. Check --data.")
     from flame_client.commands.run import take_part
     from flame_client.site.policy import Policy
@@ -29,6 +31,7 @@ def _run(arguments: argparse.Namespace) -> None:
     paths = {
         "kit": arguments.kit,
         "data": arguments.data,
+        "query": arguments.query or "",
         "state": _state(arguments),
         "models": arguments.out or _state(arguments) / "models",
         "policy": arguments.policy or "",
@@ -38,12 +41,13 @@ def _run(arguments: argparse.Namespace) -> None:
 
 def _check(arguments: argparse.Namespace) -> int:
     from flame_client.commands.check import check
+    from flame_client.site.database import Database
     from flame_common.study.file import load_study
 
     study = load_study(arguments.study).cohort if arguments.study else None
-    return (
-        0 if check(arguments.kit, arguments.data, _state(arguments), arguments.policy, study) else 1
-    )
+    data = Database.of(arguments.data or "", arguments.query)
+    table = data or (Path(arguments.data) if arguments.data else None)
+    return 0 if check(arguments.kit, table, _state(arguments), arguments.policy, study) else 1
 
 
 def _audit(arguments: argparse.Namespace) -> None:
@@ -72,7 +76,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_argument("--kit", type=Path, required=True, help="this hospital's kit folder")
     for command in (run, check):
         command.add_argument(
-            "--data", type=Path, required=command is run, metavar="FILE", help="the table"
+            "--data", required=command is run, metavar="FILE|URL", help="the table, or a database"
+        )
+        command.add_argument(
+            "--query", type=Path, metavar="FILE.sql", help="the SELECT that gives a database's rows"
         )
     for command in (run, check, audit):
         command.add_argument(

@@ -12,6 +12,7 @@ import pandas as pd
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from flame_common.data.eligibility import rule_columns, with_eligibility
 from flame_common.data.histories.inputs import by_patient
 from flame_common.data.manifest import MANIFEST, Calibration, Manifest, damaged
 from flame_common.data.mapping import SiteMapping
@@ -149,7 +150,9 @@ class Model(_FrozenClassifier):
 
     def warnings(self, frame: pd.DataFrame) -> pd.Series:
         """How each row is unlike the training rows; empty text where it is not."""
-        found = row_warnings(self.manifest.inputs, self.table_of(frame), "The data frame")
+        table = self.table_of(frame)
+        found = row_warnings(self.manifest.inputs, table, "The data frame")
+        found = with_eligibility(found, self.manifest, table, "The data frame")
         return found.texts.set_axis(frame.index[found.texts.index])
 
     def table_of(self, frame: pd.DataFrame, source: str = "The data frame") -> pd.DataFrame:
@@ -158,7 +161,7 @@ class Model(_FrozenClassifier):
             raise FlameError("Pass a pandas DataFrame: features are matched by column name.")
         as_text = [*self.text_columns, *filter(None, [self.manifest.id])]
         table = self.mapping.clean_frame(frame, self.manifest.table, as_text)
-        return by_patient(self.manifest.inputs, table, source)
+        return by_patient(self.manifest.inputs, table, source, rule_columns(self.manifest))
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         return np.asarray(self.classes_[self.decide(self.predict_proba(frame))])

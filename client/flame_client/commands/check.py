@@ -13,6 +13,7 @@ from flame_client.commands.leaving import could_leave
 from flame_client.link.stream import open_channel
 from flame_client.link.troubleshooting import diagnose
 from flame_client.site import advice
+from flame_client.site.database import Database
 from flame_client.site.policy import Policy
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import NEVER_FEATURES, Kind
@@ -29,7 +30,7 @@ T = TypeVar("T")
 
 def check(
     kit_folder: Path,
-    data: Path | None,
+    data: Path | Database | None,
     state: Path,
     policy_file: Path | None,
     study: CohortSettings | None,
@@ -50,10 +51,15 @@ def check(
     if kit := attempt("Kit", lambda: _kit(kit_folder)):
         attempt("State folder", lambda: _state(state))
         study = attempt("Connection", lambda: _connection(kit)) or study
-    mapping = attempt("Mapping", lambda: _mapping(kit_folder, data)) or SiteMapping()
+    file = data.file if isinstance(data, Database) else data
+    mapping = attempt("Mapping", lambda: _mapping(kit_folder, file)) or SiteMapping()
     policy = attempt("Policy", lambda: _policy(kit_folder, policy_file, study, mapping))
     if data:
-        table = attempt("Table", lambda: _table(data, study, mapping, policy))
+        table = None
+        if isinstance(data, Path):
+            table = attempt("Table", lambda: _table(data, study, mapping, policy))
+        elif attempt("Database", lambda: (True, data.check())):
+            table = attempt("Table", lambda: _queried(data, state, study, mapping, policy))
         if policy and table is not None:
             _show_what_could_leave(table, policy)
     else:
@@ -107,6 +113,19 @@ def _policy(
     if study:
         policy.check_study(study)
     return policy, f"{policy.summary()}."
+
+
+def _queried(
+    database: Database,
+    state: Path,
+    study: CohortSettings | None,
+    mapping: SiteMapping,
+    policy: Policy | None,
+) -> tuple[Cohort | pd.DataFrame, str]:
+    """The rows stay in the state folder, but apart from those of a study that is running."""
+    require_writable(state, "--state")
+    with tempfile.TemporaryDirectory(dir=state) as folder:
+        return _table(database.snapshot(Path(folder), "check"), study, mapping, policy)
 
 
 def _table(

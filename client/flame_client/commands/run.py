@@ -11,6 +11,7 @@ from flame_client.app import gate_of
 from flame_client.commands.check import require_writable
 from flame_client.link.stream import attend, new_context
 from flame_client.link.troubleshooting import diagnose
+from flame_client.site.database import discard_snapshot
 from flame_common.errors import FlameError
 from flame_common.protocol.kit import Kit
 from flame_common.system.terminal import log
@@ -25,6 +26,8 @@ def take_part(kit: Kit, node_config: UserConfig, *, stay: bool) -> None:
     require_writable(Path(str(node_config["models"])), "--out")
     context = new_context(node_config)
     site = gate_of(context).site
+    if site.database:
+        log.info("Database: %s", site.database.check())
     pause, last_news = _FIRST_PAUSE, ""
 
     def tell(news: str) -> None:
@@ -47,6 +50,8 @@ def take_part(kit: Kit, node_config: UserConfig, *, stay: bool) -> None:
             attend(kit, context, joined, must_leave)
         except grpc.RpcError as error:
             broken = error
+        if site.stopped_by or not broken:  # only a study that may go on needs the same rows again
+            discard_snapshot(site.state)
         if must_leave():
             raise FlameError(f"This site cannot take part. {site.stopped_by}")
         if broken and broken.code() is grpc.StatusCode.PERMISSION_DENIED:

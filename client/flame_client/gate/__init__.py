@@ -9,6 +9,7 @@ from flwr.app import Message
 
 from flame_client.gate import clear, ledger
 from flame_client.gate.audit import AuditLog, Entry
+from flame_client.gate.cohorts import check_difference
 from flame_client.gate.guard import Guard
 from flame_client.gate.history import SentHistory
 from flame_client.gate.masker import identify
@@ -65,6 +66,7 @@ class Gate:
             setup, kind = order.setup, order.request.about.__name__
             about = {"run": setup.run, "study": setup.cohort.name, "request": kind}
             about["cell_noise"] = setup.cohort.privacy.cell_noise
+            about["include"] = setup.cohort.include or None
             payload, entry = self._release(order)
             reply = Message(pack(payload), reply_to=message)
         except Exception as failure:
@@ -136,6 +138,7 @@ class Gate:
             policy.check_study(setup.cohort)
             session = self.site.session(setup)
             policy.check_cohort(session.cohort)
+            check_difference(session.cohort, self._history.rules, policy.min_difference)
             policy.check_features(session.cohort, setup.inputs.feature_names)
             self._admitted = session
         ledger.check_budget(self._history, policy, setup)

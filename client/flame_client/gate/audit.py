@@ -47,6 +47,7 @@ class Entry(Settings):
     sites: tuple[str, ...] | None = None  # whose total this site helped to unmask
     charge: Charge | None = None
     cell_noise: float | None = None  # the study's
+    include: tuple[str, ...] | None = None  # the study's rules
     previous: str = ""  # SHA-256 of the line before
 
 

@@ -15,12 +15,15 @@ class SentHistory:
         self._latest: dict[tuple[str, str | None], Entry] = {}  # by run and question
         self._unmasked: dict[tuple[str, str | None], tuple[str, ...]] = {}
         self.charges: dict[str, dict[str, Charge]] = defaultdict(dict)  # by account and release
+        self.rules: set[tuple[str, ...]] = set()  # of each study without ε that got a sum
 
     def note(self, entry: Entry) -> None:
         if entry.sum_id and entry.sent == "masked sum":
             self._inputs[entry.sum_id] = self._latest[entry.run, entry.question] = entry
         if entry.sites:
             self._unmasked[entry.run, entry.question] = entry.sites
+        if entry.sent in ("masked sum", "unmasked sum") and not entry.charge:
+            self.rules.add(entry.include or ())
         if entry.charge:
             self.charges[entry.charge.account][entry.charge.release] = entry.charge
 

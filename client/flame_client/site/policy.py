@@ -43,7 +43,11 @@ class Policy(Settings):
     min_patients: int = Field(5, ge=1)
     """The fewest patients over all sites behind a class, a level, a flag or a number's limit."""
     min_cohort: int = Field(10, ge=1)
-    """The fewest patients with which this site takes part at all."""
+    """The fewest patients with which this site takes part, counted after a study's rules."""
+    allow_include: bool = True
+    """Join studies that choose their patients by `include` rules."""
+    min_difference: int = Field(5, ge=1)
+    """The fewest patients here by which two studies' cohorts may differ through their rules."""
     forbidden_columns: Texts = ()
     """Columns that never take part. Not even their names leave."""
     allowed_studies: Texts | None = None
@@ -81,6 +85,8 @@ class Policy(Settings):
             "masked" if self.require_masking else "masked or not",
             f"labels shared by at least {self.min_patients} patients at two or more sites",
         ]
+        if not self.allow_include:
+            rules.append("no inclusion rules")
         if self.release_metrics:
             rules.append("this site's own test figures are released")
         if self.forbidden_columns:
@@ -119,7 +125,10 @@ class Policy(Settings):
             detail = f"The study's δ = {study.privacy.delta:g} is above the policy's max_delta."
             raise RefusalError(Reason.BUDGET, detail)
         self.check_columns([study.target, study.split.column or "", *study.features])
-        self.check_columns(study.history_columns)
+        self.check_columns([*study.history_columns, *study.rule_columns])
+        if study.include and not self.allow_include:
+            detail = "The study has `include` rules, and the policy's allow_include is false."
+            raise RefusalError(Reason.RULES, detail)
 
     def check_columns(self, names: Iterable[str]) -> None:
         for name in filter(self.forbids, names):
@@ -149,9 +158,10 @@ class Policy(Settings):
 
     def check_cohort(self, cohort: Cohort) -> None:
         if (patients := len(cohort.patient_strata)) < self.min_cohort:
+            after = " who meet the study's rules" if cohort.settings.include else ""
             raise RefusalError(
                 Reason.COHORT,
-                f"{cohort.source} has {patients} patients with a label, and the policy's "
+                f"{cohort.source} has {patients} patients with a label{after}, and the policy's "
                 f"min_cohort is {self.min_cohort}.",
             )
         # A misspelt entry would protect nothing, and nobody would notice.

@@ -15,10 +15,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_client.site import advice
+from flame_client.site.database import Database, discard_snapshot
 from flame_common.computations.alone import Comparison
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import MissingColumnError, positions
 from flame_common.data.exports.dictionary import DICTIONARY
+from flame_common.data.inclusion import IdentifyingRuleError, NobodyIncludedError
 from flame_common.data.mapping import MAPPING, SiteMapping
 from flame_common.data.patient_key import UncertainKeyError
 from flame_common.data.splits import Part
@@ -37,6 +39,10 @@ def _refusing() -> Iterator[None]:
         yield
     except MissingColumnError as error:
         raise RefusalError(Reason.COLUMN, str(error), subject=error.name) from None
+    except IdentifyingRuleError as error:
+        raise RefusalError(Reason.FORBIDDEN, str(error), subject=error.name) from None
+    except NobodyIncludedError as error:  # nobody and a few must look alike from outside
+        raise RefusalError(Reason.COHORT, str(error)) from None
     except UncertainKeyError as error:
         raise RefusalError(Reason.KEY, str(error)) from None
     except FlameError as error:
@@ -171,6 +177,7 @@ class Site:
     data: Path
     state: Path
     models: Path | None = None  # where delivered models go; a simulated site keeps none
+    database: Database | None = None  # if set, its query gives the rows
     has_model: bool = False
     stopped_by: RefusalError | None = None
     _mapping: SiteMapping = field(default_factory=SiteMapping)
@@ -219,10 +226,12 @@ class Site:
             log.info("Received the final model: %s", folder)
         self.has_model = True
         shutil.rmtree(session.state_folder, ignore_errors=True)
+        discard_snapshot(self.state)
 
     def _read(self, setup: Setup) -> Cohort:
         with _refusing():
-            cohort = Cohort.read(self.data, setup.cohort, self._mapping)
+            path = self.database.snapshot(self.state, setup.run) if self.database else self.data
+            cohort = Cohort.read(path, setup.cohort, self._mapping)
             cohort.check(stray_text=False)
         log.info("Study '%s' predicts '%s'.", setup.cohort.name, setup.cohort.target)
         log.info("%s.", cohort.summary())

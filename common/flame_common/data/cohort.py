@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from flame_common.data.exports.layout import layout_of
 from flame_common.data.exports.rows import read_export
 from flame_common.data.histories.inputs import with_histories
 from flame_common.data.histories.patients import Histories
+from flame_common.data.inclusion import Screening
 from flame_common.data.limits import check_classes, check_features, check_values
 from flame_common.data.mapping import SiteMapping
 from flame_common.data.patient_key import PatientKey, UncertainKeyError, declared_key, find_key
@@ -64,6 +65,7 @@ class Cohort:
     histories: Histories | None = None
     local_names: tuple[str, ...] = ()  # of the columns that the site's mapping renamed
     found_key: PatientKey | None = None  # from all the file's rows, those with no label too
+    screening: Screening | None = None  # the table before the study's `include` rules
 
     @classmethod
     def read(
@@ -78,7 +80,7 @@ class Cohort:
             path,
             settings,
             as_text=_text_columns(settings),
-            expect=[settings.target, *settings.features],
+            expect=[settings.target, *settings.features, *settings.rule_columns],
             as_codes=as_codes,
             text_is_gap=settings.isolates_patients,
         )
@@ -100,16 +102,28 @@ class Cohort:
             rows, notes = key.filled(rows), notes + key.notes
             if settings.rows_are_patients and not key.name:
                 notes += ("every row taken as its own patient, as the study says",)
-            if not has_label.all():
-                rows = rows[has_label]
+            everyone = partial(pd.DataFrame, rows)
+            screening = Screening(source, settings, everyone, has_label.to_numpy(), key.name)
+            screening.check()
+            if not (kept := screening.kept & screening.labelled).all():
+                rows = rows[kept]
                 if not settings.isolates_patients:
                     rows = retyped(rows, _text_columns(settings))
-            return cls(source, settings, rows, notes, int((~has_label).sum()), found_key=key)
+            unlabelled = int((screening.kept & ~screening.labelled).sum())
+            return cls(
+                source, settings, rows, notes, unlabelled, found_key=key, screening=screening
+            )
         fixed = [settings.split.column, settings.site_column, PART_COLUMN]
         histories = Histories.of(source, settings, rows, [name for name in fixed if name])
         notes += histories.notes
         return cls(
-            source, histories.settings, histories.table, notes, histories.unlabelled, histories
+            source,
+            histories.settings,
+            histories.table,
+            notes,
+            histories.unlabelled,
+            histories,
+            screening=histories.screening,
         )
 
     def column(self, name: str, role: str) -> pd.Series:
@@ -249,6 +263,9 @@ class Cohort:
             return judge_name(name)
         if name == self.key.name:
             return Kind.IDENTIFIER
+        screening = self.screening if self.settings.include else None
+        if screening and (kind := screening.kind(name)) in NEVER_FEATURES:
+            return kind
         by_patient = None if self._by_patient is None else self._by_patient[name]
         return judge_column(name, self.measured[name], by_patient)
 
@@ -289,6 +306,7 @@ class Cohort:
         shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
         noun = "patients" if self.histories else "rows"
         said = [f"Read {self.source}: {len(self.table):,} {noun}, {len(names)} columns ({shown})"]
+        said += self.screening.notes if self.screening else ()
         if self.unlabelled:
             said.append(f"{self.unlabelled:,} more {noun} have no label")
         return "; ".join([*said, *self.notes])

@@ -11,6 +11,7 @@ from flame_common.data.schema import Category, Schema
 from flame_common.errors import FlameError
 from flame_common.numerics.scores import log_of, softmax
 from flame_common.study import MAX_CLASSES, Architecture, Settings, TableFormat
+from flame_common.study.rules import Rules
 from flame_common.system.terminal import counted
 
 FORMAT_VERSION = 3  # earlier formats lack fields that have defaults
@@ -49,6 +50,7 @@ class Manifest(Settings):
     id: str | None
     synthetic: bool
     table: TableFormat
+    include: Rules = ()
     inputs: Schema
     architecture: Architecture
     weights: dict[str, float]  # each member's share of the fused probability

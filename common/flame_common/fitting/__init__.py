@@ -36,6 +36,7 @@ class FitState(BaseModel):
             id=task.id,
             synthetic=study.synthetic,
             table=TableFormat(**study.model_dump(include=set(TableFormat.model_fields))),
+            include=study.include,
             inputs=task.schema,
             architecture=study.network.architecture,
             **fusion.model_dump(exclude={"record"}),

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from flame_common.study.base import Settings, Texts
 from flame_common.study.histories import CONVERSION_CLASSES, Conversion, VisitSettings
+from flame_common.study.rules import Rules, parse_rules
 from flame_common.tables import column_key, value_key
 
 MAX_CLASSES = 50
@@ -87,6 +88,8 @@ class CohortSettings(TableFormat):
     """The column to predict."""
     id: str | None = None
     """The patient id, or `none` if every row is its own patient. Unset: found in the table."""
+    include: Rules = ()
+    """Inclusion rules, all of which must hold, such as `[age >= 65, DX = MCI]`."""
     ignore: Texts = ()
     """Columns to leave out."""
     features: Texts = ()
@@ -127,6 +130,10 @@ class CohortSettings(TableFormat):
         named = (self.visits.time, self.conversion.event_time, self.conversion.stage_column)
         return [name for name in named if name]
 
+    @property
+    def rule_columns(self) -> list[str]:
+        return [rule.column for rule in parse_rules(self.include)]
+
     @model_validator(mode="before")
     @classmethod
     def _name_outcomes(cls, given: Any) -> Any:
@@ -150,6 +157,13 @@ class CohortSettings(TableFormat):
                 "The classes of a conversion study are stable and converted. Drop `classes`, and "
                 "list the stages under conversion.from_stage and conversion.to_stage."
             )
+        if conversion.event_time:
+            outcome = {column_key(conversion.event_time), column_key(self.target)}
+            if outcome.intersection(map(column_key, self.rule_columns)):
+                raise ValueError(
+                    "An `include` rule on the event or its time would choose patients by their "
+                    "future. Use columns that are known at the landmark."
+                )
         target_dates_events = column_key(conversion.event_time or "") == column_key(self.target)
         if not (conversion.to_stage or target_dates_events):
             raise ValueError("List the values of the target that count under conversion.to_stage.")

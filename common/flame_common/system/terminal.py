@@ -4,12 +4,14 @@ import argparse
 import ctypes
 import io
 import logging
+import re
 import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import NoReturn
 
 from flame_common import __version__
 from flame_common.errors import FlameError
@@ -79,9 +81,15 @@ def _prepare_output() -> None:
 Action = Callable[[argparse.Namespace], int | None]
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """A database's URL in the wrong place must not be echoed, since it may hold a password."""
+        super().error(re.sub(r"\S*://.*", "…", message))
+
+
 class CommandLine:
     def __init__(self, program: str, description: str) -> None:
-        self.parser = argparse.ArgumentParser(
+        self.parser: argparse.ArgumentParser = _Parser(
             program,
             description=description,
             epilog="FLAME is research software, not a medical device.",

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from flame_common import __version__
 from flame_common.data.cohort import Cohort
-from flame_common.data.columns import positions
+from flame_common.data.columns import MissingColumnError, positions
+from flame_common.data.eligibility import unchecked
 from flame_common.data.exports.dictionary import DICTIONARY
 from flame_common.data.histories.outcomes import count_outcomes
 from flame_common.data.manifest import FORMAT_VERSION, Recalibration
@@ -21,6 +22,8 @@ from flame_common.errors import FlameError
 from flame_common.model import Model, load_model
 from flame_common.scoring import score_rows
 from flame_common.study import CohortSettings
+from flame_common.study.file import update
+from flame_common.study.rules import parse_rules
 from flame_common.system.files import require_vacant, write_atomically
 from flame_common.system.terminal import log
 from flame_common.tables import find_column
@@ -42,7 +45,7 @@ def evaluate_file(
         raise FlameError(f"{out} exists and holds no earlier evaluation. Give another --out.")
     if recalibrate:
         require_vacant(recalibrate, "--recalibrate")
-    cohort = Cohort.read(file, _cohort_settings(model), model.mapping, model.number_columns)
+    cohort = _read(file, model, _cohort_settings(model))
     log.info("%s.", cohort.summary())
     labels, table, conversion = _labels(cohort, schema), cohort.table_for(schema), None
     if histories := cohort.histories:
@@ -67,6 +70,7 @@ def evaluate_file(
         "classes": schema.classes,
         "synthetic": manifest.synthetic,
         "rows": len(labels),
+        "excluded": cohort.screening.by_rule() if cohort.screening else {},
         "unlabelled": cohort.unlabelled,
         "conversion": conversion,
         "models": score_rows(model, as_trained, labels)["models"],
@@ -130,6 +134,20 @@ def _holds_an_evaluation(path: Path) -> bool:
     return not start or str(_FORMAT["format"]).encode() in start
 
 
+def _read(file: Path, model: Model, settings: CohortSettings) -> Cohort:
+    """A table that was chosen by the study's rules beforehand may well lack their columns."""
+    try:
+        return Cohort.read(file, settings, model.mapping, model.number_columns)
+    except MissingColumnError as error:
+        rules = parse_rules(settings.include)
+        if not (lacking := [rule for rule in rules if rule.column == error.name]):
+            raise
+    for rule in lacking:
+        log.warning("%s", unchecked(rule, file.name))
+    include = tuple(rule.text for rule in rules if rule not in lacking)
+    return _read(file, model, update(settings, include=include))
+
+
 def _cohort_settings(model: Model) -> CohortSettings:
     """Labels and histories are read as the study read them."""
     manifest, schema = model.manifest, model.manifest.inputs
@@ -138,6 +156,7 @@ def _cohort_settings(model: Model) -> CohortSettings:
         **manifest.table.model_dump(),
         **(history.model_dump(include={"id", "visits", "conversion"}) if history else {}),
         target=manifest.target,
+        include=manifest.include,
         features=tuple(dict.fromkeys(map(schema.source_column, schema.features))),
         categorical=tuple(model.text_columns),
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from flame_common.data.eligibility import rule_columns, with_eligibility
 from flame_common.data.histories.inputs import by_patient
 from flame_common.data.row_warnings import row_warnings
 from flame_common.errors import FlameError
@@ -52,6 +53,7 @@ def predict_file(
     if explaining and explanation:
         parts.append(explanation.reasons(explaining.reasons))
     warnings = row_warnings(manifest.inputs, table, file.name)
+    warnings = with_eligibility(warnings, manifest, table, file.name)
     if warnings.summary:
         parts.append(warnings.texts.to_frame())
     write_csv(out, pd.concat(parts, axis=1))
@@ -78,7 +80,7 @@ def _read(model: Model, file: Path) -> pd.DataFrame:
     )
     read = f"Read {file.name}: {counted(len(table.frame), 'row')}"
     log.info("%s.", "; ".join([read, *table.notes]))
-    return by_patient(inputs, table.frame, file.name)
+    return by_patient(inputs, table.frame, file.name, rule_columns(manifest))
 
 
 def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> Explanation:

@@ -32,6 +32,8 @@ def show_cohort(prepared: Prepared) -> None:
     if prepared.unlabelled:
         rows += f", {prepared.unlabelled:,} with no label"
     log.info("Sites: %s", some(prepared.sites))
+    for step in prepared.exclusions:
+        log.info("Excluded by %s: %s", " and ".join(f"'{rule}'" for rule in step.rules), step.text)
     log.info("Rows: %s", rows)
     log.info("Classes: %s", ", ".join(f"{name} ({sum(counts):,})" for name, *counts in by_class))
     if prepared.conversion and "censored" in prepared.conversion:

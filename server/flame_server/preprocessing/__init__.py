@@ -18,6 +18,7 @@ from flame_server.federation.federation import Federation
 from flame_server.preprocessing.agreement import Draft, agree
 from flame_server.preprocessing.census import settle_scope
 from flame_server.preprocessing.histories import fit_sequences
+from flame_server.preprocessing.inclusion import Exclusion, count_exclusions
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import FeatureFit
 
@@ -28,6 +29,7 @@ class Prepared(Settings):
     id: str | None
     inputs: Schema
     rows: dict[str, tuple[int, ...]]  # by part, then class; under ε, noisy training patients
+    exclusions: tuple[Exclusion, ...] = ()
     unlabelled: int = 0
     left_out: dict[str, str]  # column: why
     warnings: tuple[str, ...]
@@ -69,7 +71,9 @@ def prepare(federation: Federation, study: Study) -> Prepared:
     draft = agree(federation, descriptions, study, find_classes=method.finds_classes)
     if draft.notice:
         federation.offer(draft.notice, Receipt)
-    found = method.fit(federation, draft, study) | {"conversion": conversion}
+    exclusions = count_exclusions(federation.sum, federation.setup)
+    found = method.fit(federation, draft, study)
+    found |= {"conversion": conversion, "exclusions": exclusions}
     found["scope"] = federation.setup.scope
     prepared = Prepared(sites=federation.sites, min_sites=min_sites, id=draft.id, **found)
     _require_features(prepared.inputs, prepared.left_out)

@@ -1,7 +1,7 @@
 """Everything a simulation does before the first message: read, check, split and deal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,7 @@ from flame_server.preprocessing import require_both_outcomes
 from flame_server.run.reference import read_reference
 from flame_server.simulation.dealing import deal
 from flame_server.simulation.disagreements import compare_hospitals
+from flame_server.simulation.left_out import with_left_out
 
 _LONGEST_NAME = 56  # bytes; a certificate's name holds 64
 
@@ -112,7 +113,7 @@ def _deal_file(study: Study, cohort: Cohort, scratch: Path) -> Placement:
         rows.loc[trains, PART_COLUMN] = _with_parts(training)[PART_COLUMN]
     tables = {name: scratch / f"table-{index + 1}.parquet" for index, name in enumerate(names)}
     for index, path in enumerate(tables.values()):
-        _save(rows[sites == index], path, study)
+        _save(with_left_out(rows[sites == index], index, names, cohort, study), path, study)
     largest = rows[sites == np.bincount(sites[trains]).argmax()]
     study = update(study, ignore=(*study.ignore, *_hidden_by_dealing(cohort, largest)))
     return study, tables, [training], _places(study, cohort, rows, np.array(names)[sites], 1)
@@ -159,6 +160,8 @@ def _check_strictly(cohort: Cohort, path: Path) -> None:
             )
     else:
         _ = Cohort(cohort.source, settings, cohort.table).labels
+        if cohort.screening:
+            replace(cohort.screening, settings=settings).check()
         key = find_key(cohort.table, cohort.source, settings)
         if key.is_merged:
             raise FlameError(

@@ -19,6 +19,8 @@ from support.transcript import record
 UNDER_EPSILON = {"Survey", "Histograms", "Gradient"}
 # Counts of one digit, and capped counts, may well miss every odd patient.
 NARROW = {"CountDigits", "CountDifferences", "CountLabels"}
+# Rules exclude most odd patients, who then move only these.
+OF_RULES = {"ScreenRules", "CountExcluded"}
 EVERYTHING = {"linear__enabled": True, "importance_rows": 60, "trees__rounds": 4}
 
 
@@ -41,6 +43,7 @@ def with_visits(rows):
 STUDIES = {
     "one row": (with_flags, {**EVERYTHING, "network__model": "kelm-lstm-transformer"}),
     "two rows": (with_repeats, EVERYTHING),
+    "rules": (with_repeats, {"include": ["age >= 60", "a in (0, 1)"], "trees__mode": "none"}),
     "visits": (
         with_visits,
         {
@@ -108,7 +111,8 @@ def test_one_more_patient_stays_within_every_bound(transcripts, study, tmp_path,
                 moved |= change.any()
                 is_within = change.reshape(summand.shape) <= bound * 1.001
                 assert is_within.all(), (type(seen.request).__name__, name, part)
-        assert moved or type(seen.request).__name__ in NARROW
+        is_excluded = study == "rules" and type(seen.request).__name__ not in OF_RULES
+        assert moved or is_excluded or type(seen.request).__name__ in NARROW
 
 
 def test_a_request_that_does_not_describe_itself_cannot_be_made():

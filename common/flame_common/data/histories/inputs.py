@@ -1,5 +1,7 @@
 """What a model reads of a history: last values, trends and, for a sequence model, the visits."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -62,9 +64,12 @@ def _as_studied(schema: Schema) -> CohortSettings:
     )
 
 
-def by_patient(schema: Schema, rows: pd.DataFrame, source: str) -> pd.DataFrame:
+def by_patient(
+    schema: Schema, rows: pd.DataFrame, source: str, also: Sequence[str] = ()
+) -> pd.DataFrame:
     """The table to predict from. For a model of histories it has a row for each patient, in the
     place and under the index of their first row; for any other model it has the rows of `rows`.
+    Beside the features, it keeps those of the columns `also` that are there.
     """
     if schema.fills_exports:
         rows = read_export(rows, _as_studied(schema))[0]
@@ -75,7 +80,7 @@ def by_patient(schema: Schema, rows: pd.DataFrame, source: str) -> pd.DataFrame:
     needed = [source_column(feature.name) for feature in schema.features]
     for name in needed:
         require_column(rows, source, name, _NEEDED)
-    used = find_columns(rows.columns, [history.id, str(times.name), *needed])
+    used = find_columns(rows.columns, [history.id, str(times.name), *needed, *also])
     rows = rows[[name for name in rows.columns if name in used]]
     clock = with_date_order(history.visits, [times])
     visits = Visits.of(source, rows, history.id, clock, strict=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from flame_common.data.histories.outcomes import (
 from flame_common.data.histories.times import with_date_order
 from flame_common.data.histories.trends import is_trend
 from flame_common.data.histories.visits import Indices, Mask, Visits
+from flame_common.data.inclusion import Screening
 from flame_common.data.patient_key import key_of_visits
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
@@ -28,12 +30,13 @@ from flame_common.tables import find_columns
 class Histories:
     settings: CohortSettings  # with the order of day and month settled, if the dates show it
     everyone: Visits
-    included: Mask  # for each patient of `everyone`, whether they have a label
+    included: Mask  # for each patient of `everyone`, whether they have a label and meet the rules
     known: Visits  # the visits of those patients that features may come from
     table: pd.DataFrame  # their last known values, and their labels
     outcomes: (
         Indices | None
     )  # in a conversion study, how many patients have each `ConversionStatus`
+    screening: Screening
 
     @classmethod
     def of(
@@ -69,6 +72,15 @@ class Histories:
         if not included.any():
             raise FlameError(f"{source} has no patient with a label. {_why_none(counts, target)}")
 
+        key = str(require_column(rows, source, settings.id or "", "the id").name)
+        screening = Screening(
+            source, settings, partial(_as_known, everyone, in_time), included, key
+        )
+        screening.check()
+        included = included & screening.kept
+        if outcomes is not None:
+            counts = np.bincount(outcomes[screening.kept], minlength=len(ConversionStatus))
+
         known = everyone.take(in_time & included[everyone.patients])
         if strict:
             as_text = [settings.id or "", settings.target, *settings.categorical]
@@ -78,11 +90,11 @@ class Histories:
             table[name] = everyone.only_value(everyone.frame[name])[included]
         if outcomes is not None:
             table[target.name] = pd.array(np.array(CONVERSION_CLASSES)[outcomes[included]], "str")
-        return cls(settings, everyone, included, known, table, counts)
+        return cls(settings, everyone, included, known, table, counts, screening)
 
     @property
     def unlabelled(self) -> int:
-        return 0 if self.outcomes is not None else int((~self.included).sum())
+        return 0 if self.outcomes is not None else int((self.screening.kept & ~self.included).sum())
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -99,6 +111,12 @@ class Histories:
         if to_stage and (others := list(stages[positions(stages, to_stage) < 0])):
             notes += (f"taken as not converted: {some(others)}",)
         return (*notes, describe_outcomes(count_outcomes(self.outcomes)))
+
+
+def _as_known(everyone: Visits, in_time: Mask) -> pd.DataFrame:
+    """Rules see what features see. A patient with no label is judged on all their visits."""
+    has_none = everyone.latest(in_time) < 0
+    return everyone.take(in_time | has_none[everyone.patients]).last_values()
 
 
 def _why_none(counts: Indices | None, target: pd.Series) -> str:
