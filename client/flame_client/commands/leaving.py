@@ -44,5 +44,7 @@ def could_leave(cohort: Cohort, policy: Policy) -> Iterator[str]:
         yield f"  {name}: {', '.join(values)}"
     if Kind.NUMBER in kinds.values():
         yield "  and a column's numbers, if other sites' words make it a column of codes"
+    if not study.privacy.epsilon:
+        yield "For each of those columns, how many common labels stay here, and whether most do"
     if description.labels:
         yield f"Classes, whether or not another site has them: {', '.join(description.labels)}"

@@ -56,7 +56,7 @@ class Explainer:
         self._columns = self._schema.source_columns
         weights = model.manifest.weights
         self._costs = {member: model.seconds_a_row(member) for member in weights if weights[member]}
-        groups = [(member,) for member in self._costs]
+        groups: list[Group] = [(member,) for member in self._costs]
         if model.manifest.recalibration:
             groups = [tuple(self._costs)]
         self._plans: dict[Group, SamplingPlan] = {}

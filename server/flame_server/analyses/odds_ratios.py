@@ -1,5 +1,6 @@
 """The linear member as odds ratios."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,18 @@ from flame_server.output.csv import write_csv
 _LARGEST_LOG = 700  # beyond it a float overflows
 
 
-def odds_ratios(linear: Linear, schema: Schema) -> list[dict[str, Any]]:
+def odds_ratios(
+    linear: Linear, schema: Schema, untrained: Collection[int] = ()
+) -> list[dict[str, Any]]:
     """For each input, the odds of each class against the first, all other inputs being equal.
 
-    A level is compared with its category's commonest, which is therefore not listed.
+    A level is compared with its category's commonest, which is therefore not listed. Classes that
+    were not learnt from, by their positions in `untrained`, have no odds.
     """
     numbers = {f.name: f.scale for f in schema.features if isinstance(f, Number)}
     position = {name: index for index, name in enumerate(schema.input_names)}
-    logs = linear.weights[:, 1:] - linear.weights[:, :1]
+    first, *others = (at for at in range(len(schema.classes)) if at not in untrained)
+    logs = linear.weights[:, others] - linear.weights[:, [first]]
     effects = [(name, None, logs[position[name]]) for name in numbers]
     levels: list[tuple[str, str | None, Any]] = []
     for feature in schema.features:
@@ -41,8 +46,8 @@ def odds_ratios(linear: Linear, schema: Schema) -> list[dict[str, Any]]:
     return [
         {
             "input": name,
-            "class": label,
-            "against": schema.classes[0],
+            "class": schema.classes[other],
+            "against": schema.classes[first],
             "baseline_level": baseline,
             "per_unit": float(
                 np.exp(np.clip(log / numbers.get(name, 1), -_LARGEST_LOG, _LARGEST_LOG))
@@ -50,7 +55,7 @@ def odds_ratios(linear: Linear, schema: Schema) -> list[dict[str, Any]]:
             "per_deviation": float(np.exp(log)) if baseline is None else None,
         }
         for name, baseline, by_class in [*effects, *levels]
-        for label, log in zip(schema.classes[1:], by_class, strict=True)
+        for other, log in zip(others, by_class, strict=True)
     ]
 
 

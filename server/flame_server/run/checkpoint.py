@@ -12,6 +12,7 @@ from flame_server.preprocessing import Prepared
 from flame_server.storage.folder import Saved
 
 _FILE = "file"
+_RESULTS_OF_FORMAT_1 = ("test", "importance", "sites_alone", "held_out")
 
 
 class Checkpoint(BaseModel):
@@ -68,5 +69,6 @@ def _from_format_1(saved: Saved) -> Saved:
         "run": facts["run"],
         "prepared": json.loads(facts["prepared"]),
         "fitting": {"members": members, "fusion": facts.get("fusion")},
+        "results": {key: facts[key] for key in _RESULTS_OF_FORMAT_1 if key in facts},
     }
     return Saved(json.dumps(converted), arrays)

@@ -112,7 +112,7 @@ def _upgrade(federation: Federation, checkpoint: Checkpoint) -> None:
     prepared = checkpoint.prepared
     warnings = [
         "An earlier FLAME started this run. Its features and finished rounds are kept, so only the "
-        "later rounds had today's noise. The count of patients and any test figures are repeated."
+        "later rounds had today's noise. The counts of patients are repeated."
     ]
     scope = prepared.scope
     if "validation" in prepared.rows:  # under ε there is no census

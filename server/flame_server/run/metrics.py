@@ -19,7 +19,8 @@ def gather_metrics(task: Task, checkpoint: Checkpoint, model: Model, *, pooled: 
     members |= {name: dict(own.summary) for name, own in fitting.members.items()}
     if "linear" in model.members:
         linear = Linear.parse(model.members["linear"], task.schema)
-        members["linear"]["odds_ratios"] = odds_ratios(linear, task.schema)
+        untrained = task.setup.scope.rare_classes
+        members["linear"]["odds_ratios"] = odds_ratios(linear, task.schema, untrained)
     metrics = {
         "flame_version": __version__,
         "synthetic": study.synthetic,
@@ -31,6 +32,7 @@ def gather_metrics(task: Task, checkpoint: Checkpoint, model: Model, *, pooled: 
         **prepared.model_dump(exclude={"inputs", "min_sites"}),
         **members,
         "fusion": {"weights": model.manifest.weights, **fitting.fusion.record},
+        "refitted": task.refits,
         "test": None,
         "importance": None,
         **checkpoint.results,

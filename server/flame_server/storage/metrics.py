@@ -41,6 +41,7 @@ class Metrics(TypedDict):
     warnings: tuple[str, ...]
     linear: LinearSummary | None
     fusion: FusionRecord
+    refitted: bool  # whether the members went on to learn from the validation rows
     test: Figures | None
     importance: dict[str, float] | None
     sites_alone: NotRequired[dict[str, dict[str, Any]]]  # each site's `Comparison`

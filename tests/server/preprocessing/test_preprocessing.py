@@ -84,7 +84,9 @@ def test_a_listed_class_of_few_patients_is_named_and_only_tested_on(tmp_path):
     def change(table):
         table.loc[[0, 1, 2, 250, 350], "stage"] = "FTD"
 
-    run = planted(tmp_path, change, classes=["CN", "MCI", "AD", "FTD"], linear__enabled=True)
+    run = planted(tmp_path, change, classes=["FTD", "CN", "MCI", "AD"], linear__enabled=True)
+    ratios = run.metrics["linear"]["odds_ratios"]
+    assert {(each["class"], each["against"]) for each in ratios} == {("MCI", "CN"), ("AD", "CN")}
     assert "Class 'FTD' has fewer than 5 training patients" in run.metrics["warnings"][0]
     assert run.metrics["test"]["models"]["fused"]["per_class"]["FTD"]["support"] == 1
     assert "FTD" not in run.model.predict(patients(360))
