@@ -1,29 +1,45 @@
 """What the site could have trained by itself, beside the federated model on its own test rows."""
 
 import numpy as np
+from pydantic import Field
 
 from flame_client import answers
-from flame_client.answers.predictions import by_member
-from flame_client.site.session import Rows, Session
-from flame_common.computations.alone import Comparison, Headline, TrainAlone
+from flame_client.answers.own_figures import Interval, Scored, gain_intervals
+from flame_client.site.session import Session
+from flame_common.computations.alone import Comparison, TrainAlone
 from flame_common.data.splits import Part
 from flame_common.fitting import fit_model
 from flame_common.members.base import Task
 from flame_common.model import Model
 from flame_common.protocol.requests import SumRequest
 from flame_common.protocol.sums import Measured, Totals
-from flame_common.scoring import score_rows
 from flame_common.study import Study
 
 
-def compare(session: Session, request: TrainAlone) -> Comparison:
+class OwnComparison(Comparison):
+    """With what stays at the site under any policy."""
+
+    members: tuple[str, ...] = ()  # of the site's own model
+    gains: dict[str, Interval] = Field({})  # by figure: federated less alone
+
+    def released(self) -> Comparison:
+        return Comparison(rows=self.rows, alone=self.alone, federated=self.federated)
+
+
+def compare(session: Session, request: TrainAlone) -> OwnComparison:
     test = session.rows(Part.TEST).of_known_class()
     if not len(test.labels) or not len(session.rows(Part.TRAIN).of_known_class().labels):
-        return Comparison()
-    federated = Model.carried_by(request)
-    alone = federated if request.is_only_site else own_model(session, request)
-    return Comparison(
-        rows=len(test.labels), federated=_headline(federated, test), alone=_headline(alone, test)
+        return OwnComparison()
+    model = Model.carried_by(request)
+    own = model if request.is_only_site else own_model(session, request)
+    federated, alone = Scored.of(model, test), Scored.of(own, test)
+    return OwnComparison(
+        rows=len(test.labels),
+        federated=federated.headline(),
+        alone=alone.headline(),
+        members=tuple(own.members),
+        # A simulated site keeps no page to show them on.
+        gains=gain_intervals(federated, alone) if session.site.models else {},
     )
 
 
@@ -44,13 +60,3 @@ def own_model(session: Session, request: TrainAlone) -> Model:
     study = Study(**setup.cohort.model_dump(), **members)
     rows = {"train": class_counts(Part.TRAIN), "validation": class_counts(Part.VALIDATION)}
     return fit_model(Task(ask, setup, study, rows))
-
-
-def _headline(model: Model, test: Rows) -> Headline:
-    """Over the site's own classes: one slip into a class that it lacks must not halve its F1."""
-    as_trained = by_member(model.with_manifest(calibrations={}), test)
-    fused = score_rows(model, as_trained, test.labels)["models"]["fused"]
-    f1 = [figures["f1"] for figures in fused["per_class"].values() if figures["support"]]
-    return Headline(
-        macro_f1=float(np.mean(f1)), accuracy=fused["accuracy"], roc_auc=fused["roc_auc"]
-    )

@@ -74,4 +74,5 @@ def _compare(policy: Policy, session: Session, request: TrainAlone) -> Compariso
     session.site.note_comparison(session, comparison)
     patients = len(np.unique(session.rows(Part.TEST).patients))
     may_release = policy.release_metrics and not session.setup.cohort.privacy.epsilon
-    return comparison if may_release and patients >= policy.min_patients else Comparison()
+    may_release = may_release and patients >= policy.min_patients
+    return comparison.released() if may_release else Comparison()
