@@ -65,3 +65,4 @@ class Figures(TypedDict):
     mcnemar: NotRequired[dict[str, McNemar]]
     subgroups: NotRequired[dict[str, dict[str, GroupFigures | None]]]  # by column and group
     withheld_groups: NotRequired[dict[str, dict[str, str]]]  # why, by column and group
+    lost_subgroups: NotRequired[bool]  # too few sites were left for them

@@ -1,9 +1,11 @@
 """The finished model's figures on the sites' test rows."""
 
+from flame_common.errors import QuorumError
 from flame_common.members.base import Task
 from flame_common.model import Model
 from flame_common.scoring import Protection, score_model
 from flame_common.scoring.figures import Figures
+from flame_common.system.terminal import log
 from flame_server.analyses.subgroups import add_subgroups
 from flame_server.federation.federation import Federation
 
@@ -12,5 +14,9 @@ def evaluate(federation: Federation, task: Task, model: Model) -> Figures | None
     """None if no site has test rows."""
     protection = Protection.of(federation.setup, task.epsilon_noise, lambda: federation.answered)
     if figures := score_model(federation.sum, model, task.study.seed, protection):
-        add_subgroups(figures, federation, model, task.study)
+        try:
+            add_subgroups(figures, federation, model, task.study)
+        except QuorumError as error:  # the overall figures stand without them
+            log.warning("There are no figures by subgroup. %s", error)
+            figures["lost_subgroups"] = True
     return figures

@@ -55,6 +55,16 @@ def provision(
         authority.sign(request)
         log.info("Signed for %s. Send %s; its files go beside that site's key.", name, out / name)
     min_sites = kit.default_min_sites(len(everyone))
+    if 0 < len(everyone) < min_sites:
+        log.warning(
+            "No study can run yet: by default a hospital joins only sums of at least %d sites, and "
+            "this federation has %d. Add hospitals, or ask each to put `min_sites: %d` in its %s. "
+            "With fewer than 3 sites, a total no longer hides each hospital's own part.",
+            min_sites,
+            len(everyone),
+            len(everyone),
+            kit.POLICY,
+        )
     if enrolled and min_sites > kit.default_min_sites(len(enrolled)):
         log.warning(
             "Among %d sites, a sum needs %d to be safe if under a third collude. Ask the hospitals "

@@ -3,7 +3,9 @@
 from collections.abc import Collection
 
 from flame_common.errors import DivergedError, QuorumError
+from flame_common.protocol.kit import POLICY
 from flame_common.protocol.refusals import Reason
+from flame_common.system.terminal import counted
 from flame_server.federation.dispatch import Dispatcher
 
 
@@ -29,7 +31,17 @@ class Quorum:
 
     def require(self, answered: int) -> None:
         if answered < self.needed:
-            raise self.shortfall(f"The study needs {self.needed} sites and has {answered}.")
+            raise self.shortfall(self._headline(answered))
+
+    def _headline(self, answered: int) -> str:
+        """Sites that refuse a sum for its size are there, and the remedy is another one."""
+        refusing = list(self._dispatcher.traffic.reasons.values()).count(Reason.SITES)
+        if (here := answered + refusing) < self.needed:
+            return f"The study needs {self.needed} sites and has {here}."
+        return (
+            f"The study has {counted(here, 'site')}, which is too few for a site's policy. Add "
+            f"hospitals, or ask the operators to put `min_sites: {here}` in their {POLICY}."
+        )
 
     def shortfall(self, headline: str) -> QuorumError:
         attendance, traffic = self._dispatcher.attendance, self._dispatcher.traffic

@@ -33,6 +33,9 @@ def report_of(run: RunRecord) -> str:
         metrics = metrics | {"test": metrics["held_out"], "held_out": None}
     if metrics["privacy"]["epsilon"]:
         metrics = metrics | {key: _legible(metrics.get(key)) for key in ("test", "held_out")}
+    if (metrics["test"] or {}).get("lost_subgroups"):
+        warning = "There are no figures by subgroup, as too few sites were left for them."
+        metrics = metrics | {"warnings": [*metrics["warnings"], warning]}
     test, alone, importance = map(metrics.get, ("test", "sites_alone", "importance"))
     return render(
         "report.html",
