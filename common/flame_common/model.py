@@ -17,7 +17,8 @@ from flame_common.data.histories.inputs import by_patient
 from flame_common.data.manifest import MANIFEST, Calibration, Manifest, damaged
 from flame_common.data.mapping import SiteMapping
 from flame_common.data.row_warnings import row_warnings
-from flame_common.data.schema import Category
+from flame_common.data.schema import Category, Feature
+from flame_common.data.stand_ins import N_DRAWS, mean_over_draws
 from flame_common.errors import FlameError
 from flame_common.explanation import Explainer, Explanation
 from flame_common.members.base import Predictor
@@ -70,6 +71,7 @@ class Model(_FrozenClassifier):
         self.manifest = manifest
         self.members = dict(members)
         self._predictors: dict[str, Predictor] = {}
+        self._draws: dict[str, NDArray[np.float32]] = {}
         self.mapping = SiteMapping()  # a hospital keeps its own beside the model that it received
         self._has_warned_of_order = False
 
@@ -182,15 +184,31 @@ class Model(_FrozenClassifier):
         return self.from_inputs(member, self.inputs(member, table, source))
 
     def inputs(self, member: str, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
-        return MEMBERS[member].inputs(self.manifest.inputs, table, source)
+        schema = self.manifest.inputs
+        return schema.without_draws(MEMBERS[member].inputs(schema, table, source), table, source)
 
     def from_inputs(self, member: str, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         """A member's calibrated probabilities."""
         return self.calibrated(member, self.uncalibrated(member, inputs))
 
     def uncalibrated(self, member: str, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        predict, file = self.predictor(member).probabilities, MEMBERS[member].file
         with np.errstate(all="ignore"):
-            return _sound(self.predictor(member).probabilities(inputs), MEMBERS[member].file)
+            if not self._drawn:
+                return _sound(predict(inputs), file)
+            return _sound(mean_over_draws(predict, inputs, self._draws_for(member)), file)
+
+    @cached_property
+    def _drawn(self) -> list[Feature]:
+        return [feature for feature in self.manifest.inputs.features if feature.is_drawn]
+
+    def _draws_for(self, member: str) -> NDArray[np.float32]:
+        if member not in self._draws:
+            flat = self.manifest.inputs.model_copy(update={"history": None})
+            is_drawn = np.array([f.is_drawn for f in flat.features])[flat.input_features]
+            draws = MEMBERS[member].inputs(flat, flat.draws(), MANIFEST)
+            self._draws[member] = np.where(is_drawn, draws, np.nan)
+        return self._draws[member]
 
     def calibrated(self, member: str, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
         return _apply(self.manifest.calibrations.get(member), probabilities)
@@ -206,7 +224,9 @@ class Model(_FrozenClassifier):
     def seconds_a_row(self, member: str) -> float:
         schema, kind = self.manifest.inputs, MEMBERS[member]
         visits = math.prod(schema.visit_shape) if kind.reads_visits else 0
-        return kind.cost(self.predictor(member), len(schema.input_names) + visits)
+        incomplete = min(sum(feature.gaps or 0 for feature in self._drawn), 1)
+        passes = 1 + (N_DRAWS - 1) * incomplete
+        return passes * kind.cost(self.predictor(member), len(schema.input_names) + visits)
 
 
 class SortedClasses(_FrozenClassifier):

@@ -26,6 +26,8 @@ from flame_common.protocol.requests import Answer
 from flame_common.tables import to_numbers
 
 _PAIRS_AT_ONCE = 4096
+_UNLIKE_SHARE = 0.2  # of missing values, beyond two standard errors
+_SURELY_SOME = 10  # of so many values expected, chance would not leave none
 
 
 def _columns(session: Session) -> Iterator[tuple[Feature, pd.Series]]:
@@ -75,6 +77,7 @@ def count_values(request: CountValues, session: Session) -> Answer:
         "gaps": n_rows - np.array(present),
         "sites": np.sign(present),
         "levels": np.array(levels),
+        "fractions": np.array([(v > np.floor(v)).sum() for v in _sorted_numbers(session)]),
         "decades": np.array([np.diff(v.searchsorted(DECADES)) for v in _sorted_numbers(session)]),
     }
 
@@ -92,7 +95,7 @@ def count_digits(request: CountDigits, session: Session) -> Answer:
 @answer.register
 def moments(request: Moments, session: Session) -> Answer:
     labels, n_classes = session.rows(Part.TRAIN).labels, len(session.setup.inputs.classes)
-    distances, squares, by_class = [], [], []
+    distances, squares, by_class, n_gaps = [], [], [], []
     for feature, column in _columns(session):
         if isinstance(feature, Category):
             groups, gaps = feature.positions(column) + 1, column.isna().to_numpy()
@@ -110,13 +113,22 @@ def moments(request: Moments, session: Session) -> Answer:
             sides = np.where(offsets > 0, high - middle, middle - low or 1)
             groups = np.ceil((offsets / sides + 1) * (CLASS_BINS / 2)).clip(1).astype(np.intp) - 1
         size = n_groups(feature)
+        n_gaps.append(gaps.sum())
         groups = np.where(gaps, size - 1, groups)
         by_class.append(np.bincount(groups * n_classes + labels, minlength=size * n_classes))
     return {
         "distances": np.array(distances),
         "squares": np.array(squares),
         "by_class": np.concatenate(by_class),
+        "unlike": _is_unlike(np.array(n_gaps), len(labels), request.arrays["gaps"]).astype(int),
     }
+
+
+def _is_unlike(
+    n_gaps: NDArray[np.intp], n_rows: int, usual: NDArray[np.float64]
+) -> NDArray[np.bool_]:
+    is_far = np.abs(n_gaps - usual * n_rows) > _UNLIKE_SHARE * n_rows + np.sqrt(n_rows)
+    return np.asarray(is_far | ((n_gaps == n_rows) & ((1 - usual) * n_rows >= _SURELY_SOME)))
 
 
 @answer.register

@@ -54,6 +54,7 @@ class CountValues(FeatureSum):
             "gaps": cells((len(schema.features),)),
             "sites": pooled((len(schema.features),), by_patient=True),  # that have a value
             "levels": cells((levels,)),
+            "fractions": cells((len(schema.numbers),)),  # values that are not whole numbers
             "decades": cells((len(schema.numbers), len(DECADES) - 1)),
         }
 
@@ -83,12 +84,14 @@ class Moments(FeatureSum):
     """Each number's distance from its median, in units of its range, and the square of that.
 
     Each class's rows are also counted in each feature's groups, to find one that gives it away.
+    `unlike` counts the sites whose share of missing values is far from the federation's `gaps`.
     """
 
     discloses = "noisy means, variances and histograms by class"
 
     def check(self, schema: Schema) -> None:
-        require(not self.arrays and all(number.limits for number in schema.numbers))
+        require_shape(self.arrays["gaps"], "f", len(schema.features))
+        require(all(number.limits for number in schema.numbers))
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape, groups = (len(schema.numbers),), sum(map(n_groups, schema.features))
@@ -96,6 +99,7 @@ class Moments(FeatureSum):
             "distances": pooled(shape),
             "squares": pooled(shape),
             "by_class": cells((groups, len(schema.classes))),
+            "unlike": pooled((len(schema.features),), by_patient=True),
         }
 
 

@@ -87,10 +87,12 @@ class Manifest(Settings):
             *(c.offsets for c in (*self.calibrations.values(), self.recalibration) if c),
         ]
         categories = [feature for feature in features if isinstance(feature, Category)]
+        histograms = [number.histogram for number in self.inputs.numbers if number.histogram]
         if not (
             2 <= len(classes) == len(set(classes)) <= MAX_CLASSES
             and all(len(values) == len(classes) for values in by_class)
             and all(c.levels and len(c.shares) in (0, len(c.levels)) for c in categories)
+            and all(len(h.cuts) + 1 == len(h.values) == len(h.shares) for h in histograms)
             and 0 < len(self.inputs.input_names) <= MAX_INPUTS
             and min(self.weights.values(), default=0) >= 0
             and math.isclose(sum(self.weights.values()), 1, abs_tol=1e-3)

@@ -17,6 +17,7 @@ from flame_common.data.columns import (
     positions,
 )
 from flame_common.data.histories.trends import is_trend, source_column
+from flame_common.data.stand_ins import Histogram, even_quantiles, quantiles_of_rows
 from flame_common.errors import FlameError
 from flame_common.study import Preprocessing, Settings
 from flame_common.study.histories import MAX_VISITS, Conversion, VisitSettings
@@ -25,6 +26,8 @@ from flame_common.tables import column_key, find_column, to_numbers
 # A typing slip must not swamp a network: no input is further than this many
 # standard deviations from the mean.
 _MAX_Z_SCORE = 20.0
+# Limits at the very values that enough patients reach cost small cohorts up to 0.02 of AUC.
+LIMIT_MARGIN = 0.25  # of the distance between those values
 # Where a table with a row for each patient keeps their encoded visits.
 VISITS_COLUMN = "flame:visits"
 
@@ -40,6 +43,26 @@ class Number(Settings):
     # At, or a little beyond, values that enough training patients reach. One past a limit is read
     # as that limit.
     limits: tuple[float, float] | None = None
+    is_patchy: bool = False  # see `stand_ins`; a table may then lack the column
+    histogram: Histogram | None = None  # of a patchy number
+
+    @property
+    def reached(self) -> tuple[float, float] | None:
+        """The lowest and the highest value that enough training patients reach."""
+        if not self.limits or self.is_two_valued:
+            return self.limits
+        low, high = self.limits
+        margin = (high - low) * LIMIT_MARGIN / (1 + 2 * LIMIT_MARGIN)
+        return low + margin, high - margin
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.is_patchy and self.histogram is not None
+
+    def at_quantiles(self, quantiles: NDArray[np.float64]) -> pd.Series:
+        assert self.histogram
+        groups = np.searchsorted(np.cumsum(self.histogram.shares)[:-1], quantiles)
+        return pd.Series(np.array(self.histogram.values)[groups])
 
     @property
     def max_z_score(self) -> float:
@@ -67,14 +90,25 @@ class Category(Settings):
     name: str
     levels: tuple[str, ...]
     mode: str | None  # None where a missing value is an answer, as in a tick box
-    shares: tuple[float, ...] = ()  # of each level, roughly; no prediction depends on them
+    shares: tuple[float, ...] = ()  # of each level, roughly
     gaps: float | None = None
     other_is_gap: bool = False  # where too few training patients have any other level
+    is_patchy: bool = False
     ignores_zeros: bool = False  # 042 and 0042 are one level in models of formats 1 and 2
 
     def positions(self, column: pd.Series) -> NDArray[np.intp]:
         """Each row's level; -1 where it is missing or has another."""
         return (positions if self.ignores_zeros else level_positions)(column, self.levels)
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.is_patchy and self.mode is not None
+
+    def at_quantiles(self, quantiles: NDArray[np.float64]) -> pd.Series:
+        """What the levels' shares leave over is the share of all other levels."""
+        other = self.mode if self.other_is_gap else "\0"
+        found = np.searchsorted(np.cumsum(self.shares), quantiles)
+        return pd.Series(pd.array([*self.levels, other], "str").take(found))
 
 
 Feature = Annotated[Number | Category, Field(discriminator="kind")]
@@ -137,9 +171,24 @@ class Schema(Settings):
         return list(dict.fromkeys([*map(self.source_column, self.features), *times]))
 
     @property
+    def optional_columns(self) -> list[str]:
+        """The user's columns that a table may lack, as some training sites did."""
+        needed = {self.source_column(f) for f in self.features if not f.is_patchy}
+        return [name for name in map(self.source_column, self.features) if name not in needed]
+
+    def with_optional(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table, with an empty column for each optional one that it lacks."""
+        lacking = [name for name in self.optional_columns if not find_column(table.columns, name)]
+        return table.assign(**dict.fromkeys(lacking, np.nan)) if lacking else table
+
+    @property
     def per_visit(self) -> "Schema":
-        """The features that a single visit has."""
-        features = tuple(feature for feature in self.features if not self.is_trend(feature))
+        """The features that a single visit has. Nothing is drawn: visits are encoded only once."""
+        features = tuple(
+            feature.model_copy(update={"is_patchy": False})
+            for feature in self.features
+            if not self.is_trend(feature)
+        )
         return self.model_copy(update={"features": features, "history": None})
 
     def _levels(self, category: Category) -> tuple[str, ...]:
@@ -210,6 +259,8 @@ class Schema(Settings):
         fills = self.input_fills
         inputs = np.empty((len(fills), len(table)), np.float32)
         for index, (feature, values) in enumerate(self._input_columns(table, source)):
+            if not standardise and isinstance(feature, Number) and feature.histogram:
+                values = feature.histogram.coarsened(values)
             if fill:
                 values = np.where(np.isnan(values), fills[index], values)
             if standardise and isinstance(feature, Number):
@@ -224,20 +275,49 @@ class Schema(Settings):
         present = {column_key(name): name for name in table.columns}
         for feature in self.features:
             name = present.get(column_key(feature.name)) or find_column(table.columns, feature.name)
-            if name is None:
+            if name is not None:
+                yield feature, table[name]
+            elif feature.is_patchy:
+                yield feature, pd.Series(np.nan, table.index, name=feature.name)
+            else:
                 raise MissingColumnError(source, feature.name, "the model needs it", table.columns)
-            yield feature, table[name]
+
+    def without_draws(
+        self, inputs: NDArray[np.float32], table: pd.DataFrame, source: str
+    ) -> NDArray[np.float32]:
+        """Put NaN in the table's inputs wherever a value was drawn."""
+        owners = np.array(self.input_features)
+        for index, (feature, column) in enumerate(self.columns(table, source)):
+            if feature.is_drawn:
+                is_missing = np.isnan(self._values(feature, column, source)[0])
+                inputs[np.ix_(is_missing, np.flatnonzero(owners == index))] = np.nan
+        return inputs
+
+    def draws(self) -> pd.DataFrame:
+        """The values that a prediction averages over, in rows that are otherwise empty."""
+        drawn = {
+            f.name: f.at_quantiles(even_quantiles(f.name)) for f in self.features if f.is_drawn
+        }
+        return pd.DataFrame(drawn).reindex(columns=self.feature_names)
 
     def _input_columns(
         self, table: pd.DataFrame, source: str
     ) -> Iterator[tuple[Feature, NDArray[np.float64]]]:
         for feature, column in self.columns(table, source):
-            if isinstance(feature, Number):
-                values = numbers_of(feature, column, source)
-                yield feature, np.clip(values, *feature.limits) if feature.limits else values
-                continue
-            found = feature.positions(column)
-            missing = found < 0 if feature.other_is_gap else column.isna().to_numpy()
-            missing = missing & (feature.mode is not None)
-            for index in range(len(feature.levels))[-len(self._levels(feature)) :]:
-                yield feature, np.where(missing, np.nan, found == index)
+            inputs = self._values(feature, column, source)
+            if feature.is_drawn:
+                drawn = feature.at_quantiles(quantiles_of_rows(feature.name, table.index))
+                inputs = np.where(np.isnan(inputs), self._values(feature, drawn, source), inputs)
+            for values in inputs:
+                yield feature, values
+
+    def _values(self, feature: Feature, column: pd.Series, source: str) -> NDArray[np.float64]:
+        """A row for each of the feature's inputs, with NaN for a missing value."""
+        if isinstance(feature, Number):
+            values = numbers_of(feature, column, source)
+            return (np.clip(values, *feature.limits) if feature.limits else values)[None]
+        found = feature.positions(column)
+        missing = found < 0 if feature.other_is_gap else column.isna().to_numpy()
+        missing = missing & (feature.mode is not None)
+        levels = np.arange(len(feature.levels))[-len(self._levels(feature)) :]
+        return np.where(missing, np.nan, found == levels[:, None])

@@ -6,29 +6,32 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.computations.preprocessing import CountValues, Moments, n_groups
-from flame_common.data.schema import Category, Feature, Number, Schema
+from flame_common.computations.preprocessing import CountValues, Moments
+from flame_common.data.schema import LIMIT_MARGIN, Category, Feature, Number, Schema
 from flame_common.protocol.sums import above_noise
 from flame_common.study.file import update
-from flame_common.system.terminal import counted
+from flame_common.system.terminal import counted, some
 from flame_common.tables import value_key
 from flame_server.federation.federation import Federation
+from flame_server.preprocessing.giveaways import find_giveaways
+from flame_server.preprocessing.histograms import with_histograms
 from flame_server.preprocessing.quantiles import find_quantiles
 from flame_server.preprocessing.twins import find_twins
 
 Floats = NDArray[np.float64]
-# Limits at the very values that enough patients reach cost small cohorts up to 0.02 of AUC.
-_MARGIN = 0.25  # of the distance between those values
+_HIGHEST_CODE = 9
 
 
 class FeatureFit:
     """Fits the features of the federation's draft schema. `left_out` says why each other went."""
 
-    def __init__(self, federation: Federation) -> None:
+    def __init__(self, federation: Federation, *, sites_can_differ: bool = False) -> None:
+        self._sites_can_differ = sites_can_differ
         self._federation, self._draft = federation, federation.setup.inputs
         self._scope, self._noise = federation.setup.scope, federation.setup.cell_noise
         self._present: dict[str, float] = {}
         self._reached: dict[str, tuple[float, float]] = {}
+        self._whole: set[str] = set()
         self.left_out: dict[str, str] = {}
         self.warnings: list[str] = []
 
@@ -38,18 +41,56 @@ class FeatureFit:
         if not schema.features:
             return schema
         federation.use_schema(schema)
-        totals = federation.sum(Moments())
+        n_gaps = np.array([self._rows - self._present[name] for name in schema.feature_names])
+        totals = federation.sum(Moments(arrays={"gaps": n_gaps / self._rows}))
         moments = zip(totals["distances"], totals["squares"], strict=True)
         features = [
             self._scaled(f, *next(moments)) if isinstance(f, Number) else f for f in schema.features
         ]
-        gaps = (rough_shares([self._rows - self._present[f.name]], self._rows)[0] for f in features)
+        gaps = (rough_shares([count], self._rows)[0] for count in n_gaps)
         schema = update(schema, features=tuple(update(f, gaps=next(gaps)) for f in features))
-        self._warn_of_giveaways(schema, totals["by_class"])
+        self.warnings += find_giveaways(federation.setup, totals["by_class"], self._rows)
+        schema = update(schema, features=tuple(self._with_patchy(schema, totals["unlike"])))
+        if not schema.features:
+            return schema
         federation.use_schema(schema)
         schema, twins = find_twins(federation.sum, federation.setup, self._rows)
         self.left_out |= twins
-        return schema
+        self._name_patchy(schema)
+        self._name_codes(schema)
+        if not any(number.is_patchy for number in schema.numbers):
+            return schema
+        return with_histograms(federation.sum, federation.setup, schema)
+
+    def _with_patchy(self, schema: Schema, unlike_sites: Floats) -> Iterator[Feature]:
+        for feature, sites in zip(schema.features, unlike_sites, strict=True):
+            if sites < 0.5 or not self._sites_can_differ:
+                yield feature
+            elif isinstance(feature, Number) or feature.mode:
+                yield update(feature, is_patchy=True)
+            else:  # a blank cannot be drawn for, since elsewhere it means "no"
+                self.left_out[feature.name] = "a tick box whose blanks would tell the site"
+
+    def _name_patchy(self, schema: Schema) -> None:
+        patchy = (f for f in schema.features if f.is_patchy and not schema.is_trend(f))
+        if names := [f"'{feature.name}'" for feature in patchy]:
+            self.warnings.append(
+                f"Some sites lack {some(names)} far more often than others. So that a missing "
+                "value cannot stand for the site, it is drawn from the column's other values."
+            )
+
+    def _name_codes(self, schema: Schema) -> None:
+        names = []
+        for number in schema.numbers:
+            low, high = map(round, self._reached[number.name])
+            is_short = low >= 0 and low + 2 <= high <= _HIGHEST_CODE and not number.is_two_valued
+            if is_short and number.name in self._whole and not schema.is_trend(number):
+                names.append(f"'{number.name}' ({low} to {high})")
+        if names:
+            self.warnings.append(
+                f"A few whole numbers are read as amounts in {some(names, 12)}. If they are codes "
+                "for categories, list the column under `categorical`."
+            )
 
     def _supported(self) -> Iterator[Feature]:
         draft, scope, federation = self._draft, self._scope, self._federation
@@ -57,6 +98,8 @@ class FeatureFit:
         self._rows = float(totals["rows"])
         decades = above_noise(totals["decades"], self._noise)
         quantiles = iter(find_quantiles(federation.sum, federation.setup, decades).tolist())
+        fractions = zip(draft.numbers, above_noise(totals["fractions"], self._noise), strict=True)
+        self._whole = {number.name for number, count in fractions if count < scope.min_rows}
         level_counts, few = iter(totals["levels"].tolist()), f"fewer than {scope.min_patients}"
 
         for feature, gaps, sites in zip(
@@ -68,7 +111,7 @@ class FeatureFit:
                 low, median, high = next(quantiles)
                 only_value = value_key(float(f"{median:.12g}"))
                 median = min(max(median, low), high)
-                self._reached[name], margin = (low, high), _MARGIN * (high - low)
+                self._reached[name], margin = (low, high), LIMIT_MARGIN * (high - low)
                 limits = low - margin, high + margin
                 fitted = update(feature, median=median, limits=limits) if low < high else None
             else:
@@ -79,6 +122,7 @@ class FeatureFit:
             if not fitted and min(present, gaps) >= scope.min_rows and not draft.is_trend(feature):
                 shares = rough_shares([present], self._rows)
                 fitted = Category(name=name, levels=(only_value,), mode=None, shares=shares)
+                fitted = update(fitted, is_patchy=feature.is_patchy)
 
             if sites < 0.5:
                 why = "empty"
@@ -131,23 +175,6 @@ class FeatureFit:
         if (at_the_ends - variance) * present < (high - low) ** 2 * max(self._noise, 1e-3):
             return update(number, mean=inner, scale=math.sqrt(at_the_ends), limits=(low, high))
         return update(number, mean=mean, scale=math.sqrt(max(variance, (high - low) * least / 2)))
-
-    def _warn_of_giveaways(self, schema: Schema, by_class: Floats) -> None:
-        """Target leakage: a rule on one feature has under a sixth of the baseline's error."""
-        target, ends = (
-            self._federation.setup.cohort.target,
-            np.cumsum(list(map(n_groups, schema.features))),
-        )
-        for feature, noisy in zip(schema.features, np.split(by_class, ends[:-1]), strict=True):
-            # A lone patient in a group is no evidence of a rule.
-            counts = above_noise(noisy, max(self._noise, 0.5), deviations=3)
-            right = counts.max(axis=1).sum()
-            wrong, by_guessing = self._rows - right, self._rows - counts.sum(axis=0).max()
-            if by_guessing >= 10 and wrong < by_guessing / 6:
-                self.warnings.append(
-                    f"'{feature.name}' alone all but gives '{target}' away. If it is not known at "
-                    "the time of prediction, leave it out with --ignore."
-                )
 
 
 def rough_shares(counts: list[float], total: float) -> tuple[float, ...]:

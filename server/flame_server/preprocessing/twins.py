@@ -45,7 +45,7 @@ def find_twins(ask: Ask, setup: Setup, rows: float) -> tuple[Schema, dict[str, s
 
 def _high_shares(feature: Feature) -> dict[str, float]:
     """For each of a feature's two-valued inputs, the share of rows with the higher value."""
-    gaps = feature.gaps or 0
+    gaps = 0 if feature.is_patchy else feature.gaps or 0  # drawn values keep the shares
     if isinstance(feature, Number):
         if not (feature.limits and feature.is_two_valued):
             return {}

@@ -102,7 +102,7 @@ def test_one_patient_with_very_many_rows_does_not_set_the_noise_for_all(tmp_path
 def test_test_rows_decide_nothing(tmp_path):
     table = patients().assign(held=np.arange(400) % 4 == 0)
     changed = table.copy()
-    changed.loc[table["held"], ["score", "smoker", "stage"]] = [999.0, "pipe", "AD"]
+    changed.loc[table["held"], ["score", "smoker", "stage"]] = [500.0, "pipe", "AD"]
     first, second = (
         study_on(tmp_path / name, rows[:200], rows[200:], split__column="held")
         for name, rows in (("a", table), ("b", changed))
@@ -148,7 +148,7 @@ def test_a_tick_box_is_kept_and_a_blank_means_no(tmp_path):
 
 def test_a_feature_that_gives_the_label_away_is_pointed_out(tmp_path):
     table = patients()
-    table["code"] = table["stage"].map({"CN": 5, "MCI": 1, "AD": 3})
+    table["code"] = table["stage"].map({"CN": 50, "MCI": 10, "AD": 30})
     table["letter"] = table["stage"].str[0]
     warnings = study_on(tmp_path, table, **NETWORK_ONLY).metrics["warnings"]
     assert [warning.split("'")[1] for warning in warnings] == ["code", "letter"]
@@ -179,3 +179,19 @@ def test_odd_column_names_work_and_are_shown_as_typed(tmp_path):
     run = study_on(tmp_path, table)
     assert set(names.values()) <= set(run.metrics["features"])
     assert (run.model.predict(table) == table["stage"]).mean() > 0.6
+
+
+def test_blanks_that_give_one_class_away_are_pointed_out(tmp_path):
+    table = patients()
+    table["onset"] = table["volume"].fillna(1.5e6).where(table["stage"] == "AD") / 7
+    table["visit"] = table["age"].mask(table["stage"] == "MCI")
+    warnings = study_on(tmp_path, table, **TREES_ONLY).metrics["warnings"]
+    assert [warning.split("'")[1] for warning in warnings] == ["onset", "visit"]
+    assert all("by where it is blank" in warning for warning in warnings)
+
+
+def test_whole_numbers_that_may_be_categories_are_named(tmp_path):
+    kinds = np.random.default_rng(1).integers(1, 5, (4, 400))
+    table = patients().assign(pain=kinds[0], listed=kinds[1], half=kinds[2] / 2, flag=kinds[3] % 2)
+    (warning,) = study_on(tmp_path, table, categorical=["listed"], **TREES_ONLY).metrics["warnings"]
+    assert "in 'pain' (1 to 4). If they are codes" in warning

@@ -1,6 +1,7 @@
 """What a model reads of a history: last values, trends and, for a sequence model, the visits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ _NEEDED = "the model needs it"
 
 def with_histories(schema: Schema, table: pd.DataFrame, visits: Visits) -> pd.DataFrame:
     """Add to each patient's last values whatever else the schema takes from their visits."""
+    visits = replace(visits, frame=schema.with_optional(visits.frame))
     wanted = {feature.name for feature in schema.features}
     added: dict[str, object] = {}
     by_source = {source_column(f.name): f for f in schema.features if not isinstance(f, Category)}
@@ -75,6 +77,7 @@ def by_patient(
         rows = read_export(rows, _as_studied(schema))[0]
     if not (history := schema.history):
         return rows
+    rows = schema.with_optional(rows)
     ids = require_column(rows, source, history.id, "the id")
     times = require_column(rows, source, history.visits.time or "", "the time")
     needed = [source_column(feature.name) for feature in schema.features]
