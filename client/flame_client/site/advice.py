@@ -43,8 +43,8 @@ def on_disagreements(cohort: Cohort, notice: Notify) -> Iterator[str]:
         hints = "".join(suggest(name, own.values(), 0.75) for name in lacking[:_MOST_SUGGESTED])
         yield (
             f"{cohort.source} lacks {some([repr(name) for name in lacking])}, which other sites "
-            f"have, so the study goes without.{hints} If only the name differs here, map it in the "
-            f"kit's {MAPPING}, and tell the admin."
+            f"have, so the study goes without it here.{hints} If only the name differs, map it in "
+            f"the kit's {MAPPING}, and tell the admin."
         )
     for name, shared in notice.coded_apart.items():
         found = own.get(column_key(name))

@@ -56,7 +56,7 @@ class Notify(PlainRequest):
 
     discloses = "a receipt for a notice"
 
-    unshared: tuple[str, ...]  # columns that are left out although half of the sites have them
+    unshared: tuple[str, ...]  # columns that half of the sites have, but not all
     coded_apart: dict[str, tuple[str, ...]]  # columns, each with its shared levels or its classes
 
 

@@ -9,12 +9,13 @@ import pandas as pd
 
 from flame_common.data.eligibility import rule_columns, with_eligibility
 from flame_common.data.histories.inputs import by_patient
-from flame_common.data.row_warnings import row_warnings
+from flame_common.data.row_warnings import row_warnings, unusable_columns
+from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
 from flame_common.explanation import Explainer, Explanation
 from flame_common.model import Model, load_model
 from flame_common.system.files import require_vacant
-from flame_common.system.terminal import counted, log
+from flame_common.system.terminal import counted, log, some
 from flame_common.tables import find_column
 from flame_server.output.csv import write_csv
 
@@ -31,7 +32,12 @@ class Explaining:
 
 
 def predict_file(
-    run: Path, file: Path, out: Path | None, explaining: Explaining | None = None
+    run: Path,
+    file: Path,
+    out: Path | None,
+    explaining: Explaining | None = None,
+    *,
+    force: bool = False,
 ) -> None:
     model = load_model(run)
     out = out or Path(f"{file.name.partition('.')[0]}-predictions.csv")
@@ -40,6 +46,7 @@ def predict_file(
         _check_options(explaining, out)
     table = _read(model, file)
     manifest, classes = model.manifest, model.manifest.inputs.classes
+    _check_columns(manifest.inputs, table, file.name, force=force)
     id_column = manifest.id and find_column(table.columns, manifest.id)
     ids = table[[id_column] if id_column else []]
 
@@ -54,12 +61,12 @@ def predict_file(
         parts.append(explanation.reasons(explaining.reasons))
     warnings = row_warnings(manifest.inputs, table, file.name)
     warnings = with_eligibility(warnings, manifest, table, file.name)
-    if warnings.summary:
+    if is_marked := warnings.texts.any():
         parts.append(warnings.texts.to_frame())
     write_csv(out, pd.concat(parts, axis=1))
     for sentence in warnings.summary:
         log.warning("%s", sentence)
-    note = "; its last column has each row's warnings" if warnings.summary else ""
+    note = "; its last column has each row's warnings" if is_marked else ""
     log.info("Wrote %s%s", out, note)
 
     if explaining and explanation:
@@ -81,6 +88,16 @@ def _read(model: Model, file: Path) -> pd.DataFrame:
     read = f"Read {file.name}: {counted(len(table.frame), 'row')}"
     log.info("%s.", "; ".join([read, *table.notes]))
     return by_patient(inputs, table.frame, file.name, rule_columns(manifest))
+
+
+def _check_columns(schema: Schema, table: pd.DataFrame, source: str, *, force: bool) -> None:
+    """A fault in a whole column moves every prediction, and a mark on each row is easy to miss."""
+    if not (faults := unusable_columns(schema, table, source)):
+        return
+    found = f"In {source}, {some(faults)}."
+    if not force:
+        raise FlameError(f"{found} Correct the table, or give --force to predict all the same.")
+    log.warning("%s", found)
 
 
 def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> Explanation:

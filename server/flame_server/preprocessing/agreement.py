@@ -10,6 +10,7 @@ from flame_common.data.limits import check_classes
 from flame_common.data.schema import Category, Feature, Number, Schema
 from flame_common.errors import FlameError, suggest
 from flame_common.study import Study
+from flame_common.study.file import update
 from flame_common.system.terminal import some
 from flame_common.tables import column_key
 from flame_server.federation.federation import Federation
@@ -25,6 +26,7 @@ class Draft:
     left_out: dict[str, str]
     warnings: list[str]
     notice: Notify | None  # what the sites' operators should hear of
+    sites_can_differ: bool  # unlike shares of one table that were dealt at random
 
 
 def agree(
@@ -45,18 +47,30 @@ def agree(
         left_out[study.id_column] = "id"
     if (time := study.visits.time) and column_key(time) not in map(column_key, by_name):
         left_out.setdefault(time, "the visits' time, unless listed under features")
-    disagreements = Disagreements(descriptions, by_name, study)
+    # Under ε nothing shows how a column is distributed, so no value could be drawn for it.
+    fewest = len(descriptions) if study.privacy.epsilon else federation.setup.scope.min_sites
+    disagreements = Disagreements(descriptions, by_name, study, fewest)
     textual = []
     for name, by_site in by_name.items():
         kinds = {column.kind for column in by_site.values()} - {Kind.EMPTY}
-        if len(by_site) < len(descriptions):
-            left_out[name] = "not at every site"
+        if len(by_site) < fewest:
+            is_all = fewest == len(descriptions)
+            left_out[name] = "not at every site" if is_all else f"at fewer than {fewest} sites"
         elif why := _why_unusable(kinds):
             left_out[name] = why
         elif kinds != {Kind.NUMBER} and Kind.UNJUDGED not in kinds:
             _require_one_kind(federation, name, by_site)
             textual.append(name)
 
+    patchy = [name for name, by_site in by_name.items() if len(by_site) < len(descriptions)]
+    # A site passes over a column that it lacks only once it knows that the study can do without.
+    optional = [
+        Category(name=name, levels=(), mode=None, is_patchy=True)
+        for name in patchy
+        if name in textual
+    ]
+    if optional:
+        federation.use_schema(Schema(classes=(), features=tuple(optional)))
     with_target = find_classes and not study.classes
     labels = share_labels(federation, textual, study, with_target=with_target)
     shared_classes = labels[study.target].shared if study.target in labels else ()
@@ -76,6 +90,7 @@ def agree(
             features.append(Category(name=name, levels=labels[name].shared, mode=None))
         elif name not in left_out:
             features.append(Number(name=name, median=0, mean=0, scale=1))
+    features = [update(f, is_patchy=True) if f.name in patchy else f for f in features]
     disagreements.compare(features, {name: labels[name] for name in textual})
 
     ids = sorted(description.id for description in descriptions.values() if description.id)
@@ -88,7 +103,14 @@ def agree(
     )
     patient_key = ids[0] if ids else first_identifier
     schema = with_trends(schema, study, patient_key)
-    return Draft(schema, patient_key, left_out, disagreements.warnings, disagreements.notice)
+    return Draft(
+        schema,
+        patient_key,
+        left_out,
+        disagreements.warnings,
+        disagreements.notice,
+        disagreements.can_differ,
+    )
 
 
 def _classes(

@@ -26,16 +26,17 @@ class Disagreements:
         descriptions: Mapping[str, Description],
         by_name: Mapping[str, Mapping[str, ColumnDescription]],
         study: Study,
+        fewest_sites: int,  # that must have a column for it to be kept
     ) -> None:
         self.warnings: list[str] = []
         self._by_name = by_name
         self._unshared: tuple[str, ...] = ()
         self._coded_apart: dict[str, tuple[str, ...]] = {}
         is_dealt_at_random = len(study.data) == 1 and not study.site_column
-        self._can_differ = len(descriptions) > 1 and not is_dealt_at_random
-        if self._can_differ:
+        self.can_differ = len(descriptions) > 1 and not is_dealt_at_random
+        if self.can_differ:
             self._compare_classes(descriptions, study.target)
-            self._compare_columns(list(descriptions))
+            self._compare_columns(list(descriptions), fewest_sites)
 
     @property
     def notice(self) -> Notify | None:
@@ -48,14 +49,25 @@ class Disagreements:
             self.warnings += warnings
             self._coded_apart[target] = tuple(natural_order(chain(*labels.values())))
 
-    def _compare_columns(self, sites: Sequence[str]) -> None:
+    def _compare_columns(self, sites: Sequence[str], fewest: int) -> None:
         lacking = {
             name: [site for site in sites if site not in by_site]
             for name, by_site in self._by_name.items()
             if len(by_site) < len(sites)
         }
-        warnings = _by_sites(lacking, "{} is left out: it is missing or withheld at {}.")
-        if len(lacking) > (columns := len(self._by_name)) / 2:
+        lost = {name: at for name, at in lacking.items() if len(sites) - len(at) < fewest}
+        warnings = _by_sites(lost, "{} is left out: it is missing or withheld at {}.")
+        kept = {name: at for name, at in lacking.items() if name not in lost}
+        warnings += _by_sites(kept, "{} is missing or withheld at {}, so it is blank there.")
+        columns = len(self._by_name)
+        # A site that lacks most columns, and has as many of its own, has other names for them.
+        renamed = max(
+            min(
+                sum(site in at for at in kept.values()), sum(site not in at for at in lost.values())
+            )
+            for site in sites
+        )
+        if len(lost) > columns / 2 or renamed > (columns - len(lost)) / 2:
             raise FlameError(
                 f"The sites share only {columns - len(lacking)} of {columns} columns. "
                 f"{warnings[0]} Align their names, in the tables or in each kit's mapping.yaml, "
@@ -67,7 +79,7 @@ class Disagreements:
 
     def compare(self, features: Sequence[Feature], labels: Mapping[str, Labels]) -> None:
         """`labels` also has the columns that were left out for their labels."""
-        if not self._can_differ:
+        if not self.can_differ:
             return
         categories = [feature for feature in features if isinstance(feature, Category)]
         self.warnings += _by_sites(self._sites_with(Kind.EMPTY, features), "{} is empty at {}.")
