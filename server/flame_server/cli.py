@@ -85,7 +85,7 @@ def _predict(arguments: argparse.Namespace) -> None:
     options = {key: getattr(arguments, key) for key in ("reasons", "effort", "values", "plots")}
     given = {key: value for key, value in options.items() if value is not None}
     explaining = Explaining(**given) if arguments.explain or given else None
-    predict_file(arguments.run, arguments.file, arguments.out, explaining)
+    predict_file(arguments.run, arguments.file, arguments.out, explaining, force=arguments.force)
 
 
 def _report(arguments: argparse.Namespace) -> None:
@@ -153,6 +153,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     predict.add_argument("file", type=Path, metavar="FILE", help="the table to predict for")
     predict.add_argument(
         "--out", type=Path, metavar="FILE.csv", help="where to write (FILE-predictions.csv)"
+    )
+    predict.add_argument(
+        "--force", action="store_true", help="predict although a column is blank or in another unit"
     )
     explain = predict.add_argument_group("explanations (each option implies --explain)")
     explain.add_argument("--explain", action="store_true", help="add each patient's main reasons")

@@ -81,7 +81,8 @@ class _Sketch:
     def columns(self) -> dict[str, tuple[HeldLabels, Integers]]:
         """Each column's labels, and the cells of each label."""
         cohort, request = self._session.cohort, self._request
-        held = {name: held_levels(cohort, name, request.most_labels) for name in request.columns}
+        names = self._session.present(request.columns)
+        held = {name: held_levels(cohort, name, request.most_labels) for name in names}
         if request.with_target:
             held[cohort.settings.target] = held_classes(cohort)
         return {name: (own, self._cells(name, own)) for name, own in held.items()}

@@ -18,6 +18,7 @@ from flame_client.site.policy import Policy
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import NEVER_FEATURES, Kind
 from flame_common.data.mapping import MAPPING, SiteMapping
+from flame_common.data.sentinels import check_sentinels
 from flame_common.errors import FlameError
 from flame_common.protocol.kit import KEY, Kit
 from flame_common.study import CohortSettings, TableFormat
@@ -143,6 +144,7 @@ def _table(
         return frame, f"{rows:,} rows and {columns} columns can be read. For a full check, {later}"
     cohort = Cohort.read(data, study, mapping)
     cohort.check()
+    check_sentinels(cohort, study.real_values, (policy or Policy()).forbids)
     if policy:
         policy.check_cohort(cohort)
     classes = ", ".join(f"{name} ({n:,})" for name, n in cohort.labels.value_counts().items())

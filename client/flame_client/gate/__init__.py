@@ -130,7 +130,7 @@ class Gate:
         policy = Policy.read(self._kit_folder, self._policy_file).under(mapping)
         self._guard = Guard(kit, policy, self._secret, self._history)
         self._masking = MaskingSteps(self._guard)
-        self.site.use(mapping)
+        self.site.use(mapping, policy)
 
     def _admit(self, order: Order) -> Session:
         policy, setup = self._guard.policy, order.setup
@@ -139,7 +139,7 @@ class Gate:
             session = self.site.session(setup)
             policy.check_cohort(session.cohort)
             check_difference(session.cohort, self._history.rules, policy.min_difference)
-            policy.check_features(session.cohort, setup.inputs.feature_names)
+            policy.check_features(session.cohort, session.present(setup.inputs.feature_names))
             self._admitted = session
         ledger.check_budget(self._history, policy, setup)
         return self._admitted

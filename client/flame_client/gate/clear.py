@@ -62,7 +62,7 @@ def _check_naming(policy: Policy, session: Session, request: NameLabels) -> None
         detail = f"A request would name labels of fewer than {policy.min_patients} patients."
         raise RefusalError(Reason.REQUEST, detail)
     policy.check_sites(len(counted.key.sites))
-    policy.check_features(session.cohort, counted.columns)
+    policy.check_features(session.cohort, session.present(counted.columns))
 
 
 def _compare(policy: Policy, session: Session, request: TrainAlone) -> Comparison:

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_client.site import advice
+from flame_client.site import absent, advice
 from flame_client.site.database import Database, discard_snapshot
+from flame_client.site.policy import Policy
 from flame_common.computations.alone import Comparison
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import MissingColumnError, positions
@@ -23,6 +24,7 @@ from flame_common.data.exports.dictionary import DICTIONARY
 from flame_common.data.inclusion import IdentifyingRuleError, NobodyIncludedError
 from flame_common.data.mapping import MAPPING, SiteMapping
 from flame_common.data.patient_key import UncertainKeyError
+from flame_common.data.sentinels import SentinelError, check_sentinels
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.model import Model
@@ -45,6 +47,8 @@ def _refusing() -> Iterator[None]:
         raise RefusalError(Reason.COHORT, str(error)) from None
     except UncertainKeyError as error:
         raise RefusalError(Reason.KEY, str(error)) from None
+    except SentinelError as error:
+        raise RefusalError(Reason.SENTINEL, str(error), subject=error.column) from None
     except FlameError as error:
         raise RefusalError(Reason.TABLE, str(error)) from None
 
@@ -109,7 +113,10 @@ class Session:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        return self.cohort.table_for(self.setup.inputs)
+        return absent.permitted_table(self.cohort, self.setup.inputs, self.site.policy)
+
+    def present(self, features: Iterable[str]) -> list[str]:
+        return absent.present(features, self.cohort, self.setup.inputs, self.site.policy)
 
     def all_rows(self, part: Part) -> Rows:
         chosen = self.cohort.parts == part
@@ -180,12 +187,13 @@ class Site:
     database: Database | None = None  # if set, its query gives the rows
     has_model: bool = False
     stopped_by: RefusalError | None = None
+    policy: Policy = field(default_factory=Policy)
     _mapping: SiteMapping = field(default_factory=SiteMapping)
     _session: Session | None = None
 
-    def use(self, mapping: SiteMapping) -> None:
-        if mapping != self._mapping:
-            self._mapping, self._session = mapping, None
+    def use(self, mapping: SiteMapping, policy: Policy) -> None:
+        if (mapping, policy) != (self._mapping, self.policy):
+            self._mapping, self.policy, self._session = mapping, policy, None
 
     def session(self, setup: Setup) -> Session:
         last = self._session
@@ -233,6 +241,7 @@ class Site:
             path = self.database.snapshot(self.state, setup.run) if self.database else self.data
             cohort = Cohort.read(path, setup.cohort, self._mapping)
             cohort.check(stray_text=False)
+            check_sentinels(cohort, setup.cohort.real_values, self.policy.forbids)
         log.info("Study '%s' predicts '%s'.", setup.cohort.name, setup.cohort.target)
         log.info("%s.", cohort.summary())
         return cohort

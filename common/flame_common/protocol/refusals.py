@@ -20,6 +20,10 @@ class Reason(StrEnum):
         "may hold several rows for a patient; its operator sees which column suggests it. Name "
         "the patient id with --id COL, or give --id none if every row is a different patient"
     )
+    SENTINEL = (
+        "has what looks like a code for a missing value in '{}'; its operator sees the value. "
+        "List it under `missing`, or under `real_values` if it is a measurement"
+    )
     REQUEST = "could not read the request"
     NETWORK = "has not installed the network '{}'"
     DIVERGED = "withheld an update that had diverged"

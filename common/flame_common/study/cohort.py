@@ -96,6 +96,8 @@ class CohortSettings(TableFormat):
     """Use only these columns. Unset: every usable column."""
     categorical: Texts = ()
     """Columns to treat as categories although they hold numbers."""
+    real_values: Texts | dict[str, Texts] = ()
+    """Values such as 999 that look like missing-value codes but are real; or these by column."""
     classes: Texts | dict[str, Texts] = ()
     """The class order, or a mapping from each class to the labels that it stands for."""
     site_column: str | None = None

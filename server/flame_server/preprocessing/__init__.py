@@ -124,7 +124,7 @@ def _fit(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
     census = federation.sum(Census())
     scope, warnings = settle_scope(federation.setup, census)
     federation.use_schema(draft.schema, scope)
-    features = FeatureFit(federation)
+    features = FeatureFit(federation, sites_can_differ=draft.sites_can_differ)
     return {
         "inputs": fit_sequences(federation, features.fit(), study),
         "rows": {part.name.lower(): tuple(map(int, census["rows"][part])) for part in Part},

@@ -13,6 +13,7 @@ from flame_common.data.columns import NEVER_FEATURES, Kind, blank_class_advice, 
 from flame_common.data.histories.outcomes import count_outcomes
 from flame_common.data.limits import check_classes
 from flame_common.data.patient_key import UncertainKeyError, find_key
+from flame_common.data.sentinels import check_sentinels
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.study import Privacy, Study
@@ -50,6 +51,7 @@ def stage(study: Study, scratch: Path) -> Stage:
     for cohort, path in zip(cohorts, study.data, strict=True):
         log.info("%s.", cohort.summary())
         cohort.check()
+        check_sentinels(cohort, study.real_values)
         if study.isolates_patients:  # the sites would silently skip a bad label or time
             _check_strictly(cohort, path)
     study, cohorts = _settle_key(study, cohorts)
@@ -153,15 +155,18 @@ def _check_strictly(cohort: Cohort, path: Path) -> None:
     if cohort.histories:
         strict = Cohort.read(path, settings)
         strict.check()
+        check_sentinels(strict, settings.real_values)
         if strict.settings.visits != settings.visits:
             raise FlameError(
                 "Under privacy.epsilon one date cannot show how another is read. "
                 f"Set visits.date_order={strict.settings.visits.date_order}."
             )
     else:
-        _ = Cohort(cohort.source, settings, cohort.table).labels
         if cohort.screening:
             replace(cohort.screening, settings=settings).check()
+        strict = Cohort(cohort.source, settings, cohort.table)
+        _ = strict.labels
+        check_sentinels(strict, settings.real_values)
         key = find_key(cohort.table, cohort.source, settings)
         if key.is_merged:
             raise FlameError(
@@ -221,7 +226,7 @@ def _pool(cohorts: Sequence[Cohort]) -> pd.DataFrame:
         if cohort.histories:  # each hospital numbers its patients in its own way
             rows[cohort.id_column] = f"{number} " + rows[cohort.id_column]
         tables.append(rows[rows[PART_COLUMN] != Part.TEST].rename(columns=column_key))
-    pool: pd.DataFrame = pd.concat(tables, join="inner")
+    pool: pd.DataFrame = pd.concat(tables)
     for name in pool.columns[pool.dtypes == np.dtype(object)]:  # numbers here and text there
         pool[name] = pool[name].map(value_key, na_action="ignore").astype("str")
     return pool
