@@ -18,8 +18,8 @@ from flame_common.errors import DivergedError, FlameError, QuorumError
 from flame_common.study import Study
 from flame_server.federation.site_status import SiteStatuses
 from flame_server.federation.spending import Spending
+from flame_server.output.access import Address, choose_token
 from flame_server.output.charts import training
-from flame_server.output.dashboard.access import Address, choose_token
 from flame_server.output.dashboard.ranking import best_runs, differing_settings
 from flame_server.output.dashboard.runs import Runs
 from flame_server.output.dashboard.tensorboard_logs import following

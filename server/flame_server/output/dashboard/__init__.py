@@ -1,52 +1,27 @@
 """`flame dashboard`: a read-only view of live and finished runs."""
 
-import os
-import socket
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
-
-import uvicorn
 
 from flame_common.errors import FlameError
 from flame_common.system.terminal import log
-from flame_server.output.dashboard.access import TOKEN_VARIABLE, Address, choose_token
 from flame_server.output.dashboard.app import build_app
 from flame_server.output.dashboard.runs import Runs
 from flame_server.output.dashboard.tensorboard_logs import following
+from flame_server.output.serving import PageServer
 
-_DEFAULT = Address("127.0.0.1", 8050)
+_PORT = 8050
 _START_SECONDS = 10
 
 
 def serve_dashboard(paths: Sequence[Path], listen: str | None, tensorboard: Path | None) -> None:
-    address = Address.parse(listen) if listen else _DEFAULT
-    token = choose_token(address, os.environ.get(TOKEN_VARIABLE))
+    server = PageServer("dashboard", listen, _PORT)
     _wait_for(paths)
     runs = Runs(paths)
-    with ExitStack() as stack:
-        listener = stack.enter_context(_listen(address, any_port=not listen))
-        if tensorboard:
-            stack.enter_context(following(runs, tensorboard))
-        url = Address(address.host, listener.getsockname()[1]).url
-        if token and token != os.environ.get(TOKEN_VARIABLE):
-            url += f"?token={token}"
-        elif token:
-            url += f" and asks for the token in {TOKEN_VARIABLE}."
-        if not address.is_loopback:
-            log.warning(
-                "The page and its token are not encrypted. Prefer an SSH tunnel or a proxy."
-            )
-        log.info("The dashboard is at %s", url)
-        config = uvicorn.Config(
-            build_app(runs, token),
-            log_level="error",
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-        )
-        uvicorn.Server(config).run([listener])
+    with following(runs, tensorboard) if tensorboard else nullcontext():
+        server.serve(build_app(runs, server.token))
 
 
 def _wait_for(paths: Sequence[Path]) -> None:
@@ -59,16 +34,3 @@ def _wait_for(paths: Sequence[Path]) -> None:
             time.sleep(0.1)
         if not path.is_dir():
             raise FlameError(f"{path} is no folder. Give a run's folder, as named by its --out.")
-
-
-def _listen(address: Address, *, any_port: bool) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server(address, family=family)
-    except OSError as error:
-        if any_port:  # probably another dashboard has the usual one
-            return _listen(Address(address.host, 0), any_port=False)
-        raise FlameError(
-            f"Cannot listen on {address.host}:{address.port}: {error.strerror}. "
-            "Give another --listen."
-        ) from None

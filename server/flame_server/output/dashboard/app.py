@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from flame_server.output.access import HEADERS, turn_away
 from flame_server.output.charts import training
-from flame_server.output.dashboard.access import turn_away
 from flame_server.output.dashboard.prometheus import exposition
 from flame_server.output.dashboard.ranking import best_runs, differing_settings, final_scores
 from flame_server.output.dashboard.runs import Runs
@@ -22,12 +22,6 @@ from flame_server.output.pages import render
 from flame_server.output.report import report_of
 from flame_server.storage.record import RunRecord
 
-_HEADERS = {
-    "Cache-Control": "no-store",
-    "Content-Security-Policy": "frame-ancestors 'none'",  # each page carries the rest itself
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-}
 # The dashboard often shares the coordinator's machine, so drawing gets a tenth of a core at most.
 _REST_PER_DRAWING = 9
 Page = Callable[[Request, list[RunRecord]], Response]
@@ -98,7 +92,7 @@ def build_app(runs: Runs, token: str | None) -> Starlette:
             if not (response := turn_away(request, token)):
                 with runs.reading(request.query_params.get("run")) as records:
                     response = page(request, records)
-            response.headers.update(_HEADERS)
+            response.headers.update(HEADERS)
             return response
 
         return Route(path, respond, methods=["GET"])

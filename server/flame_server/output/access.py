@@ -1,4 +1,4 @@
-"""Who may see the dashboard: this machine's own browsers, or whoever has the token."""
+"""Who may see a served page: this machine's own browsers, or whoever has the token."""
 
 import ipaddress
 import re
@@ -12,8 +12,17 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from flame_common.errors import FlameError
 from flame_server.output.pages import render
 
-TOKEN_VARIABLE = "FLAME_DASHBOARD_TOKEN"
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",  # each page carries the rest itself
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::(\d{1,5}))?", re.ASCII)
+
+
+def token_variable(command: str) -> str:
+    return f"FLAME_{command.upper()}_TOKEN"
 
 
 def _is_loopback(host: str) -> bool:
@@ -44,23 +53,24 @@ class Address(NamedTuple):
         return f"http://{f'[{host}]' if ':' in host else host}:{self.port}/"
 
 
-def choose_token(address: Address, given: str | None) -> str | None:
+def choose_token(address: Address, given: str | None, command: str = "dashboard") -> str | None:
     if given and not re.fullmatch(r"[\w.~-]{16,}", given, re.ASCII):
         raise FlameError(
-            f"{TOKEN_VARIABLE} must be at least 16 letters, digits or dashes. "
+            f"{token_variable(command)} must be at least 16 letters, digits or dashes. "
             "Unset it, and a token is made if one is needed."
         )
     return given or (None if address.is_loopback else secrets.token_urlsafe(24))
 
 
-def turn_away(request: Request, token: str | None) -> Response | None:
+def turn_away(request: Request, token: str | None, command: str = "dashboard") -> Response | None:
     """The answer to a request that does not get the page it asked for."""
+    variable = token_variable(command)
     host = _HOST_AND_PORT.fullmatch(request.headers.get("host", ""))
     if not token:
         # A stranger's page can point its own name at 127.0.0.1, but cannot choose this header.
         if host and _is_loopback(host[1] or host[2]):
             return None
-        text = f"Open the dashboard as localhost. Under any other name it needs {TOKEN_VARIABLE}."
+        text = f"Open the {command} as localhost. Under any other name it needs {variable}."
         return PlainTextResponse(text, 403)
 
     def is_right(offered: str) -> bool:
@@ -81,8 +91,8 @@ def turn_away(request: Request, token: str | None) -> Response | None:
         return None
     challenge = {"WWW-Authenticate": "Bearer"}
     if not is_page:
-        return PlainTextResponse("This dashboard needs its token.", 401, challenge)
+        return PlainTextResponse(f"This {command} needs its token.", 401, challenge)
     form = render(
-        "dashboard_token.html", run=run, was_offered=bool(offered), variable=TOKEN_VARIABLE
+        "token.html", command=command, run=run, was_offered=bool(offered), variable=variable
     )
     return HTMLResponse(form, 401, challenge)
