@@ -103,7 +103,13 @@ def _dashboard(arguments: argparse.Namespace) -> None:
 def _evaluate(arguments: argparse.Namespace) -> None:
     from flame_server.commands.evaluate import evaluate_file
 
-    evaluate_file(arguments.run, arguments.file, arguments.out)
+    evaluate_file(arguments.run, arguments.file, arguments.out, arguments.recalibrate)
+
+
+def _calculator(arguments: argparse.Namespace) -> None:
+    from flame_server.output.calculator import serve_calculator
+
+    serve_calculator(arguments.run, arguments.listen)
 
 
 def _provision(arguments: argparse.Namespace) -> None:
@@ -183,6 +189,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     evaluate.add_argument("file", type=Path, metavar="FILE", help="the table to score on")
     evaluate.add_argument(
         "--out", type=Path, metavar="FILE.json", help="where to write (FILE-evaluation.json)"
+    )
+    evaluate.add_argument(
+        "--recalibrate", type=Path, metavar="DIR", help="also write a copy, recalibrated to FILE"
+    )
+
+    calculator = line.command("calculator", _calculator, "serve a form for one patient's risk")
+    calculator.add_argument("run", type=Path, metavar="RUN", help="a run folder or a model folder")
+    calculator.add_argument(
+        "--listen", metavar="ADDRESS:PORT", help="where (127.0.0.1:8060); any other needs a token"
     )
 
     provision = line.command("provision", _provision, "issue, renew and revoke the kits")

@@ -1,14 +1,24 @@
-"""Both pages in headless Chromium."""
+"""The pages in headless Chromium."""
 
 import os
 import re
 import shutil
+import subprocess
+from contextlib import contextmanager
+from subprocess import PIPE, STDOUT
 
+import pandas as pd
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from flame_common.data.schema import Category
+from flame_common.model import load_model
+from flame_server.output.pages import percent
+from support.calculator import MAPPING, WEIGHTS, history_model
+from support.commands import BIN
 from support.federation import PATIENCE, consortium
+from support.models import FEATURES, random_model
 from support.pages import FORMULA, IMAGE, LEVEL, SCRIPT, STORED, hostile_run
 
 PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
@@ -172,3 +182,68 @@ def test_the_dashboard_overlays_runs_and_keeps_users_text_as_text(page, tmp_path
         page.get_by_role("link", name="Open the report").click()
         expect(page.locator("h1")).to_have_text(SCRIPT)
         assert page.complaints == []
+
+
+@contextmanager
+def calculator(page, folder):
+    command = [BIN / "flame", "calculator", folder, "--listen=127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=STDOUT, text=True) as process:
+        try:
+            page.goto(url := re.search(r"http://\S+", process.stdout.readline())[0])
+            yield
+        finally:
+            process.terminate()
+        assert process.stdout.read().split() == ["Stopped."]
+    assert all(address.startswith(url) and "?" not in address for address in page.requested)
+
+
+def test_the_calculator_works_by_keyboard_and_keeps_markup_as_text(page, tmp_path):
+    marked = Category(name=SCRIPT, levels=(IMAGE, LEVEL), mode=LEVEL, shares=(0.5, 0.5))
+    random_model((*FEATURES, marked), (FORMULA, SCRIPT), WEIGHTS).save(tmp_path)
+    (tmp_path / "mapping.yaml").write_text(MAPPING)
+    patient = {"Alter": 0.5, "Raucher": 2, "stroke": 1, "score": 40, SCRIPT: IMAGE}
+    risk = load_model(tmp_path).predict_proba(pd.DataFrame([patient]))[0, 1]
+    with calculator(page, tmp_path):
+        expect(page.get_by_text("For research only")).to_be_visible()
+        for keys in ("0,5", "2", "1", "40", "<"):
+            page.keyboard.press("Tab")
+            page.keyboard.type(keys)
+        page.keyboard.press("Tab")
+        page.keyboard.press("Enter")
+        expect(page.locator("#risk")).to_have_text(percent(risk))
+        expect(page.locator("#reasons")).to_contain_text(f"{SCRIPT} = {IMAGE}")
+        expect(page.locator("#warnings")).to_contain_text("score is out of the training range")
+        assert_fits(page)
+        assert not page.complaints
+
+        page.set_viewport_size(PHONE)
+        page.get_by_label("Alter").fill(IMAGE)
+        expect(page.locator("#risk")).to_have_count(0)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(IMAGE)
+        expect(page.get_by_role("alert")).to_be_in_viewport()
+        assert page.locator("img").count() == 0
+        page.reload()
+        expect(page.get_by_label("Alter")).to_have_value("")
+    page.get_by_role("button", name="Calculate").click()
+    expect(page.get_by_role("alert")).to_contain_text("not answering")
+
+
+def test_the_calculator_takes_a_history_of_visits(page, tmp_path):
+    (model := history_model()).save(tmp_path)
+    visits = pd.DataFrame({"id": "a", "year": [0, 2], "score": [1, -1], "smoker": None})
+    with calculator(page, tmp_path):
+        page.get_by_label("year").focus()
+        for at, (year, score) in enumerate([("0", "1"), ("1", "5"), ("2", "-1")]):
+            if at:
+                page.get_by_role("button", name="Add a visit").press("Enter")
+            page.keyboard.type(year)
+            page.keyboard.press("Tab")
+            page.keyboard.type(score)
+        page.get_by_role("button", name="Remove this visit").nth(1).click()
+        page.keyboard.press("Enter")
+        expect(page.locator("#risk")).to_have_text(percent(model.predict_proba(visits)[0, 1]))
+        expect(page.locator("#reasons")).to_contain_text("score = -1 (-2 since the first visit)")
+        assert_fits(page)
+        page.get_by_role("button", name="Clear").click()
+        expect(page.locator("fieldset")).to_have_count(1)
