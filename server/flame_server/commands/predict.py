@@ -16,10 +16,9 @@ from flame_common.explanation import Explainer, Explanation
 from flame_common.model import Model, load_model
 from flame_common.system.files import require_vacant
 from flame_common.system.terminal import counted, log, some
-from flame_common.tables import find_column
 from flame_server.output.csv import write_csv
+from flame_server.output.predictions import DECIMALS, ids_of, predictions
 
-_DECIMALS = 8
 _LONG_SECONDS = 60
 
 
@@ -45,20 +44,13 @@ def predict_file(
     if explaining:
         _check_options(explaining, out)
     table = _read(model, file)
-    manifest, classes = model.manifest, model.manifest.inputs.classes
+    manifest = model.manifest
     _check_columns(manifest.inputs, table, file.name, force=force)
-    id_column = manifest.id and find_column(table.columns, manifest.id)
-    ids = table[[id_column] if id_column else []]
+    ids = ids_of(model, table)
 
-    explanation = explaining and _explain(model, table, file.name, explaining.effort)
-    probabilities = (
-        explanation.probabilities if explanation else model.fused_probabilities(table, file.name)
-    )
-    columns = {"prediction": pd.array(list(classes), "str").take(model.decide(probabilities))}
-    shares = pd.DataFrame(probabilities.round(_DECIMALS), table.index, list(classes))
-    parts = [ids, pd.DataFrame(columns, table.index), shares.add_prefix("p_")]
-    if explaining and explanation:
-        parts.append(explanation.reasons(explaining.reasons))
+    explanation = _explain(model, table, file.name, explaining.effort) if explaining else None
+    reasons = explaining.reasons if explaining else 0
+    parts = [predictions(model, table, file.name, explanation, reasons)]
     warnings = row_warnings(manifest.inputs, table, file.name)
     warnings = with_eligibility(warnings, manifest, table, file.name)
     if is_marked := warnings.texts.any():
@@ -129,10 +121,10 @@ def _all_values(explanation: Explanation, ids: pd.DataFrame) -> pd.DataFrame:
     named = ids.iloc[patients] if len(ids.columns) else pd.DataFrame({"row": patients + 1})
     totals = {
         "class": explanation.classes * n_patients,
-        "probability": explanation.probabilities.ravel().round(_DECIMALS),
-        "base": np.tile(explanation.base, n_patients).round(_DECIMALS),
+        "probability": explanation.probabilities.ravel().round(DECIMALS),
+        "base": np.tile(explanation.base, n_patients).round(DECIMALS),
     }
-    values = explanation.values.mT.reshape(-1, n_columns).round(_DECIMALS) + 0.0  # no "-0.0"
+    values = explanation.values.mT.reshape(-1, n_columns).round(DECIMALS) + 0.0  # no "-0.0"
     by_column = pd.DataFrame(values, columns=explanation.columns)
     return pd.concat([named.reset_index(drop=True), pd.DataFrame(totals), by_column], axis=1)
 

@@ -85,6 +85,12 @@ def test_bad_input_gets_a_clear_error_and_is_not_logged(caplog):
     assert "secret" not in caplog.text
 
 
+def test_a_column_in_another_unit_is_refused_unless_forced():
+    records = [PATIENT | {"score": 500}] * 5
+    assert "another unit" in post([records])[0].json()["error"]
+    assert len(post([records], "/predict?force=true")[0].json()) == 5
+
+
 CELLS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
 
 

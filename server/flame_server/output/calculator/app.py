@@ -59,7 +59,8 @@ def build_app(model: Model, token: str | None) -> Starlette:
         return Response(render("calculator.js"), media_type="text/javascript")
 
     async def predict(request: Request) -> Response:
-        answer = await predictor.answer(await _records(request), _reasons(request))
+        force = request.query_params.get("force") == "true"
+        answer = await predictor.answer(await _records(request), _reasons(request), force=force)
         return JSONResponse(answer.as_in_file())
 
     async def result(request: Request) -> Response:

@@ -14,10 +14,11 @@ import pandas as pd
 from starlette.concurrency import run_in_threadpool
 
 from flame_common.data.eligibility import with_eligibility
-from flame_common.data.row_warnings import row_warnings
+from flame_common.data.row_warnings import row_warnings, unusable_columns
 from flame_common.errors import FlameError
 from flame_common.explanation import Explainer, Explanation
 from flame_common.model import Model
+from flame_common.system.terminal import some
 from flame_common.tables.numerals import is_number
 from flame_server.output.calculator.records import Records, TooLargeError
 from flame_server.output.predictions import predictions
@@ -67,7 +68,7 @@ class Predictor:
         # This finds a damaged file now, and spares the first patient the wait for imports.
         self._explainer.prepare()
 
-    async def answer(self, records: Records, reasons: int = 0) -> Answer:
+    async def answer(self, records: Records, reasons: int = 0, *, force: bool = False) -> Answer:
         if not records.rows:
             return Answer([])
         mine = _Waiting(records)
@@ -79,7 +80,7 @@ class Predictor:
                 self._waiting = [w for w in self._waiting if w.records.columns != records.columns]
                 if len(batch) > 1:
                     await run_in_threadpool(self._together, batch)
-            return mine.answer or await run_in_threadpool(self._alone, records, reasons)
+            return mine.answer or await run_in_threadpool(self._alone, records, reasons, force)
 
     def _can_share(self, records: Records) -> bool:
         """Whether no other request's rows can change the answer, nor these rows another's."""
@@ -92,14 +93,20 @@ class Predictor:
         joined = Records(batch[0].records.columns, [each.records.rows[0] for each in batch])
         # The error may quote one request's cell, so each request then runs alone.
         with suppress(FlameError):
-            for each, row in zip(batch, self._alone(joined, 0).rows, strict=True):
+            for each, row in zip(batch, self._alone(joined, 0, force=True).rows, strict=True):
                 each.answer = Answer([row])
 
-    def _alone(self, records: Records, reasons: int) -> Answer:
+    def _alone(self, records: Records, reasons: int, force: bool) -> Answer:
         model = self._model
         table = _ReadOnlyTable(model.table_of(records.frame(), _SOURCE))
         if reasons and len(table) > _MOST_EXPLAINED:
             raise TooLargeError(f"With reasons, send {_MOST_EXPLAINED} patients at most.")
+        is_checked = len(table) > 1 and not force  # one row says nothing of a whole column
+        if is_checked and (faults := unusable_columns(model.manifest.inputs, table, _SOURCE)):
+            raise FlameError(
+                f"In {_SOURCE}, {some(faults)}. "
+                "Correct it, or add ?force=true to predict all the same."
+            )
         explanation = self._explainer.explain(table, _SOURCE) if reasons else None
         found = predictions(model, table, _SOURCE, explanation, reasons)
         warnings = row_warnings(model.manifest.inputs, table, _SOURCE)
