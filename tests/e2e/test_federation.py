@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.federation import consortium, entering, files_in, issue, namespace, rounds_in
+from support.federation import consortium, entering, files_in, issue, model_in, namespace, rounds_in
 from support.sites import give_secrets
 from support.tables import patients
 
@@ -117,7 +117,7 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
     results = [json.loads((run / "metrics.json").read_text())["test"] for run in (real, simulated)]
     assert results[0] == results[1]
     for name in HOSPITALS:
-        assert [files_in(m) for m in (tmp_path / name / "state").glob("models/*/")] == [model]
+        assert [model_in(m) for m in (tmp_path / name / "state").glob("models/*/")] == [model]
 
 
 def test_clients_that_stay_serve_one_study_after_another(three):
@@ -134,7 +134,7 @@ def test_clients_that_stay_serve_one_study_after_another(three):
     assert "200 rows" in clients[0].output.partition("Study 'second'")[2]
     for study in ("first", "second"):
         (received,) = (three.kits / "east" / "state" / "models").glob(f"{study}-*")
-        assert files_in(received) == files_in(three.folder / study / "model")
+        assert model_in(received) == files_in(three.folder / study / "model")
 
 
 def test_a_quorum_starts_without_the_rest(four):

@@ -21,6 +21,7 @@ from flame_server.commands.provision import provision
 from flame_server.commands.ray_driver import worker_resources
 from support import runtimes
 from support.commands import run
+from support.federation import model_in
 from support.local import LocalGrid, kind_of, model_files, rounds_of
 from support.runtimes import ROOT, isolated
 from support.sites import give_secrets
@@ -108,7 +109,7 @@ def test_a_superlink_gives_the_same_model_and_delivers_it(brief, nodes, tmp_path
     assert model_files(tmp_path / "run") == expected
     for node in nodes:
         (model,) = Path(node["kit"], "state", "models").iterdir()
-        assert {path.name: path.read_bytes() for path in model.iterdir()} == expected
+        assert model_in(model) == expected
     assert "Read hospital-1.csv" in (tmp_path / "supernode-0.log").read_text()
     assert "hospital-1.csv" not in done["output"]
 

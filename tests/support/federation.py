@@ -14,6 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from flame_client.results import OWN_PAGE
+from flame_common.computations.control import RESULT_FILES
 from flame_common.protocol.kit import SETTINGS
 from flame_server.commands.provision import provision
 from support import federation_child
@@ -70,6 +72,12 @@ def rounds_in(run):
 
 def files_in(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def model_in(folder):
+    """The files that a site keeps in a model's folder, less the results."""
+    results = (*RESULT_FILES, OWN_PAGE)
+    return {name: data for name, data in files_in(folder).items() if name not in results}
 
 
 @dataclass
@@ -158,7 +166,7 @@ class Consortium:
         return [self.client(site, *flags) for site in sites or self.sites]
 
     def models_at(self, site):
-        return [files_in(folder) for folder in (self.kits / site / "state" / "models").iterdir()]
+        return [model_in(folder) for folder in (self.kits / site / "state" / "models").iterdir()]
 
     def close(self):
         for program in self._programs:

@@ -4,6 +4,7 @@ from flame_client.answers.labels import held_classes
 from flame_client.site.policy import Policy, names_classes
 from flame_common.computations.labels import ColumnDescription, Description
 from flame_common.data.cohort import Cohort
+from flame_common.data.columns import NEVER_FEATURES
 from flame_common.tables import column_key, find_column
 
 
@@ -29,3 +30,9 @@ def describe(cohort: Cohort, policy: Policy) -> Description:
         min_sites=policy.min_sites,
         min_patients=policy.min_patients,
     )
+
+
+def usable_columns(cohort: Cohort, policy: Policy) -> list[str]:
+    """Those that the study may learn from, for the site's operator."""
+    kinds = cohort.kinds.items()
+    return [name for name, kind in kinds if kind not in NEVER_FEATURES and not policy.forbids(name)]

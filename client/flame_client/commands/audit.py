@@ -8,6 +8,7 @@ from typing import Any
 
 from flame_client.gate.audit import HEAD, LOG, AuditLog, Entry
 from flame_client.gate.history import SentHistory
+from flame_client.gate.terms import Terms
 from flame_client.site.policy import Policy
 from flame_common.computations import closed_list
 from flame_common.protocol.refusals import explain
@@ -40,11 +41,15 @@ def report(state: Path, policy: Policy) -> None:
         return
     audit, history = AuditLog(state), SentHistory()
     runs: dict[str, list[Entry]] = defaultdict(list)
+    approvals: list[Entry] = []
     for entry in audit.catch_up():
         history.note(entry)
-        runs[entry.run].append(entry)
+        (approvals if entry.sent == "approval" else runs[entry.run]).append(entry)
     log.info("The audit log %s is intact: %s entries.", audit.path, f"{audit.count:,}")
     log.info("Its last entry's hash is %s. Keep that elsewhere to prove it later.", audit.last_hash)
+    for entry in approvals:
+        log.info("\nApproved by %s at %s:", entry.approver or "an unnamed user", entry.time)
+        log.info("%s", Terms.model_validate_json(entry.text or "").describe(recorded=entry.consent))
     for entries in runs.values():
         first = entries[0]
         log.info(
@@ -68,7 +73,8 @@ def report(state: Path, policy: Policy) -> None:
 
 
 def _describe_run(entries: list[Entry]) -> list[str]:
-    lines = []
+    digests = dict.fromkeys(entry.consent for entry in entries if entry.consent)
+    lines = [f"Joined under the approval with the digest {digest}." for digest in digests]
     cell_noise = min((e.cell_noise for e in entries if e.cell_noise is not None), default=None)
     for sent, title in (("masked sum", "Masked"), ("unmasked sum", "NOT masked")):
         if sums := [entry for entry in entries if entry.sent == sent]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 from flwr.app import Message
 
-from flame_client.gate import clear, ledger
-from flame_client.gate.audit import AuditLog, Entry
+from flame_client.gate import clear, consent, ledger
+from flame_client.gate.audit import LOCK, AuditLog, Entry
 from flame_client.gate.cohorts import check_difference
 from flame_client.gate.guard import Guard
 from flame_client.gate.history import SentHistory
@@ -31,7 +31,14 @@ from flame_common.system.terminal import log
 from flame_common.transport.wire import Order, pack, unpack_order
 
 # After these the site can still answer the next request.
-_PASSING = (Reason.DIVERGED, Reason.RANGE, Reason.MASKING, Reason.REPEAT)
+_PASSING = (
+    Reason.DIVERGED,
+    Reason.RANGE,
+    Reason.MASKING,
+    Reason.REPEAT,
+    Reason.APPROVAL,
+    Reason.STATE,
+)
 
 
 class Gate:
@@ -40,11 +47,14 @@ class Gate:
         self._kit_folder, self._policy_file = kit, policy_file
         self._audit, self._history = AuditLog(site.state), SentHistory()
         # Flower's runtimes may answer for one site from several processes.
-        self._lock = FileLock(site.state / "lock")
+        self._lock = FileLock(site.state / LOCK)
         self._admitted: Session | None = None
         self._run = ""
 
     def respond(self, message: Message) -> Message:
+        if self._audit.has_vanished:
+            self.site.stopped_by = lost = self._lost_state()
+            return Message(self._refuse(lost).to_error(), reply_to=message)
         try:
             self.site.state.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._lock:
@@ -67,7 +77,7 @@ class Gate:
             about = {"run": setup.run, "study": setup.cohort.name, "request": kind}
             about["cell_noise"] = setup.cohort.privacy.cell_noise
             about["include"] = setup.cohort.include or None
-            payload, entry = self._release(order)
+            payload, entry = self._release_or_explain(order)
             reply = Message(pack(payload), reply_to=message)
         except Exception as failure:
             error = self._refuse(failure).to_error()
@@ -84,7 +94,8 @@ class Gate:
             if isinstance(failure, RefusalError)
             else RefusalError(Reason.FAILED, str(failure))
         )
-        log.warning("%s", refusal)
+        if not isinstance(refusal, consent.UndecidedError):
+            log.warning("%s", refusal)
         if refusal.reason not in _PASSING:
             self.site.stopped_by = refusal
         return refusal
@@ -98,14 +109,32 @@ class Gate:
             raise FlameError(f"{path} is damaged. Delete it, and a new one is made.")
         return secret
 
+    def _lost_state(self) -> RefusalError:
+        return RefusalError(
+            Reason.STATE,
+            f"The state folder {self.site.state} has lost what this site kept there during the "
+            "study. Restore it from a backup, or give the --state that the client had before.",
+        )
+
+    def _release_or_explain(self, order: Order) -> Outgoing:
+        try:
+            return self._release(order)
+        except RefusalError as refusal:
+            # The coordinator has a key of this site's for the run, and the log knows of none.
+            if refusal.reason is Reason.MASKING and order.setup.run not in self._history.greeted:
+                raise self._lost_state() from None
+            raise
+
     def _release(self, order: Order) -> Outgoing:
         request, setup = order.request, order.setup
         if setup.run != self._run or isinstance(request, Hello):
             self._read_kit()
             self._run, self._admitted = setup.run, None
         if isinstance(request, Hello):
-            return as_keys(identify(self._guard.kit, self._secret, setup.run))
+            approval = consent.on_greeting(self._guard, self.site, setup, request.proposal)
+            return as_keys(identify(self._guard.kit, self._secret, setup.run), consent=approval)
 
+        consent.check_request(self._guard, order)
         session, split = self._admit(order), setup.cohort.split
         if not split.concerns(self._guard.kit.name) or (
             split.only_scores and not request.held_out_may_answer

@@ -15,8 +15,9 @@ from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.study import Settings
 
-LOG, HEAD = "audit.jsonl", "audit.head"
-Sent = Literal["masked sum", "unmasked sum", "keys", "clear text", "refusal"]
+LOG, HEAD, LOCK = "audit.jsonl", "audit.head", "lock"
+# An approval is the one entry with which nothing leaves.
+Sent = Literal["masked sum", "unmasked sum", "keys", "clear text", "refusal", "approval"]
 
 
 class Charge(Settings):
@@ -40,7 +41,7 @@ class Entry(Settings):
     sent: Sent
     n_bytes: int
     sha256: str
-    text: str | None = None  # in full, whatever left in the clear
+    text: str | None = None  # in full, whatever left in the clear or was approved
     sum_id: str | None = None
     serial: int | None = None  # the sum's number in its run
     question: str | None = None
@@ -48,6 +49,8 @@ class Entry(Settings):
     charge: Charge | None = None
     cell_noise: float | None = None  # the study's
     include: tuple[str, ...] | None = None  # the study's rules
+    consent: str | None = None  # the digest of a study, on its approval and on each greeting
+    approver: str | None = None  # the user of this machine who approved
     previous: str = ""  # SHA-256 of the line before
 
 
@@ -59,6 +62,11 @@ class AuditLog:
         # The last line's number and hash, since a chain alone cannot show that its end was cut.
         self._head = folder / HEAD
         self.count, self.last_hash, self._size = 0, "", 0
+
+    @property
+    def has_vanished(self) -> bool:
+        """Whether both files have gone since this process last read them."""
+        return bool(self.count) and not (self.path.exists() or self._head.exists())
 
     def catch_up(self) -> Iterator[Entry]:
         """Verify and yield the entries that this process has not seen."""

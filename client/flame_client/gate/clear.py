@@ -3,10 +3,11 @@
 import numpy as np
 
 from flame_client.answers import alone, labels, private
-from flame_client.answers.description import describe
+from flame_client.answers.description import describe, usable_columns
 from flame_client.gate.guard import Guard
 from flame_client.gate.label_key import deal_key
 from flame_client.gate.outgoing import Outgoing, as_keys, in_clear
+from flame_client.results import keep_results
 from flame_client.site import advice
 from flame_client.site.policy import Policy
 from flame_client.site.session import Session
@@ -18,8 +19,10 @@ from flame_common.computations.private import NameLevels
 from flame_common.data.splits import Part
 from flame_common.model import Model
 from flame_common.protocol.refusals import Reason, RefusalError
-from flame_common.system.terminal import log
+from flame_common.system.terminal import log, some
 from flame_common.transport.wire import Order
+
+_MOST_COLUMNS = 100
 
 
 def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
@@ -28,6 +31,8 @@ def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
         case Describe():
             guard.check_sites(order, order.sites)
             advice.warn(advice.on_rare_labels(session.cohort, policy.min_patients))
+            columns = usable_columns(session.cohort, policy)
+            log.info("It may learn from these columns: %s.", some(columns, _MOST_COLUMNS))
             return in_clear(describe(session.cohort, policy))
         case DealKey():
             return as_keys(deal_key(guard, session, request))
@@ -41,7 +46,9 @@ def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
             guard.check_sites(order, order.sites)
             return in_clear(Receipt())
         case Deliver():
-            session.site.receive(session, Model.carried_by(request))
+            session.site.receive(session, model := Model.carried_by(request))
+            if folder := session.site.model_folder(session.setup):
+                keep_results(folder, session, request, model)
             return in_clear(Receipt())
         case TrainAlone():
             return in_clear(_compare(policy, session, request))

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from flame_client.gate.audit import Charge, Entry
+from flame_common.computations.control import Hello
 from flame_common.data.splits import Part
 from flame_common.protocol.accounting import Release
 from flame_common.protocol.refusals import Reason, RefusalError
@@ -16,8 +17,18 @@ class SentHistory:
         self._unmasked: dict[tuple[str, str | None], tuple[str, ...]] = {}
         self.charges: dict[str, dict[str, Charge]] = defaultdict(dict)  # by account and release
         self.rules: set[tuple[str, ...]] = set()  # of each study without ε that got a sum
+        self.greeted: set[str] = set()  # the runs in which the site has given its key
+        self.approvals: dict[str, str] = {}  # the terms, by their digest
+        self.consents: dict[str, str] = {}  # by run, the digest under which it was let in
+        self.shown: set[str] = set()  # the digests that this process has put to its operator
 
     def note(self, entry: Entry) -> None:
+        if entry.request == Hello.__name__ and entry.sent == "keys":
+            self.greeted.add(entry.run)
+        if entry.consent and entry.sent == "approval":
+            self.approvals[entry.consent] = entry.text or ""
+        elif entry.consent:
+            self.consents[entry.run] = entry.consent
         if entry.sum_id and entry.sent == "masked sum":
             self._inputs[entry.sum_id] = self._latest[entry.run, entry.question] = entry
         if entry.sites:

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from flame_common.protocol.kit import Kit, certificate_fault, name_of, pem
+from flame_common.protocol.kit import SECRET, Kit, certificate_fault, name_of, pem
 from flame_common.protocol.masking.circle import Circle, Identity
 from flame_common.protocol.masking.keys import agree, apply_masks, derive, digest, expand
 from flame_common.protocol.masking.shares import SealedShares
@@ -71,10 +71,13 @@ class Masker:
         keys = {member.name: member.channel_key for member in circle.members}
         if len(keys) < len(circle.members):
             raise _refusal("A sum lists a site twice.")
-        if keys.get(kit.name) != own.public_key().public_bytes_raw():
+        if kit.name not in keys:
             raise _refusal("A sum does not list this site's current key.")
         for member in circle.members:
             verify_member(member, kit.authority, run)
+        if keys[kit.name] != own.public_key().public_bytes_raw():  # yet this site signed it
+            detail = f"The state folder's {SECRET} has changed since the run began."
+            raise RefusalError(Reason.STATE, f"{detail} Restore the folder, or check --state.")
         self._channels = {name: agree(own, key, "channel") for name, key in keys.items()}
 
     def mask(

@@ -33,6 +33,9 @@ def open_key(session: Session, key: SealedKey) -> tuple[bytes, str]:
     try:
         seal = Seal.model_validate_json((session.state_folder / _FILE).read_bytes())
         opened = AESGCM(seal.secret).decrypt(_NONCE, key.sealed[seal.holder], digest(*key.sites))
+    except FileNotFoundError:
+        detail = f"The state folder {session.site.state} has lost this run's key for labels."
+        raise RefusalError(Reason.STATE, f"{detail} Start the study again.") from None
     except (OSError, ValueError, KeyError, InvalidTag):
-        raise RefusalError(Reason.MASKING, "The key for labels is missing or forged.") from None
+        raise RefusalError(Reason.MASKING, "The key for labels is damaged or forged.") from None
     return opened, seal.holder

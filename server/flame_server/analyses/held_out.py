@@ -47,7 +47,7 @@ class HeldOut:
 
     def __init__(self, training: Federation, study: Study) -> None:
         self.grid, self.run, self.study = training.grid, training.dispatcher.setup.run, study
-        self.scope = training.setup.scope
+        self.scope, self.proposal = training.setup.scope, training.proposal
         self.names = study.split.held_out
 
     def _federation(self, schema: Schema, quorum: int) -> Federation:
@@ -58,7 +58,8 @@ class HeldOut:
             inputs=schema,
             scope=self.scope,
         )
-        federation = Federation(self.grid, update(self.study.federation, quorum=quorum), setup)
+        settings = update(self.study.federation, quorum=quorum)
+        federation = Federation(self.grid, settings, setup, self.proposal)
         federation.enrol(self.names, quorum)
         return federation
 
@@ -85,10 +86,10 @@ class HeldOut:
             return None
         return {**figures, "names": self.names, "conversion": conversion} if figures else None
 
-    def deliver(self, model: Model) -> None:
+    def deliver(self, request: Deliver) -> None:
         if self.names:
-            federation = self._federation(model.manifest.inputs, 1)
-            if missed := federation.deliver(Deliver.carrying(model)):
+            federation = self._federation(request.manifest.inputs, 1)
+            if missed := federation.deliver(request):
                 log.warning("The final model may not have reached %s.", ", ".join(missed))
 
 

@@ -2,31 +2,40 @@
 
 import time
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 
 from flame_common.protocol.masking.circle import Identity
-from flame_common.protocol.refusals import explain
+from flame_common.protocol.refusals import Reason, explain, reason_of
 from flame_common.system.terminal import log
 from flame_common.transport.wire import payload_of
 from flame_server.federation.link.grid import LinkGrid
+from flame_server.federation.site_status import SiteStatuses
 
 _POLL_SECONDS = 0.02
+# Each refusal is a line of the site's audit log, so a long wait is asked about ever more rarely.
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _SHARE_OF_WAIT = 0.2, 45, 0.1
+
+
+class _Deciding(NamedTuple):
+    name: str
+    since: float
+    next_greeting: float
 
 
 class Attendance:
     """A node is present once it has answered a greeting, and until it misses a request.
 
     Nobody waits for a greeting's answer, so a dead, frozen or slow site costs one timeout, and
-    is back as soon as it answers.
+    is back as soon as it answers. One whose operator has yet to approve is greeted until they do.
     """
 
-    def __init__(
-        self, grid: Grid, greet: Callable[[int], Message], on_dismissal: Callable[[str, str], None]
-    ) -> None:
+    def __init__(self, grid: Grid, greet: Callable[[int], Message], statuses: SiteStatuses) -> None:
         self._grid = grid
-        self._greet, self._on_dismissal = greet, on_dismissal
+        self._greet, self._statuses = greet, statuses
+        self._deciding: dict[int, _Deciding] = {}
         self._greeted: dict[int, str] = {}
         self._dismissed: set[int] = set()
         self.present: dict[str, int] = {}
@@ -36,8 +45,14 @@ class Attendance:
         # The sites that train and those that are held out attend apart.
         self.concerns: Callable[[str], bool] = lambda name: True
 
+    @property
+    def deciding(self) -> list[str]:
+        return sorted(site.name for site in self._deciding.values())
+
     def refresh(self) -> None:
-        known = {*self.present.values(), *self._greeted, *self._dismissed}
+        now = time.monotonic()
+        resting = (node for node, site in self._deciding.items() if now < site.next_greeting)
+        known = {*self.present.values(), *self._greeted, *self._dismissed, *resting}
         connected = set(self._grid.get_node_ids())
         self._dismissed &= connected
         if new := sorted(connected - known):
@@ -54,6 +69,12 @@ class Attendance:
         certified = self._grid.name_of(node) if isinstance(self._grid, LinkGrid) else None
         if certified and not self.concerns(certified):
             return self._dismissed.add(node)
+        if reply.has_error() and reason_of(reply.error.reason) is Reason.APPROVAL:
+            if certified and self.sites is not None and certified not in self.sites:
+                self._decided(node)
+                return self._dismiss(node, certified, "had not approved the study when it started")
+            return self._await_decision(node, certified or f"Node {node}")
+        self._decided(node)
         if reply.has_error():
             return self._dismiss(node, certified or f"Node {node}", explain(reply.error.reason))
         try:
@@ -74,19 +95,36 @@ class Attendance:
         self.refused.pop(name, None)
         self.present[name], self.identities[name] = node, greeting
 
+    def _await_decision(self, node: int, name: str) -> None:
+        now = time.monotonic()
+        if not (earlier := self._deciding.get(node)):
+            log.info("%s is waiting for its operator to approve the study.", name)
+            self._statuses.set_deciding(name, True)
+        since = earlier.since if earlier else now
+        pause = min(max(_SHARE_OF_WAIT * (now - since), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self._deciding[node] = _Deciding(name, since, now + pause)
+
+    def _decided(self, node: int) -> None:
+        if site := self._deciding.pop(node, None):
+            self._statuses.set_deciding(site.name, False)
+
     def _dismiss(self, node: int, name: str, why: str) -> None:
         log.warning("%s %s.", name, why)
         self._dismissed.add(node)
         self.refused[name] = why
-        self._on_dismissal(name, why)
+        self._statuses.miss(name, why)
 
     def lose(self, name: str) -> None:
         self.present.pop(name, None)
         self._dismissed.clear()  # one of them may be this site, restarted as a new node
 
-    def wait_until(self, done: Callable[[], bool], timeout: float) -> None:
+    def wait_until(self, done: Callable[[], bool], timeout: float, needed: int) -> None:
+        """With no time limit while the `needed` number of sites depends on those still deciding."""
         deadline = time.monotonic() + timeout
         self.refresh()
-        while not done() and time.monotonic() < deadline:
+        while not done() and (time.monotonic() < deadline or self._awaits_approval(needed)):
             time.sleep(_POLL_SECONDS)
             self.refresh()
+
+    def _awaits_approval(self, needed: int) -> bool:
+        return len(self.present) < needed <= len(self.present) + len(self._deciding)

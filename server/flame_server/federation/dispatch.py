@@ -9,7 +9,7 @@ from typing import TypeVar
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from flame_common.computations.control import Hello
+from flame_common.computations.control import Hello, Proposal
 from flame_common.errors import FlameError
 from flame_common.protocol.masking.circle import Circle, Masking
 from flame_common.protocol.refusals import Reason, earlier_sites, explain, reason_of
@@ -42,12 +42,13 @@ class Traffic:
 
 
 class Dispatcher:
-    def __init__(self, grid: Grid, setup: Setup, timeout: float) -> None:
+    def __init__(self, grid: Grid, setup: Setup, timeout: float, proposal: Proposal) -> None:
         self.grid, self.setup, self._timeout = grid, setup, timeout
         self.statuses = grid.statuses if isinstance(grid, LinkGrid) else SiteStatuses()
         self.spending = Spending(setup.cohort.privacy)
+        hello = Hello(proposal=proposal)
         self.attendance = Attendance(
-            grid, lambda node: self._messages(Hello(), [node])[0], self.statuses.miss
+            grid, lambda node: self._messages(hello, [node])[0], self.statuses
         )
         self.traffic = Traffic()
         # Set if the last request had been summed before, over these other sites.

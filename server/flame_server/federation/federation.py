@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from flame_common.computations.control import Deliver, Receipt
+from flame_common.computations.control import Deliver, Proposal, Receipt
 from flame_common.data.schema import Schema
 from flame_common.protocol.requests import Request, Scope, Setup, SumRequest
 from flame_common.protocol.sums import Totals
@@ -18,11 +18,17 @@ _GREETING_SECONDS = 5  # even a site that is connected needs a moment to answer
 
 
 class Federation:
-    def __init__(self, grid: Grid, settings: FederationSettings, setup: Setup) -> None:
-        self.grid = grid
+    def __init__(
+        self,
+        grid: Grid,
+        settings: FederationSettings,
+        setup: Setup,
+        proposal: Proposal | None = None,
+    ) -> None:
+        self.grid, self.proposal = grid, proposal or Proposal()
         self.sites: tuple[str, ...] = ()
         self._settings = settings
-        self.dispatcher = Dispatcher(grid, setup, settings.timeout)
+        self.dispatcher = Dispatcher(grid, setup, settings.timeout, self.proposal)
         self._attendance = self.dispatcher.attendance
         self._attendance.concerns = setup.cohort.split.concerns
         self._held_out = len(setup.cohort.split.held_out)
@@ -49,6 +55,7 @@ class Federation:
         attendance.wait_until(
             lambda: len(attendance.present) + len(attendance.refused) >= expected,
             self._settings.timeout,
+            self._quorum.needed,
         )
         self.dispatcher.traffic = Traffic(missing=dict(attendance.refused))
         self._quorum.require(len(attendance.present))
@@ -60,7 +67,9 @@ class Federation:
         self.dispatcher.statuses.count_down(self._settings.wait)
         self._quorum.needed = max(self._settings.to_go_on(len(sites)), min_sites)
         patience = max(self._settings.wait, _GREETING_SECONDS)
-        attendance.wait_until(lambda: attendance.present.keys() >= set(sites), patience)
+        attendance.wait_until(
+            lambda: attendance.present.keys() >= set(sites), patience, self._quorum.needed
+        )
         for name in attendance.present.keys() - set(sites):
             attendance.lose(name)
         attendance.sites = self.sites

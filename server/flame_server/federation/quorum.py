@@ -48,6 +48,7 @@ class Quorum:
         away = {
             name: "is away" for name in attendance.sites or () if name not in attendance.present
         }
+        away |= dict.fromkeys(attendance.deciding, Reason.APPROVAL.value)
         by_cause: dict[str, list[str]] = {}
         for name, why in (away | traffic.missing).items():
             by_cause.setdefault(why, []).append(name)

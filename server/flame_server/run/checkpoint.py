@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
+from flame_common.computations.control import Proposal
 from flame_common.fitting import FitState
 from flame_common.members.base import Arrays
 from flame_server.preprocessing import Prepared
@@ -18,6 +19,7 @@ _RESULTS_OF_FORMAT_1 = ("test", "importance", "sites_alone", "held_out")
 class Checkpoint(BaseModel):
     run: str
     prepared: Prepared
+    proposal: Proposal | None = None  # as approved, before the cohort's size decided any setting
     fitting: FitState = Field(default_factory=FitState)
     results: dict[str, Any] = {}  # of the analyses, by their keys in metrics.json
 

@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from flame_common.errors import QuorumError
 from flame_common.fitting import fitting_phases
 from flame_common.members.base import Task
 from flame_common.model import Model
 from flame_common.study import Study
+from flame_common.study.file import update
+from flame_common.system.terminal import log
 from flame_server.analyses.evaluation import evaluate
 from flame_server.analyses.held_out import evaluate_held_out
 from flame_server.analyses.importance import global_importance
 from flame_server.analyses.sites_alone import compare_with_sites_alone
 from flame_server.federation.federation import Federation
+from flame_server.run.checkpoint import Checkpoint
 
 
 class Analysis(NamedTuple):
@@ -22,6 +26,19 @@ class Analysis(NamedTuple):
     find: Callable[[Federation, Task, Model], Any]
     is_wanted: Callable[[Study], bool] = lambda study: True
     supports_epsilon: bool = False
+    is_optional: bool = True  # else a run that loses its quorum here stops, to be resumed
+
+    def run(self, federation: Federation, task: Task, model: Model, checkpoint: Checkpoint) -> None:
+        """Put the result in the checkpoint, or else a warning for the report."""
+        try:
+            checkpoint.results[self.key] = self.find(federation, task, model)
+        except QuorumError as error:
+            if not self.is_optional:
+                raise
+            warning = f"The {self.phase} phase was skipped, as too few sites were left for it."
+            log.warning("%s %s", warning, error)
+            prepared, checkpoint.results[self.key] = checkpoint.prepared, None
+            checkpoint.prepared = update(prepared, warnings=(*prepared.warnings, warning))
 
 
 def _has_test(study: Study) -> bool:
@@ -29,7 +46,7 @@ def _has_test(study: Study) -> bool:
 
 
 ANALYSES = (
-    Analysis("evaluation", "test", evaluate, _has_test, supports_epsilon=True),
+    Analysis("evaluation", "test", evaluate, _has_test, supports_epsilon=True, is_optional=False),
     Analysis("importance", "importance", global_importance, lambda s: s.importance_rows != 0),
     # After the last sum, so that a site which is slow at this cannot cost the study its quorum.
     Analysis(

@@ -1,0 +1,61 @@
+"""How the model does on this hospital's patients, and whether joining paid. It never leaves."""
+
+import json
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from flame_client.answers.alone import OwnComparison
+from flame_client.answers.own_figures import FEWEST_PATIENTS, Scored, intervals
+from flame_client.results.inert import HEAD
+from flame_client.site.session import Session
+from flame_common.data.splits import Part
+from flame_common.model import Model
+
+_FIGURES = {"roc_auc": "ROC-AUC", "macro_f1": "Macro-F1", "accuracy": "Accuracy"}
+
+
+def verdict(comparison: OwnComparison) -> str:
+    """By ROC-AUC, since a site's own class mix favours its own model on the other figures."""
+    if "roc_auc" not in comparison.gains:
+        return "There are too few test patients here to say whether joining paid."
+    low, high = comparison.gains["roc_auc"]
+    if low > 0:
+        return "Joining paid: the federated model ranks this hospital's patients better."
+    if high < 0:
+        return "Joining did not pay here: this hospital's own model ranks its patients better."
+    return "These patients show no clear difference between joining and training alone."
+
+
+def _comparison_beside(folder: Path) -> OwnComparison | None:
+    path = folder.with_name(f"{folder.name}-alone.json")
+    if not path.exists():
+        return None
+    stored = json.loads(path.read_bytes())
+    del stored["format_version"]
+    return OwnComparison.model_validate(stored)
+
+
+def own_page(folder: Path, session: Session, model: Model) -> str:
+    test = session.rows(Part.TEST).of_known_class()
+    scored = Scored.of(model, test) if len(test.labels) else None
+    comparison = _comparison_beside(folder)
+    templates = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return HEAD + templates.get_template("own_page.html").render(
+        study=session.setup.cohort,
+        classes=model.manifest.inputs.classes,
+        members=[name for name, weight in model.manifest.weights.items() if weight],
+        names=_FIGURES,
+        fewest=FEWEST_PATIENTS,
+        rows=len(test.labels),
+        scored=scored,
+        intervals=intervals(scored) if scored else {},
+        comparison=comparison,
+        verdict=verdict(comparison) if comparison else "",
+    )
