@@ -59,6 +59,18 @@ def _audit(arguments: argparse.Namespace) -> None:
     report(_state(arguments), Policy.read(arguments.kit, arguments.policy))
 
 
+def _review(arguments: argparse.Namespace) -> None:
+    from flame_client.commands.consent import review
+
+    review(_state(arguments))
+
+
+def _approve(arguments: argparse.Namespace) -> None:
+    from flame_client.commands.consent import approve
+
+    approve(_state(arguments), arguments.digest)
+
+
 def _request(arguments: argparse.Namespace) -> None:
     from flame_client.commands.request import write_request
 
@@ -69,10 +81,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     line = CommandLine("flame-client", "Take part in a FLAME study from inside a hospital.")
     run = line.command("run", _run, "take part in the server's study")
     check = line.command("check", _check, "test the kit, the connection and the table")
+    review = line.command("review", _review, "read the study that is waiting for approval")
+    approve = line.command("approve", _approve, "consent to the study that is waiting")
     audit = line.command("audit", _audit, "verify the audit log, and sum up what has left")
     request = line.command("request", _request, "make a key here, and ask the admin to certify it")
 
-    for command in (run, check, audit, request):
+    for command in (run, check, review, approve, audit, request):
         command.add_argument("--kit", type=Path, required=True, help="this hospital's kit folder")
     for command in (run, check):
         command.add_argument(
@@ -85,6 +99,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_argument(
             "--policy", type=Path, metavar="FILE", help="the site's policy (KIT/policy.yaml)"
         )
+    for command in (run, check, review, approve, audit):
         command.add_argument(
             "--state", type=Path, metavar="DIR", help="where the site keeps state (KIT/state)"
         )
@@ -93,5 +108,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     check.add_argument(
         "--study", type=Path, metavar="STUDY.yaml", help="the study, if the server is not up yet"
     )
+    approve.add_argument("--digest", help="approve only if the study has this digest")
     request.add_argument("--name", required=True, help="this hospital's name in the federation")
     return line.run(argv)

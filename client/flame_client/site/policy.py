@@ -52,6 +52,8 @@ class Policy(Settings):
     """Columns that never take part. Not even their names leave."""
     allowed_studies: Texts | None = None
     """Names of the studies that this site joins. Unset: any."""
+    approval: bool = False
+    """Answer nothing of a study until `flame-client approve` has consented to it."""
     require_masking: bool = True
     """Refuse a study that switches secure aggregation off."""
     min_cell_noise: float = Field(0.5, ge=0)
@@ -87,6 +89,8 @@ class Policy(Settings):
         ]
         if not self.allow_include:
             rules.append("no inclusion rules")
+        if self.approval:
+            rules.append("each study waits for approval")
         if self.release_metrics:
             rules.append("this site's own test figures are released")
         if self.forbidden_columns:

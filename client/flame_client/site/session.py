@@ -207,7 +207,7 @@ class Site:
         self._session = session
         return session
 
-    def _model_folder(self, setup: Setup) -> Path | None:
+    def model_folder(self, setup: Setup) -> Path | None:
         study = re.sub(r"[^\w-]+", "-", setup.cohort.name)[:60]
         return self.models / f"{study}-{setup.run[:8]}" if self.models else None
 
@@ -219,12 +219,12 @@ class Site:
             auc = "–" if figures.roc_auc is None else f"{figures.roc_auc:.3f}"
             shown = "  %-9s  macro-F1 %.3f  accuracy %.3f  ROC-AUC %s"
             log.info(shown, name, figures.macro_f1, figures.accuracy, auc)
-        if folder := self._model_folder(session.setup):
+        if folder := self.model_folder(session.setup):
             stored = json.dumps({"format_version": 1, **comparison.model_dump()}, indent=1)
             write_atomically(folder.with_name(f"{folder.name}-alone.json"), stored.encode())
 
     def receive(self, session: Session, model: Model) -> None:
-        if folder := self._model_folder(session.setup):
+        if folder := self.model_folder(session.setup):
             # Or the hospital's own tables would be scored in the wrong units.
             if self._mapping.file:
                 write_atomically(folder / MAPPING, self._mapping.file)

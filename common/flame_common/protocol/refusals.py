@@ -29,6 +29,7 @@ class Reason(StrEnum):
     DIVERGED = "withheld an update that had diverged"
     RANGE = "withheld values that are too large to add up"
     STUDY = "does not allow this study under its policy"
+    APPROVAL = "has not approved this study"
     FORBIDDEN = "does not allow the column '{}' under its policy"
     COHORT = "has too few patients to take part under its policy"
     RULES = "does not allow these `include` rules under its policy; its operator has the details"
@@ -38,6 +39,7 @@ class Reason(StrEnum):
     BUDGET = "has too little privacy budget left for this study, or needs a stricter ε or δ"
     MASKING = "refused a step of secure aggregation"
     REPEAT = "gave this sum before, with other sites"
+    STATE = "has lost its state folder, or was restarted with another one"
     AUDIT = "cannot write its audit log"
     FAILED = "failed; its operator has the details"
 

@@ -70,7 +70,8 @@ def serve(
                     if must_gather
                     else 0
                 )
-            run_on(grid, {"out": str(out), "sites": sites})
+            partners = ",".join(roster.current().sites)
+            run_on(grid, {"out": str(out), "sites": sites, "partners": partners})
         except DivergedError as error:  # a started run cannot change its learning rate
             raise FlameError(f"{error}\nThen start again with another --out.") from None
         except (QuorumError, WriteError) as error:

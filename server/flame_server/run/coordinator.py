@@ -7,7 +7,6 @@ from pathlib import Path
 from flwr.app import UserConfig
 from flwr.serverapp import Grid
 
-from flame_common.computations.control import Deliver
 from flame_common.computations.preprocessing import Census
 from flame_common.errors import DivergedError, FlameError
 from flame_common.fitting import fit_model
@@ -15,7 +14,6 @@ from flame_common.fitting.fusion.decisions import check_decisions
 from flame_common.members.base import Round, Task
 from flame_common.members.network.defaults import settings_for
 from flame_common.members.registry import members_of
-from flame_common.model import load_model
 from flame_common.protocol.requests import Setup
 from flame_common.study import Study
 from flame_common.study.file import load_study, update
@@ -28,9 +26,11 @@ from flame_server.output import terminal
 from flame_server.preprocessing import Prepared, prepare
 from flame_server.preprocessing.census import settle_scope
 from flame_server.run.checkpoint import Checkpoint
+from flame_server.run.delivery import deliver
 from flame_server.run.journal import Journal
 from flame_server.run.metrics import gather_metrics
 from flame_server.run.phases import analyses_of, phases_of
+from flame_server.run.proposal import proposal_of
 from flame_server.run.reference import load_reference
 from flame_server.run.status import Status
 from flame_server.storage.folder import RunFolder
@@ -46,7 +46,8 @@ def run_study(grid: Grid, config: UserConfig) -> None:
     study, saved = load_study(folder.study), folder.restore()
     checkpoint = Checkpoint.unpack(saved) if saved else None
     setup = Setup(run=checkpoint.run if checkpoint else uuid.uuid4().hex, cohort=study.cohort)
-    federation = Federation(grid, study.federation, setup)
+    proposal = (checkpoint.proposal if checkpoint else None) or proposal_of(study, config)
+    federation = Federation(grid, study.federation, setup, proposal)
     dispatcher = federation.dispatcher
     status = Status(folder, dispatcher.statuses, dispatcher.spending, phases_of(study))
     status.phase = "preprocessing"
@@ -57,7 +58,8 @@ def run_study(grid: Grid, config: UserConfig) -> None:
                 federation.enrol(checkpoint.prepared.sites, checkpoint.prepared.min_sites)
             else:
                 federation.gather(int(config["sites"]))
-                checkpoint = Checkpoint(run=setup.run, prepared=start(federation, study))
+                prepared = start(federation, study)
+                checkpoint = Checkpoint(run=setup.run, prepared=prepared, proposal=proposal)
             journal = Journal(federation, folder, status, checkpoint)
             if not saved:
                 journal.end_round(Round("preprocessing", saves=True))
@@ -72,7 +74,7 @@ def run_study(grid: Grid, config: UserConfig) -> None:
             folder.flush()
         if study.report.enabled:
             _report(folder)
-        _deliver(federation, folder)
+        deliver(federation, folder, study)
     folder.discard_state()
 
 
@@ -152,7 +154,7 @@ def _fit_and_analyse(
     for analysis in analyses_of(task.study):
         if analysis.key not in checkpoint.results:
             journal.begin(analysis.phase)
-            checkpoint.results[analysis.key] = analysis.find(federation, task, model)
+            analysis.run(federation, task, model, checkpoint)
             journal.end_round(Round(analysis.phase, saves=True))
     folder.flush()
     metrics = gather_metrics(task, checkpoint, model, pooled=bool(config.get("pooled")))
@@ -160,7 +162,6 @@ def _fit_and_analyse(
         write_odds_ratios(folder.path, metrics["linear"]["odds_ratios"])
     folder.write_metrics(metrics)
     terminal.show_results(metrics)
-    HeldOut(federation, task.study).deliver(model)
 
 
 def _report(folder: RunFolder) -> None:
@@ -177,13 +178,4 @@ def _report(folder: RunFolder) -> None:
             "`flame report %s` tries again.",
             error if isinstance(error, FlameError) else repr(error),
             folder.path,
-        )
-
-
-def _deliver(federation: Federation, folder: RunFolder) -> None:
-    if missed := federation.deliver(Deliver.carrying(load_model(folder.model))):
-        log.warning(
-            "The final model may not have reached %s. Send them %s.",
-            ", ".join(missed),
-            folder.model,
         )
