@@ -62,21 +62,24 @@ def census(request: Census, session: Session) -> Answer:
 
 @answer.register
 def count_values(request: CountValues, session: Session) -> Answer:
-    n_rows, present, levels = len(session.rows(Part.TRAIN).labels), [], []
+    n_rows, present, levels, others = len(session.rows(Part.TRAIN).labels), [], [], []
     numbers = iter(_sorted_numbers(session))
     for feature, column in _columns(session):
         if isinstance(feature, Category):
             found = feature.positions(column)
             counts = np.bincount(found[found >= 0], minlength=len(feature.levels))
             present.append(column.count())
-            levels += [*counts, present[-1] - counts.sum()]
+            others.append(present[-1] - counts.sum())
+            levels += [*counts, others[-1]]
         else:
             present.append(int(next(numbers).searchsorted(np.nan)))
+            others.append(0)
     return {
         "rows": n_rows,
         "gaps": n_rows - np.array(present),
         "sites": np.sign(present),
         "levels": np.array(levels),
+        "sites_with_others": np.sign(others),
         "fractions": np.array([(v > np.floor(v)).sum() for v in _sorted_numbers(session)]),
         "decades": np.array([np.diff(v.searchsorted(DECADES)) for v in _sorted_numbers(session)]),
     }
@@ -119,6 +122,7 @@ def moments(request: Moments, session: Session) -> Answer:
     return {
         "distances": np.array(distances),
         "squares": np.array(squares),
+        "varying": np.sign(squares),
         "by_class": np.concatenate(by_class),
         "unlike": _is_unlike(np.array(n_gaps), len(labels), request.arrays["gaps"]).astype(int),
     }

@@ -54,6 +54,7 @@ class CountValues(FeatureSum):
             "gaps": cells((len(schema.features),)),
             "sites": pooled((len(schema.features),), by_patient=True),  # that have a value
             "levels": cells((levels,)),
+            "sites_with_others": pooled((len(schema.features),), by_patient=True),
             "fractions": cells((len(schema.numbers),)),  # values that are not whole numbers
             "decades": cells((len(schema.numbers), len(DECADES) - 1)),
         }
@@ -84,7 +85,8 @@ class Moments(FeatureSum):
     """Each number's distance from its median, in units of its range, and the square of that.
 
     Each class's rows are also counted in each feature's groups, to find one that gives it away.
-    `unlike` counts the sites whose share of missing values is far from the federation's `gaps`.
+    `unlike` counts the sites whose share of missing values is far from the federation's `gaps`,
+    and `varying` those with a value that is not the median.
     """
 
     discloses = "noisy means, variances and histograms by class"
@@ -100,6 +102,7 @@ class Moments(FeatureSum):
             "squares": pooled(shape),
             "by_class": cells((groups, len(schema.classes))),
             "unlike": pooled((len(schema.features),), by_patient=True),
+            "varying": pooled(shape, by_patient=True),
         }
 
 

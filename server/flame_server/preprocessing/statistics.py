@@ -29,6 +29,8 @@ class FeatureFit:
         self._sites_can_differ = sites_can_differ
         self._federation, self._draft = federation, federation.setup.inputs
         self._scope, self._noise = federation.setup.scope, federation.setup.cell_noise
+        # What only one site's patients have would stand for that site. Counts of sites are noisy.
+        self._several_sites = min(2, self._scope.min_sites) - 0.5
         self._present: dict[str, float] = {}
         self._reached: dict[str, tuple[float, float]] = {}
         self._whole: set[str] = set()
@@ -41,6 +43,7 @@ class FeatureFit:
         if not schema.features:
             return schema
         federation.use_schema(schema)
+        drafted = schema.numbers
         n_gaps = np.array([self._rows - self._present[name] for name in schema.feature_names])
         totals = federation.sum(Moments(arrays={"gaps": n_gaps / self._rows}))
         moments = zip(totals["distances"], totals["squares"], strict=True)
@@ -51,6 +54,8 @@ class FeatureFit:
         schema = update(schema, features=tuple(update(f, gaps=next(gaps)) for f in features))
         self.warnings += find_giveaways(federation.setup, totals["by_class"], self._rows)
         schema = update(schema, features=tuple(self._with_patchy(schema, totals["unlike"])))
+        varying = dict(zip((n.name for n in drafted), totals["varying"], strict=True))
+        schema = update(schema, features=tuple(self._varying_widely(schema, varying)))
         if not schema.features:
             return schema
         federation.use_schema(schema)
@@ -70,6 +75,13 @@ class FeatureFit:
                 yield update(feature, is_patchy=True)
             else:  # a blank cannot be drawn for, since elsewhere it means "no"
                 self.left_out[feature.name] = "a tick box whose blanks would tell the site"
+
+    def _varying_widely(self, schema: Schema, sites: dict[str, float]) -> Iterator[Feature]:
+        for feature in schema.features:
+            if isinstance(feature, Category) or sites[feature.name] >= self._several_sites:
+                yield feature
+            elif not schema.is_trend(feature):
+                self.left_out[feature.name] = "constant at all sites but one"
 
     def _name_patchy(self, schema: Schema) -> None:
         patchy = (f for f in schema.features if f.is_patchy and not schema.is_trend(f))
@@ -102,8 +114,9 @@ class FeatureFit:
         self._whole = {number.name for number, count in fractions if count < scope.min_rows}
         level_counts, few = iter(totals["levels"].tolist()), f"fewer than {scope.min_patients}"
 
-        for feature, gaps, sites in zip(
-            draft.features, above_noise(totals["gaps"], self._noise), totals["sites"], strict=True
+        all_gaps = above_noise(totals["gaps"], self._noise)
+        for feature, gaps, sites, sites_with_others in zip(
+            draft.features, all_gaps, totals["sites"], totals["sites_with_others"], strict=True
         ):
             name, present = feature.name, self._rows - gaps
             fitted: Feature | None
@@ -117,7 +130,13 @@ class FeatureFit:
             else:
                 counts = {level: next(level_counts) for level in feature.levels}
                 only_value = max(counts, key=lambda level: counts[level])
-                fitted = self._category(feature, counts, next(level_counts), present)
+                others = next(level_counts)
+                if others >= scope.min_rows and sites_with_others < self._several_sites:
+                    self.left_out[f"{name}: other labels"] = "found at only one site"
+                    others = 0
+                elif others >= scope.min_rows:
+                    self.left_out[f"{name}: other labels"] = "too few sites share each; read as one"
+                fitted = self._category(feature, counts, others, present)
             # One value and many missing values is a tick box.
             if not fitted and min(present, gaps) >= scope.min_rows and not draft.is_trend(feature):
                 shares = rough_shares([present], self._rows)
@@ -136,9 +155,8 @@ class FeatureFit:
                 self._present[name] = present
                 yield fitted
                 continue
-            if not draft.is_trend(
-                feature
-            ):  # what does not change, such as a year of birth, has none
+            # What does not change, such as a year of birth, has no trend to be missed.
+            if not draft.is_trend(feature):
                 self.left_out[name] = why
 
     def _category(

@@ -80,6 +80,25 @@ def test_no_input_rests_on_a_few_patients_or_one_site(tmp_path):
     assert odd.tolist() == usual.tolist()
 
 
+def test_what_only_one_sites_patients_have_is_no_input(tmp_path):
+    def change(table):
+        row = table.index
+        here = (row % 3 == 0) & (row % 2 == 0)
+        table["own_flag"], table["own_dose"] = here * 1, here * table["age"]
+        table["shared_flag"] = ((row % 3 < 2) & (row % 5 == 0)) * 1
+        table["ward"] = np.where(here, "east", np.where(row % 7 < 3, "north", "south"))
+
+    run = planted(tmp_path, change)
+    assert run.metrics["left_out"] == {
+        "patient_id": "id",
+        **dict.fromkeys(["own_flag", "own_dose"], "constant at all sites but one"),
+        "ward: other labels": "found at only one site",
+    }
+    features = features_of(run)
+    assert "shared_flag" in features
+    assert features["ward"].other_is_gap
+
+
 def test_a_listed_class_of_few_patients_is_named_and_only_tested_on(tmp_path):
     def change(table):
         table.loc[[0, 1, 2, 250, 350], "stage"] = "FTD"
