@@ -28,4 +28,6 @@ def channel_options() -> list[tuple[str, int | str]]:
         ("grpc.http2.min_ping_interval_without_data_ms", PING_SECONDS * 500),
         # A window that fits a whole update spares a slow link several round trips a message.
         ("grpc.http2.lookahead_bytes", 8 << 20),
+        # gRPC would widen it on a slow link too, and a ping could then wait without bound.
+        ("grpc.http2.bdp_probe", 0),
     ]

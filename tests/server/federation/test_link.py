@@ -283,3 +283,15 @@ def test_keepalives_carry_a_stream_through_long_training(start, caplog, monkeypa
         north.answer(request, "trained")
         assert bench.reply(asked) == "trained"
         assert "disconnected" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_message_that_takes_longer_than_a_ping_may_crosses_a_slow_link(start, monkeypatch):
+    """As at 1 Mbit/s, with every time a tenth as long."""
+    monkeypatch.setattr(link, "PING_SECONDS", link.PING_SECONDS // 10)
+    monkeypatch.setattr(link, "SILENCE_SECONDS", link.SILENCE_SECONDS // 10)
+    bench = start()
+    with Relay(bench.port, rate=1e7) as network:
+        north, asked = bench.join("north", network.port), bench.ask("north")
+        north.answer(north.request(), "x" * (24 << 20))
+        assert len(bench.reply(asked)) == 24 << 20
