@@ -1,6 +1,5 @@
 """`flame-client check`: would the kit, the connection and the table do? It sends no data."""
 
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +21,7 @@ from flame_common.data.sentinels import check_sentinels
 from flame_common.errors import FlameError
 from flame_common.protocol.kit import KEY, Kit
 from flame_common.study import CohortSettings, TableFormat
+from flame_common.system.files import safer_mode
 from flame_common.system.terminal import log, some
 from flame_common.tables import find_columns
 from flame_common.transport.link import CHECK, SERVICE, VERSION
@@ -72,8 +72,8 @@ def _kit(folder: Path) -> tuple[Kit, str]:
     kit = Kit.open(folder, "site")
     finding = f"{kit.name}, valid until {kit.certificate.not_valid_after_utc:%Y-%m-%d}."
     # Mail and zip files drop the modes that the kit was written with.
-    if os.name == "posix" and (folder / KEY).stat().st_mode & 0o044:
-        finding += f" Other users may be able to read its key: run `chmod 600 {folder / KEY}`."
+    if mode := safer_mode(folder / KEY):
+        finding += f" Other users may be able to read its key: run `chmod {mode} {folder / KEY}`."
     return kit, finding
 
 
