@@ -165,3 +165,14 @@ def test_the_interval_is_paired_and_by_patient():
     assert same["roc_auc"] == (0, 0) and "no clear" in verdict(OwnComparison(gains=same))
     few = gain_intervals(*(scored(labels[:15], s[:15]) for s in both))
     assert "too few" in verdict(OwnComparison(gains=few))
+
+
+def test_no_site_learns_the_name_of_a_column_that_few_have(tmp_path):
+    tables = [patients(80, seed) for seed in range(4)]
+    tables[0]["only_here"] = np.arange(80) % 7
+    sites = make_sites(tmp_path, tables)
+    metrics = deploy(tmp_path / "run", sites, network__model="none", linear__enabled=True)
+    assert "only_here" in metrics["left_out"]
+    received = [path for path in Path(sites[1]["state"]).rglob("*") if path.is_file()]
+    assert "metrics.json" in {path.name for path in received}
+    assert not [path for path in received if b"only_here" in path.read_bytes()]

@@ -18,6 +18,8 @@ from flame_server.preprocessing.disagreements import Disagreements
 from flame_server.preprocessing.histories import with_trends
 from flame_server.preprocessing.labels import share_labels
 
+AT_TOO_FEW_SITES = "too few sites have it"
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -54,8 +56,7 @@ def agree(
     for name, by_site in by_name.items():
         kinds = {column.kind for column in by_site.values()} - {Kind.EMPTY}
         if len(by_site) < fewest:
-            is_all = fewest == len(descriptions)
-            left_out[name] = "not at every site" if is_all else f"at fewer than {fewest} sites"
+            left_out[name] = AT_TOO_FEW_SITES
         elif why := _why_unusable(kinds):
             left_out[name] = why
         elif kinds != {Kind.NUMBER} and Kind.UNJUDGED not in kinds:

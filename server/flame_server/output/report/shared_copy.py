@@ -10,6 +10,7 @@ import yaml
 from flame_common.computations.control import MAX_RESULT_BYTES, RESULT_FILES
 from flame_common.system.terminal import log
 from flame_server.output.report import report_of
+from flame_server.preprocessing.agreement import AT_TOO_FEW_SITES
 from flame_server.storage.files import RunFiles
 from flame_server.storage.record import Json, RunRecord
 
@@ -49,7 +50,7 @@ def _metrics(metrics: Json) -> Json:
     names_a_site = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, metrics['sites']))})(?!\w)")
     shared["warnings"] = [*(w for w in metrics["warnings"] if not names_a_site.search(w)), _NOTICE]
     shared["left_out"] = {
-        name: why for name, why in metrics["left_out"].items() if why != "not at every site"
+        name: why for name, why in metrics["left_out"].items() if why != AT_TOO_FEW_SITES
     }
     return shared
 
