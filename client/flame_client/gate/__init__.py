@@ -142,6 +142,9 @@ class Gate:
             kind = type(request).__name__
             detail = f"A {kind} request does not fit this site's part in the study."
             raise RefusalError(Reason.REQUEST, detail)
+        # Before any training, a resume starts afresh and the table may still be corrected.
+        if request.message_type != "query":
+            session.pin_rows()
         policy = self._guard.policy
         if isinstance(request, SumRequest):
             request = request.withholding(lambda name: policy.withholds(session.cohort, name))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from flame_client.site import absent, advice
 from flame_client.site.database import Database, discard_snapshot
+from flame_client.site.pin import pin_rows
 from flame_client.site.policy import Policy
 from flame_common.computations.alone import Comparison
 from flame_common.data.cohort import Cohort
@@ -110,6 +111,11 @@ class Session:
     @cached_property
     def fingerprint(self) -> bytes:
         return digest(pd.util.hash_pandas_object(self.cohort.file_rows).to_numpy().tobytes())
+
+    def pin_rows(self) -> None:
+        if pin_rows not in self.kept:
+            pin_rows(self.state_folder, self.setup, self.fingerprint, self.cohort.source)
+            self.kept[pin_rows] = True
 
     @cached_property
     def _table(self) -> pd.DataFrame:

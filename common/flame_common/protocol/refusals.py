@@ -24,6 +24,10 @@ class Reason(StrEnum):
         "has what looks like a code for a missing value in '{}'; its operator sees the value. "
         "List it under `missing`, or under `real_values` if it is a measurement"
     )
+    CHANGED = (
+        "has changed its table since the study began. Its operator must put the table back, or "
+        "you must start a new run"
+    )
     REQUEST = "could not read the request"
     NETWORK = "has not installed the network '{}'"
     DIVERGED = "withheld an update that had diverged"
