@@ -22,6 +22,7 @@ from flame_common.data.columns import (
     require_column,
     retyped,
 )
+from flame_common.data.copies import first_copies
 from flame_common.data.exports.layout import layout_of
 from flame_common.data.exports.rows import read_export
 from flame_common.data.histories.inputs import with_histories
@@ -91,12 +92,13 @@ class Cohort:
     def of(
         cls, source: str, settings: CohortSettings, rows: pd.DataFrame, notes: tuple[str, ...] = ()
     ) -> "Cohort":
-        has_label = require_column(rows, source, settings.target, "the target").notna()
-        if not (has_label.any() or settings.conversion.years):
-            raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
+        require_column(rows, source, settings.target, "the target")
         if PART_COLUMN not in rows:  # a simulated site's share was filled in before it was dealt
             rows, said = read_export(rows, settings)
             notes += said
+        has_label = require_column(rows, source, settings.target, "the target").notna()
+        if not (has_label.any() or settings.conversion.years):
+            raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
         if not settings.visits.time:
             key = _key_of(rows, source, settings)
             rows, notes = key.filled(rows), notes + key.notes
@@ -186,9 +188,13 @@ class Cohort:
 
     @cached_property
     def patients(self) -> NDArray[np.intp]:
-        """Each row's patient, numbered by first appearance. A row with no id stands alone."""
+        """Each row's patient, numbered by first appearance. A row with no id stands alone,
+        but for its copies in a table that has no id at all.
+        """
         if self.key.name is None:
-            return np.arange(len(self.table))
+            if self.settings.isolates_patients or self.settings.rows_are_patients:
+                return np.arange(len(self.table))
+            return pd.factorize(first_copies(self.table))[0]
         ids = self.table[self.key.name]
         codes = pd.factorize(patient_keys(ids))[0]
         return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
@@ -309,4 +315,6 @@ class Cohort:
         said += self.screening.notes if self.screening else ()
         if self.unlabelled:
             said.append(f"{self.unlabelled:,} more {noun} have no label")
+        if not self.key.name and (copies := len(self.table) - len(self._first_rows)):
+            said.append(f"{copies:,} rows are copies of others, and count as the same patients")
         return "; ".join([*said, *self.notes])

@@ -99,6 +99,12 @@ class Screening:
         """How many rows each rule takes from those that meet the rules before it."""
         return np.bincount(self.failed, minlength=len(self.rules) + 1)[:-1]
 
+    @property
+    def compared(self) -> dict[str, pd.Series]:
+        """The columns of numbers that a rule holds against a limit."""
+        columns = (self._column(rule) for rule in self.rules if rule.operator in ORDERINGS)
+        return {str(column.name): column for column in columns if column.dtype == np.float64}
+
     def by_rule(self) -> dict[str, int]:
         return dict(zip(self.settings.include, self.excluded.tolist(), strict=True))
 

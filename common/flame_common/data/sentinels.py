@@ -40,13 +40,15 @@ def check_sentinels(
     real: Sequence[str] | Mapping[str, Sequence[str]],
     is_withheld: Callable[[str], bool] = lambda name: False,
 ) -> None:
-    """Raise if a feature holds a code that is not among the `real` values."""
+    """Raise if a feature or a rule's column holds a code that is not among the `real` values."""
     if PART_COLUMN in cohort.table:  # a simulated site's share of a table that was checked whole
         return
-    names = [name for name, kind in cohort.kinds.items() if kind is Kind.NUMBER]
+    columns = {n: cohort.measured[n] for n, kind in cohort.kinds.items() if kind is Kind.NUMBER}
+    if (screening := cohort.screening) and not cohort.settings.isolates_patients:
+        columns |= screening.compared  # a rule would take a code for a very low or high value
     found = {}
-    for name, listed in codes_by_column(names, real).items():
-        codes = np.array(find_sentinels(cohort.measured[name].to_numpy()))
+    for name, listed in codes_by_column(list(columns), real).items():
+        codes = np.array(find_sentinels(columns[name].to_numpy()))
         if len(codes := codes[~listed.among_numbers(codes)]) and not is_withheld(name):
             found[name] = [_spelt(code) for code in codes]
     if found:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from flame_common.data.cohort import Cohort
 from flame_common.data.exports.dictionary import Dictionary, find_dictionary
 from flame_common.data.exports.layout import layout_of
 from flame_common.data.exports.rows import read_export
@@ -66,6 +67,40 @@ def test_events_whose_names_give_no_time_keep_the_files_order(read):
     assert np.isnan(rows.loc[1, "late"])
     assert notes[-1].startswith("not known to precede the outcome")
     assert "late" in notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "afterwards"),
+    [
+        ("cycle_6", "follow_up_1"),
+        ("visit_3", "followup_visit_1"),
+        ("week_12", "30_day_followup"),
+        ("end_of_study", "30_day_followup"),
+    ],
+)
+def test_a_name_alone_does_not_put_an_event_before_those_above_it(read, outcome, afterwards):
+    lines = ["1,baseline,73,,", f"1,{outcome},,,1", f"1,{afterwards},,600,"]
+    rows = filled(
+        read("id,redcap_event_name,age,cea,y", *lines, f"2,{outcome},,,0", "2" + lines[2][1:])
+    )
+    assert rows.loc[rows["y"] >= 0, ["age", "cea"]].to_numpy().tolist() == [[73, -1], [-1, -1]]
+
+
+@pytest.mark.parametrize(("day", "seen"), [("2020-02-01", 600), ("2020-09-01", -1)])
+@pytest.mark.parametrize("step", [1, -1])
+def test_dates_settle_the_order_of_two_events(read, day, seen, step):
+    lines = ["1,week_12,2020-03-25,,1", f"1,day_30,{day},600,"][::step]
+    rows = filled(read("id,redcap_event_name,date,cea,y", "1,baseline,2020-01-01,,", *lines))
+    assert rows.loc[rows["y"] == 1, "cea"].item() == seen
+
+
+@pytest.mark.parametrize(("blank", "last"), [({}, []), ({"y___1": "0"}, ["0"])])
+def test_an_outcomes_box_in_an_unused_form_is_no_label(read, blank, last):
+    lines = ["1,end,1,0,0", "2,end,0,1,0", "3,end,0,0,2", "4,end,0,0,0"]
+    rows = read("record_id,redcap_event_name,y___1,y___2,outcome_complete", *lines)
+    cohort = Cohort.of("table.csv", CohortSettings(target="y___1", blank=blank), rows)
+    assert cohort.labels.tolist() == ["1", "0", "0", *last]
+    assert cohort.unlabelled == 1 - len(last)
 
 
 def test_a_repeat_sees_earlier_forms_and_instances_and_what_is_dated_before_it(read):

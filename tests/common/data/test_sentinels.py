@@ -1,11 +1,13 @@
 """Codes for missing values among synthetic measurements."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from flame_common.data.sentinels import find_sentinels
+from flame_common.data.cohort import Cohort
+from flame_common.data.sentinels import SentinelError, check_sentinels, find_sentinels
 from flame_common.errors import FlameError
-from flame_common.study import Study
+from flame_common.study import CohortSettings, Study
 from flame_server.preprocessing import prepare
 from flame_server.simulation.staging import stage
 from support.sites import audit_entries, federate, make_sites
@@ -57,3 +59,13 @@ def test_the_operator_sees_the_value_and_the_admin_the_column(tmp_path, caplog):
         prepare(federate(sites), Study(target="stage"))
     assert "'score' has -777" in caplog.text
     assert "-777" not in f"{stop.value} {audit_entries(sites[2])}"
+
+
+@pytest.mark.parametrize("rule", ["nodes <= 3", "nodes >= 2 or missing"])
+def test_a_code_stops_a_rule_that_would_take_it_for_a_number(rule):
+    nodes = np.append(np.arange(90) % 12, [-999] * 10).astype(float)
+    rows = pd.DataFrame({"nodes": nodes, "age": np.arange(100.0) % 37, "y": ["a", "b"] * 50})
+    cohort = Cohort.of("t.csv", CohortSettings(target="y", ignore=["nodes"], include=[rule]), rows)
+    with pytest.raises(SentinelError, match="'nodes' has -999"):
+        check_sentinels(cohort, ())
+    check_sentinels(cohort, {"nodes": ["-999"]})

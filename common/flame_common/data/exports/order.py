@@ -32,6 +32,8 @@ class RowOrder:
     forms: Indices  # the last of REDCap's forms that has a status in the row
     dates: Floats  # the latest in the row
     is_loose: Mask  # the row may have been filled in long after the rows that follow it
+    series: Indices  # the same for events whose names differ only in their numbers
+    listed: Indices  # the event's place in the file; 0 if the patient's rows are clearly unsorted
 
     @classmethod
     def of(cls, table: pd.DataFrame, layout: Layout, site: str | None = None) -> "RowOrder":
@@ -40,7 +42,8 @@ class RowOrder:
         names = _column(table, layout.event)
         instruments = pd.factorize(_column(table, layout.instrument))[0]
         instances = np.nan_to_num(to_numbers(_column(table, layout.instance)))
-        ranks, is_named = _event_ranks(names, patients)
+        ranks = _event_ranks(names, patients)
+        series = pd.factorize(names.astype("str").str.replace(r"[\d.]+", "", regex=True))[0]
         # Where a whole event repeats, each instance is an event of its own.
         rounds = np.where(instruments < 0, instances, 0)
         appearance = pd.factorize(patients * (len(table) + 1) + pd.factorize(names)[0] + 1)[0]
@@ -53,14 +56,25 @@ class RowOrder:
 
         is_new = np.diff(appearance[rows], prepend=-1) != 0
         events = np.cumsum(is_new | (np.diff(rounds[rows], prepend=0) != 0))
+        listed = np.where(_is_unsorted(ranks, series, patients), 0, appearance)
         patients = patients[rows]
         is_first = events == events[np.searchsorted(patients, patients)]
-        is_loose = (instruments[rows] >= 0) | ~(is_named[rows] | is_first)
+        is_loose = (instruments[rows] >= 0) | ~is_first
         forms = np.full(len(table), -1)
         for form, status in enumerate(layout.statuses):
             forms[table[status].notna()] = form
         forms[forms < 0] = len(layout.statuses)
-        return cls(rows, patients, events, instruments[rows], forms[rows], dates[rows], is_loose)
+        return cls(
+            rows,
+            patients,
+            events,
+            instruments[rows],
+            forms[rows],
+            dates[rows],
+            is_loose,
+            series[rows],
+            listed[rows],
+        )
 
     def sources(self, gives: Mask, takes: Mask, form: int) -> Indices:
         """For each row, the row whose cell it shows: the latest known by then, or else its own.
@@ -83,7 +97,11 @@ class RowOrder:
     def _is_known(self, earlier: Indices, later: Indices, form: int) -> Mask:
         in_event = self.events[earlier] == self.events[later]
         given, needed = self.dates[earlier], self.dates[later]
+        # Names of two series may count from two starts, as week 12 and a 30-day follow-up do.
+        is_disputed = self.series[earlier] != self.series[later]
+        is_disputed &= self.listed[earlier] > self.listed[later]
         rules = [
+            (is_disputed, given < needed),
             (~in_event, ~(self.is_loose[earlier] & (given > needed))),
             # A form further on, such as the end of the study, is filled in after the repeats.
             (self.instruments[earlier] < 0, form <= self.forms[later]),
@@ -104,8 +122,8 @@ def _patients(table: pd.DataFrame, record: str, site: str | None) -> Indices:
     return pd.factorize(ids * (len(ids) + 1) + sites + 1)[0]
 
 
-def _event_ranks(names: pd.Series, patients: Indices) -> tuple[Floats, Mask]:
-    """A number that orders a patient's events, and whether the event's name gave it."""
+def _event_ranks(names: pd.Series, patients: Indices) -> Floats:
+    """A number that orders a patient's events."""
     codes, distinct = pd.factorize(names)
     texts = pd.Series([*map(cell_text, distinct), ""], dtype="str")
     years = texts.map(event_years).to_numpy(float)[codes]
@@ -119,7 +137,15 @@ def _event_ranks(names: pd.Series, patients: Indices) -> tuple[Floats, Mask]:
     # Any other event stays behind the rows above it, since systems export events in their order.
     above = pd.Series(np.where(np.isnan(ranks), -np.inf, ranks)).groupby(patients).cummax()
     first_seen = above.groupby([patients, codes]).transform("first").to_numpy()
-    return np.where(np.isnan(ranks), first_seen, ranks), ~np.isnan(ranks)
+    return np.where(np.isnan(ranks), first_seen, ranks)
+
+
+def _is_unsorted(ranks: Floats, series: Indices, patients: Indices) -> Mask:
+    """Whether a row's patient has a baseline after a follow-up, or a series out of its order."""
+    by_row = pd.Series(ranks)
+    is_late_baseline = (by_row <= 0) & (by_row.groupby(patients).cummax() > 0)
+    goes_back = by_row < by_row.groupby([patients, series]).cummax()
+    return np.asarray((is_late_baseline | goes_back).groupby(patients).transform("any"))
 
 
 def _days(texts: pd.Series) -> Floats:

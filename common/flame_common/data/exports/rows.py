@@ -29,6 +29,9 @@ def read_export(
         )
     if not layout.record or rows.empty:
         return rows, tuple(notes)
+    if (box := find_column(rows.columns, settings.target)) and is_checkbox(box):
+        rows, said = _without_unasked(rows, layout, box, settings)
+        notes += said
     order = RowOrder.of(rows, layout, find_column(rows.columns, settings.site_column or ""))
     if not settings.visits.time:
         filled = _carried_forward(
@@ -49,6 +52,18 @@ def _with_ticks(rows: pd.DataFrame, as_text: Collection[str]) -> pd.DataFrame:
     texts = rows[boxes].select_dtypes(exclude="number")
     ticks = clean_frame(texts.replace(_TICKS)).frame.set_index(rows.index)
     return _with(rows, {name: ticks[name] for name in ticks.columns})
+
+
+def _without_unasked(
+    rows: pd.DataFrame, layout: Layout, box: str, settings: CohortSettings
+) -> tuple[pd.DataFrame, list[str]]:
+    """An outcome's box in a form that nobody filled in is no label, unless `blank` makes it one."""
+    is_answered = next(has_value for _, name, has_value in _fields(rows, layout) if name == box)
+    n_unasked = rows[box].count() - is_answered.sum()
+    if not n_unasked or find_column(list(settings.blank), box):
+        return rows, []
+    note = f"{n_unasked:,} rows have no label, as the form of '{box}' is empty and incomplete"
+    return _with(rows, {box: rows[box].where(is_answered)}), [note]
 
 
 def _carried_forward(
