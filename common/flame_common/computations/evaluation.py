@@ -60,6 +60,7 @@ class Score(_OfModels):
             # Rows that only the fused model gets right [0], and that only the member does [1].
             "discordant": exact((len(self.members), 2)),
             "patients": exact((n_classes, 2)),
+            "all_patients": exact(),
         }
 
     def sensitivity(self, schema: Schema) -> float:

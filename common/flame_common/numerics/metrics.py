@@ -31,15 +31,16 @@ def label_metrics(confusion: NDArray[Any]) -> dict[str, Floats]:
     support, predicted = confusion.sum(axis=-1), confusion.sum(axis=-2)
     rows, right = support.sum(axis=-1), np.trace(confusion, axis1=-2, axis2=-1)
     occurring = (support + predicted > 0).sum(axis=-1)
+    recall = _ratio(by_class["recall"].sum(axis=-1), (support > 0).sum(axis=-1))
     by_chance = (support * predicted).sum(axis=-1)
     variances = (rows**2 - (support**2).sum(axis=-1)) * (rows**2 - (predicted**2).sum(axis=-1))
     return {
         "accuracy": _ratio(right, rows),
-        "balanced_accuracy": _ratio(by_class["recall"].sum(axis=-1), (support > 0).sum(axis=-1)),
+        "balanced_accuracy": recall,
         "macro_f1": _ratio(by_class["f1"].sum(axis=-1), occurring),
         "weighted_f1": _ratio((by_class["f1"] * support).sum(axis=-1), rows),
         "precision": _ratio(by_class["precision"].sum(axis=-1), occurring),
-        "recall": _ratio(by_class["recall"].sum(axis=-1), occurring),
+        "recall": recall,  # a class with no rows has none
         "kappa": _ratio(right * rows - by_chance, rows**2 - by_chance),
         # Noisy counts are not whole, so a variance of zero can round to below it.
         "mcc": _ratio(right * rows - by_chance, np.sqrt(np.maximum(variances, 0))),

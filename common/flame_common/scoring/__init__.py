@@ -52,10 +52,14 @@ def score_model(
     return figures
 
 
-def score_rows(model: Model, as_trained: Mapping[str, Floats], labels: NDArray[np.intp]) -> Figures:
+def score_rows(
+    model: Model,
+    as_trained: Mapping[str, Floats],
+    labels: NDArray[np.intp],
+    patients: NDArray[np.intp],
+) -> Figures:
     """`score_model` on at least one row at hand, from the members' uncalibrated probabilities."""
-    members, patients = _members_to_score(model), np.arange(len(labels))
-    predictions = Predictions.of(model, members, as_trained, labels, patients)
+    predictions = Predictions.of(model, _members_to_score(model), as_trained, labels, patients)
     figures = score_model(predictions.ask, model, seed=0)
     assert figures
     return figures
@@ -85,22 +89,30 @@ def _score(
     sites, confusions = protection.count_sites(), totals["confusion"]
     if (rows := round(confusions[-1].sum())) <= 0:
         return None
-    withheld = []
+    withheld, all_patients = [], rows  # under ε each patient gives one row
     if noise := request.noise * request.norm(len(classes)) * sites**0.5:
         rankings = rank_from_histograms(totals["histograms"], noise)
     else:
         patients, supports = totals["patients"].min(axis=1), confusions[-1].sum(axis=1)
+        all_patients = round(float(totals["all_patients"]))
         ranked = np.flatnonzero(patients >= protection.min_patients).tolist()
         withheld = [name for c, name in enumerate(classes) if patients[c] and c not in ranked]
         rankings = rank_classes(
-            ask, request, ranked, supports, protection.cell_noise, protection.pooled_noise
+            ask,
+            request,
+            ranked,
+            supports,
+            totals["patients"],
+            protection.cell_noise,
+            protection.pooled_noise,
         )
-    models = {}
+    models, rows_a_patient = {}, rows / all_patients
     for at, name in enumerate([*request.members, "fused"]):
         aucs = {index: ranking.aucs[at] for index, ranking in rankings.items()}
-        models[name] = _model_figures(confusions[at], aucs, classes, seed, noise)
+        models[name] = _model_figures(confusions[at], aucs, classes, seed, noise, rows_a_patient)
     figures: Figures = {
         "rows": rows,
+        "patients": all_patients,
         "sites": sites,
         "models": models,
         "curves": {classes[index]: ranking.curves for index, ranking in rankings.items()},
@@ -111,27 +123,39 @@ def _score(
     if request.members and not noise:
         pairs = zip(request.members, totals["discordant"].astype(int).tolist(), strict=True)
         figures["mcnemar"] = {
-            member: {"only_fused": fused, "only_member": alone, "p": mcnemar(fused, alone)}
+            member: {
+                "only_fused": fused,
+                "only_member": alone,
+                "p": mcnemar(round(fused / rows_a_patient), round(alone / rows_a_patient)),
+            }
             for member, (fused, alone) in pairs
         }
     return figures
 
 
 def _model_figures(
-    confusion: Floats, aucs: Mapping[int, Auc], classes: tuple[str, ...], seed: int, noise: float
+    confusion: Floats,
+    aucs: Mapping[int, Auc],
+    classes: tuple[str, ...],
+    seed: int,
+    noise: float,
+    rows_a_patient: float,
 ) -> ModelFigures:
     confusion = np.rint(np.maximum(confusion, 0))
     by_class = class_metrics(confusion)
     # The sums do not say how the classes' AUCs covary, so they are taken to move together:
     # exact for two classes, and on the wide side for more.
     interval = np.mean([auc.interval for auc in aucs.values()], axis=0).tolist() if aucs else None
+    intervals = label_intervals(confusion, seed, noise, rows_a_patient)
     figures = {
         **{name: float(value) for name, value in label_metrics(confusion).items()},
         "roc_auc": float(np.mean([auc.value for auc in aucs.values()])) if aucs else None,
-        "intervals": {**label_intervals(confusion, seed, noise), "roc_auc": interval},
+        "intervals": {**intervals, "roc_auc": interval},
         "per_class": {
             name: {
-                **{metric: float(values[index]) for metric, values in by_class.items()},
+                "precision": float(by_class["precision"][index]),
+                "recall": float(by_class["recall"][index]) if confusion[index].any() else None,
+                "f1": float(by_class["f1"][index]),
                 "roc_auc": aucs[index].value if index in aucs else None,
                 "support": int(confusion[index].sum()),
             }

@@ -26,6 +26,7 @@ _MOST_BINS_A_SIDE = 64
 _FEWEST_BINS = 4
 _CROWDED = 2.5  # times its due
 _WIDTH_OF_A_TIE = 2e-4  # asking again about so narrow a bin would only average its noise
+_LEAST_SQUARES = 0.5  # as of half a misplaced patient, so that a perfect AUC is not certain
 _USUAL_SCORES = score_positions(np.array([0.001, 0.999]))
 
 
@@ -98,14 +99,20 @@ def placements(positions: Floats, edges: Floats, distributions: Floats) -> Float
 
 
 def corrected_auc(
-    distributions: Floats, sums: Floats, squares: Floats, totals: Floats, noise: float
+    distributions: Floats,
+    sums: Floats,
+    squares: Floats,
+    totals: Floats,
+    patients: Floats,
+    noise: float,
 ) -> Auc:
-    """`sums` and `squares` are of `placements`, each with `noise`."""
+    """`sums` and `squares` are of `placements`, each with `noise`. The interval counts patients."""
     means = sums / totals
     value = float(np.clip(auc(*np.diff(distributions)) + means.sum(), 0, 1))
     # Squares that the noise could hide are taken to be there.
-    centred_squares = np.maximum(squares - totals * means**2, noise)
-    variances = centred_squares / (totals * np.maximum(totals - 1, 1)) + (noise / totals) ** 2
+    by_patient = np.maximum(squares - totals * means**2, noise) * patients / totals
+    by_patient = np.maximum(by_patient, _LEAST_SQUARES)
+    variances = by_patient / (patients * np.maximum(patients - 1, 1)) + (noise / totals) ** 2
     return Auc(value, normal_interval(value, float(variances.sum())))
 
 

@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict
 
 class ClassFigures(TypedDict):
     precision: float
-    recall: float
+    recall: float | None  # None: no row is of the class
     f1: float
     roc_auc: float | None
     support: int
@@ -56,6 +56,7 @@ class GroupFigures(TypedDict):
 
 class Figures(TypedDict):
     rows: int
+    patients: int  # whom the intervals count
     sites: int
     models: dict[str, ModelFigures]  # each member, and "fused"
     curves: dict[str, Curves]  # of the fused model, by class

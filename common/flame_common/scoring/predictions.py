@@ -90,6 +90,7 @@ class Predictions:
             "confusion": confusions,
             "discordant": np.stack([fused & ~alone, alone & ~fused], axis=1).sum(axis=2),
             "patients": np.array(patients),
+            "all_patients": len(np.unique(self.patients)),
         }
 
     def _sides(self, index: int) -> Floats:

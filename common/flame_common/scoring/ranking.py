@@ -28,10 +28,14 @@ def rank_classes(
     score: Score,
     ranked: list[int],
     supports: Floats,
+    patients: Floats,
     cell_noise: float,
     pooled_noise: float,
 ) -> dict[int, Ranking]:
-    """For the models of `score`, and the classes at `ranked`. `supports` are all classes' rows."""
+    """For the models of `score`, and the classes at `ranked`.
+
+    `supports` are all classes' rows, and `patients` are [class, side].
+    """
     if not ranked:
         return {}
     # Of two classes one mirrors the other, and asking for both would let the noise average out.
@@ -62,7 +66,7 @@ def rank_classes(
     for c in ranked:
         totals, fused = np.maximum(sums[f"totals {c}"], 1), known[c].shares[-1]
         by_model = zip(known[c].shares, sums[f"sums {c}"], sums[f"squares {c}"], strict=True)
-        aucs = [corrected_auc(*each, totals, pooled_noise) for each in by_model]
+        aucs = [corrected_auc(f, s, q, totals, patients[c], pooled_noise) for f, s, q in by_model]
         bands, offsets = sums[f"bands {c}"], sums[f"offsets {c}"]
         if is_mirrored:
             mirror = 1 - np.flip(fused), np.flip(totals), np.flip(bands), -np.flip(offsets)

@@ -8,16 +8,28 @@ _RESAMPLES = 1000
 _Z = 1.959964  # standard deviations either side that hold 95%
 
 
-def label_intervals(confusion: Floats, seed: int, noise: float = 0) -> dict[str, list[float]]:
-    """95% bootstrap intervals of `label_metrics`, with `noise` in each count.
+def label_intervals(
+    confusion: Floats, seed: int, noise: float = 0, rows_a_patient: float = 1
+) -> dict[str, list[float]]:
+    """95% intervals of `label_metrics` by the Bayesian bootstrap, with `noise` in each count.
 
-    Drawing rows with replacement is the same as drawing their cells from a multinomial.
+    A patient's rows count as one, as if they were all right or all wrong together. The lower end
+    imagines one more patient wrong, and the upper end one more right, since a bootstrap could not
+    draw an error that has not been seen. For accuracy that is Clopper and Pearson's interval.
     """
-    rng, rows = np.random.default_rng(seed), max(round(confusion.sum()), 1)
-    draws = rng.multinomial(rows, confusion.ravel() / rows, _RESAMPLES)
-    noisy = np.maximum(rng.normal(draws, noise), 0).reshape(_RESAMPLES, *confusion.shape)
-    resampled = label_metrics(noisy)
-    return {name: np.percentile(each, [2.5, 97.5]).tolist() for name, each in resampled.items()}
+    rng, counts = np.random.default_rng(seed), confusion / rows_a_patient
+    draws = rng.gamma(counts, size=(_RESAMPLES, *counts.shape))
+    right, is_present = np.eye(len(counts)), counts.any(axis=1, keepdims=True)
+    ends = []
+    for cells, percent in (((1 - right) * is_present, 2.5), (right * is_present, 97.5)):
+        imagined = rng.gamma(cells / max(cells.sum(), 1), size=draws.shape)
+        resampled = label_metrics(np.maximum(rng.normal(draws + imagined, noise), 0))
+        ends.append({name: float(np.percentile(each, percent)) for name, each in resampled.items()})
+    low, high = ends
+    return {
+        name: [min(low[name], float(value)), max(high[name], float(value))]
+        for name, value in label_metrics(confusion).items()
+    }
 
 
 def normal_interval(share: float, variance: float) -> list[float]:

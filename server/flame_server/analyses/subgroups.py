@@ -135,7 +135,8 @@ def add_subgroups(figures: Figures, federation: Federation, model: Model, study:
         request = GroupConfusions.carrying(model, groupings=groupings, shown=shown)
         is_possible = np.array(figures["models"]["fused"]["confusion"]) > 0
         for pair, confusion in zip(shown, federation.sum(request)["confusions"], strict=True):
-            found[pair] = group_figures(confusion, is_possible, figures["cell_noise"])
+            noise, size = figures["cell_noise"], patients[pair[0]][pair[1]]
+            found[pair] = group_figures(confusion, is_possible, noise, size)
     if federation.answered != figures["sites"]:
         found = {}
         for at, group in shown:
@@ -152,14 +153,16 @@ def add_subgroups(figures: Figures, federation: Federation, model: Model, study:
         }
 
 
-def group_figures(noisy: Floats, is_possible: NDArray[np.bool_], noise: float) -> GroupFigures:
+def group_figures(
+    noisy: Floats, is_possible: NDArray[np.bool_], noise: float, patients: float
+) -> GroupFigures:
     """`is_possible` marks the cells that are not empty in the exact matrix of all rows."""
     # Accuracy comes from the counts as they are, since clipping them at 0 would bias it.
     counts = np.where(is_possible, noisy, 0)
     rows = max(float(counts.sum()), 1)
     accuracy = float(np.clip(np.trace(counts) / rows, 0, 1))
     slopes = (np.eye(len(counts)) - accuracy)[is_possible] / rows
-    interval = wilson_interval(accuracy * rows, rows, noise * float(np.linalg.norm(slopes)))
+    interval = wilson_interval(accuracy * patients, patients, noise * float(np.linalg.norm(slopes)))
     confusion = np.rint(_nearest_counts(counts, rows))
     return {
         "rows": round(rows),

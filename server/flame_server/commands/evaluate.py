@@ -62,6 +62,8 @@ def evaluate_file(
     as_trained = {
         name: uncalibrated.probabilities(name, table, file.name) for name in model.members
     }
+    patients = _patients(cohort, manifest.id)
+    figures = score_rows(model, as_trained, labels, patients)
     evaluation = {
         **_FORMAT,
         "flame_version": __version__,
@@ -70,17 +72,17 @@ def evaluate_file(
         "classes": schema.classes,
         "synthetic": manifest.synthetic,
         "rows": len(labels),
+        "patients": figures["patients"],
         "excluded": cohort.screening.by_rule() if cohort.screening else {},
         "unlabelled": cohort.unlabelled,
         "conversion": conversion,
-        "models": score_rows(model, as_trained, labels)["models"],
+        "models": figures["models"],
         "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name)],
     }
     evaluation["recalibrated_to"] = earlier.file if earlier and not cross_validates else None
     evaluation["recalibration"] = None
     if cross_validates:
         fused = model.fuse({name: model.calibrated(name, p) for name, p in as_trained.items()})
-        patients = _patients(cohort, manifest.id)
         recalibration.check_enough(labels, patients, schema.classes, file.name)
         evaluation["recalibration"] = recalibration.assess(fused, labels, patients, schema.classes)
         if recalibrate:

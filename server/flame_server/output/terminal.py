@@ -109,6 +109,10 @@ def show_figures(test: Mapping[str, Any], what: str, classes: Sequence[str]) -> 
         )
     )
     log.info("%s\n", as_table([header, *by_class]))
+    if absent := [f"'{name}'" for name, row in fused["per_class"].items() if not row["support"]]:
+        log.warning(
+            "No row is of %s, so these figures cannot show whether it is found.", some(absent)
+        )
 
 
 def _show_sites_alone(sites: dict[str, Any]) -> None:

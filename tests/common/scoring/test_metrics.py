@@ -13,7 +13,7 @@ from flame_common.numerics.metrics import label_metrics
 from flame_common.protocol.requests import Scope, Setup
 from flame_common.scoring import Protection, score_classifier
 from flame_common.scoring.predictions import Predictions
-from flame_common.scoring.uncertainty import mcnemar, wilson_interval
+from flame_common.scoring.uncertainty import label_intervals, mcnemar, wilson_interval
 from flame_common.study import CohortSettings
 
 
@@ -77,7 +77,7 @@ def test_label_metrics_equal_scikit_learns(seed, rows, n_classes):
             "macro_f1": metrics.f1_score(*pair, average="macro"),
             "weighted_f1": metrics.f1_score(*pair, average="weighted"),
             "precision": metrics.precision_score(*pair, average="macro"),
-            "recall": metrics.recall_score(*pair, average="macro"),
+            "recall": metrics.recall_score(*pair, average="macro", zero_division=np.nan),
             "kappa": np.nan_to_num(metrics.cohen_kappa_score(*pair)),
             "mcc": metrics.matthews_corrcoef(*pair),
         }
@@ -86,7 +86,8 @@ def test_label_metrics_equal_scikit_learns(seed, rows, n_classes):
     assert {name: ours[name] for name in expected} == pytest.approx(expected)
     assert ours["confusion"] == cells.tolist()
     for key, column in zip(("precision", "recall", "f1", "support"), table, strict=True):
-        assert [row[key] for row in ours["per_class"].values()] == pytest.approx(column)
+        wanted = np.where(table[3] == 0, None, column) if key == "recall" else column
+        assert [row[key] for row in ours["per_class"].values()] == pytest.approx(list(wanted))
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
@@ -183,6 +184,30 @@ def test_intervals_equal_a_bootstrap_of_rows():
     intervals = from_three_sites(labels, probabilities)["intervals"]
     assert intervals["macro_f1"] == pytest.approx(np.percentile(f1, [2.5, 97.5]), abs=0.01)
     assert intervals["roc_auc"] == pytest.approx(np.percentile(auc, [2.5, 97.5]), abs=0.01)
+
+
+def test_repeating_each_patients_row_leaves_the_intervals_as_they_are():
+    labels, probabilities = predictions(3, 120, 2)
+    once, again = scored(labels, probabilities), np.repeat(np.arange(120), 10)
+    repeated = scored(labels[again], probabilities[again], patients=again, rows=10)
+    assert (repeated["rows"], repeated["patients"]) == (1200, 120)
+    for name, interval in once["models"]["fused"]["intervals"].items():
+        assert repeated["models"]["fused"]["intervals"][name] == pytest.approx(interval, abs=0.003)
+
+
+def test_a_perfect_score_on_few_patients_is_not_certain():
+    labels = np.arange(25) % 2
+    intervals = from_three_sites(labels, np.eye(2)[labels] * 0.8 + 0.1)["intervals"]
+    assert intervals["accuracy"] == pytest.approx(binomtest(25, 25).proportion_ci(), abs=0.015)
+    assert all(low < 0.9 and high == pytest.approx(1) for low, high in intervals.values())
+
+
+@pytest.mark.parametrize("accuracy", [0.6, 0.9, 0.98])
+def test_accuracys_interval_covers_the_true_value_on_few_patients(accuracy):
+    rng, cells = np.random.default_rng(0), np.array([accuracy, 1 - accuracy] * 2)[[0, 1, 3, 2]] / 2
+    tables = rng.multinomial(30, cells, 200).reshape(-1, 2, 2).astype(float)
+    low, high = np.transpose([label_intervals(table, 0)["accuracy"] for table in tables])
+    assert ((low <= accuracy) & (accuracy <= high)).mean() > 0.92
 
 
 def test_auc_is_undefined_with_one_class_among_the_test_rows():

@@ -47,7 +47,9 @@ def test_no_more_is_withheld_than_must_be(patients, sites, withheld):
 
 def test_noise_in_many_empty_cells_does_not_lower_a_groups_accuracy():
     rng, cells = np.random.default_rng(0), 6 * np.eye(8) + np.eye(8, k=1)
-    found = [group_figures(rng.normal(cells, 0.5), cells >= 0, 0.5) for _ in range(200)]
+    found = [
+        group_figures(rng.normal(cells, 0.5), cells >= 0, 0.5, cells.sum()) for _ in range(200)
+    ]
     assert np.mean([each["accuracy"] for each in found]) == pytest.approx(48 / 55, abs=0.015)
     intervals = np.array([each["accuracy_interval"] for each in found])
     assert np.mean((intervals[:, 0] < 48 / 55) & (intervals[:, 1] > 48 / 55)) > 0.95
