@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from flame_common.computations.linear import LinearLoss
+from flame_server.preprocessing.statistics import FeatureFit
 from support import reconstruction as rebuild
 from support.local import kind_of
 from support.sites import deploy, make_sites
@@ -49,13 +50,17 @@ def inputs_of(seen, table):
     return pd.DataFrame(schema.network_inputs(table, ""), table.index, schema.input_names, float)
 
 
-def explained(seen, table, patients, candidates):
+def beside_the_truth(seen, table, patients, candidates):
     inputs, training = inputs_of(seen, table), table["part"] == "train"
     means = inputs[training].groupby(table["stage"]).mean().reindex(table["stage"][patients])
     means = means.fillna(0)[HIDDEN]  # a class of one has no mean but the cohort's
     means[table["stage"][training].value_counts()[means.index].to_numpy() == 1] = 0
     candidates = pd.DataFrame(candidates, columns=inputs.columns)[HIDDEN]
-    return rebuild.explained(candidates.to_numpy(), inputs.loc[patients, HIDDEN], means)
+    return candidates.to_numpy(), inputs.loc[patients, HIDDEN].to_numpy(), means.to_numpy()
+
+
+def explained(seen, table, patients, candidates):
+    return rebuild.explained(*beside_the_truth(seen, table, patients, candidates))
 
 
 def with_lone_values(table):
@@ -100,7 +105,9 @@ def test_lone_values_do_not_give_their_patients_away(tmp_path):
     assert max(from_lone_values(tmp_path).values()) < NOTHING
 
 
-def test_they_do_with_the_protections_off(tmp_path):
+def test_they_do_with_the_protections_off(tmp_path, monkeypatch):
+    # No policy switches off the rule against a flag that only one site's patients have.
+    monkeypatch.setattr(FeatureFit, "_varying_widely", lambda _, schema, sites: schema.features)
     found = from_lone_values(tmp_path, protected=False, network__rounds=2, trees__mode="none")
     assert min(found[way] for way in ("lone flag", "twin flags", "three flags")) > 0.95
     assert found["far outlier"] > 0.9
@@ -202,9 +209,8 @@ def test_the_kelm_completes_half_known_patients_only_without_noise(tmp_path, pro
     assert found < NOTHING if protected else found > 0.9
 
 
-@pytest.mark.parametrize(("kind", "count"), [("Grow", 9), ("LinearLoss", 2)])
-def test_a_site_that_drops_out_does_not_give_its_one_case_away(tmp_path, kind, count):
-    table = cohort(4, prevalence=0.1)
+def from_a_dropout(folder, seed, kind, count):
+    table = cohort(seed, prevalence=0.1)
     case = table.index[table["stage"] == "AD"][0]
     small = table.loc[[case, *table.index[table["stage"] == "CN"][:11]]]
     others, asked = table.drop(small.index), []
@@ -215,11 +221,18 @@ def test_a_site_that_drops_out_does_not_give_its_one_case_away(tmp_path, kind, c
         return None if site == 1 and asked.count(kind) >= count else answer()
 
     sites = [small, *(others[first::4] for first in range(4))]
-    seen = run(tmp_path, table, sites=sites, intercept=intercept, federation__wait=0)
+    brief = {"network__rounds": 1, "trees__rounds": 10}  # the attack reads neither's later sums
+    seen = run(folder, table, sites=sites, intercept=intercept, federation__wait=0, **brief)
     gradients = of_kind(seen, LinearLoss)
     assert seen[-1].sites == 4
     assert len({each.sites for each in gradients}) == 1
     with_it = rebuild.class_sums_of_histograms(seen, label=0)
     without = rebuild.from_first_gradient(seen, label=0)
-    found = explained(seen, table, [case], [with_it - without])
-    assert found < NOTHING
+    return beside_the_truth(seen, table, [case], [with_it - without])
+
+
+@pytest.mark.parametrize(("kind", "count"), [("Grow", 9), ("LinearLoss", 2)])
+def test_a_site_that_drops_out_does_not_give_its_one_case_away(tmp_path, kind, count):
+    # For a single patient, luck alone would pass NOTHING one time in eleven.
+    found = [from_a_dropout(tmp_path / str(n), 4 + n, kind, count) for n in range(EACH)]
+    assert rebuild.explained(*map(np.concatenate, zip(*found, strict=True))) < NOTHING

@@ -6,6 +6,7 @@ from flame_client.results.inert import inert_page, inert_table
 from flame_client.results.own_page import own_page
 from flame_client.site.session import Session
 from flame_common.computations.control import Deliver
+from flame_common.errors import FlameError
 from flame_common.model import Model
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
@@ -19,8 +20,9 @@ def keep_results(folder: Path, session: Session, request: Deliver, model: Model)
     try:
         write_atomically(folder / OWN_PAGE, own_page(folder, session, model).encode())
         log.info("How it does on this hospital's patients: %s", folder / OWN_PAGE)
-    except Exception:
-        log.exception("This hospital's own page could not be written.")
+    except Exception as error:
+        trace = None if isinstance(error, FlameError) else error
+        log.error("This hospital's own page could not be written. %s", error, exc_info=trace)
     for name, data in request.results.items():
         try:
             if make_inert := _MADE_INERT.get(Path(name).suffix):

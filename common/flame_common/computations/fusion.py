@@ -61,6 +61,7 @@ class Sweep(FusionRequest):
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
+        require(bool(self.members))
         if self.candidates:
             require_shape(self.candidates, "f", None, len(self.members))
 

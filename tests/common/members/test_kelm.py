@@ -74,11 +74,25 @@ def test_the_federated_kelm_equals_the_pooled_solve_from_one_masked_sum(tmp_path
     np.testing.assert_allclose(logits / slope, solved.predict(phi), atol=2e-3)
 
 
+def study_rings(folder, **settings):
+    sites = [rings(1200, seed)[0] for seed in range(3)]
+    settings |= {"network__model": "kelm", "network__class_weights": "none"}
+    return study_on(folder, *sites, **ALONE, **settings), pd.concat(sites)
+
+
 @pytest.fixture(scope="module")
 def on_rings(tmp_path_factory):
-    sites = [rings(1200, seed)[0] for seed in range(3)]
-    settings = {"network__model": "kelm", "network__class_weights": "none"}
-    return study_on(tmp_path_factory.mktemp("rings"), *sites, **ALONE, **settings), pd.concat(sites)
+    """Without noise, which acts as a further penalty that the exact solution lacks."""
+    return study_rings(tmp_path_factory.mktemp("rings"), privacy__cell_noise=0)
+
+
+def test_the_default_noise_costs_under_three_points(on_rings, tmp_path):
+    table = rings(4000, seed=9)[0]
+    exact, noisy = (
+        (run.model.predict(table) == table["stage"]).mean()
+        for run, _ in (on_rings, study_rings(tmp_path))
+    )
+    assert noisy > max(exact - 0.03, 0.85)
 
 
 def test_it_is_within_a_point_of_exact_kernel_ridge(on_rings):

@@ -134,7 +134,11 @@ def test_scaffold_finds_a_quadratics_optimum_where_fedavg_drifts(
 ):
     for module in (training, network_training):
         monkeypatch.setattr(module, "build_network", lambda *_: FlatNetwork(Bowl()))
-    sites = [pd.DataFrame({"x": x, "stage": ["a", "b"] * n}) for x, n in ((-1, 15), (1, 5))]
+    # The sign of x tells the bowl which site it is at.
+    sites = [
+        pd.DataFrame({"x": [x, 1.5 * x] * n, "stage": ["a", "b"] * n})
+        for x, n in ((-1, 15), (1, 5))
+    ]
     optimum = (0.75 * 1 * -1 + 0.25 * 4 * 2) / (0.75 * 1 + 0.25 * 4)
 
     def reached(strategy):

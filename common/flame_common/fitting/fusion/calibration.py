@@ -19,6 +19,7 @@ from flame_common.study import Study
 
 # A member that ranks the wrong way round is flattened, never reversed.
 _SLOPES = np.geomspace(1 / 16, 4, 49)
+_NEARLY_FLAT = 1 / 4
 _MOST_SUMS = 4
 _LAST_STEP = 0.3  # in logits: one so short lands close enough to need no further sum
 
@@ -70,6 +71,9 @@ def calibrate(
         best = np.arange(len(members)), loss.argmin(axis=1)
         if np.abs(step[best]).max() < _LAST_STEP:
             break
+    # Where the rows ask for no slope at all and have nearly overcome the prior, it yields.
+    is_reversed = ((loss - slope_penalty).argmin(axis=1) == 0) & (_SLOPES[best[1]] < _NEARLY_FLAT)
+    best = best[0], np.where(is_reversed, 0, best[1])
     return {
         member: Calibration(slope=slope, offsets=tuple(own))
         for member, slope, own in zip(members, _SLOPES[best[1]], offsets[best], strict=True)
