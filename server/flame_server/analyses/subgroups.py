@@ -21,7 +21,8 @@ from flame_server.federation.federation import Federation
 from flame_server.preprocessing import method_for
 
 _USUAL = re.compile(
-    r"(pt|patient)?[ _.]?(sex|gender|race|ethnicity|ethnic.group|age)|pt(eth|rac)cat"
+    r"(pt|patient|is|baseline)?[ _.]?(sex|gender|(fe)?male|race|ethnicity|ethnic.group|age)"
+    r"([ _.(]*(at.?(birth|baseline|entry|enroll?ment)|(in.)?years|yrs|group)\)?)?|pt(eth|rac)cat"
 )
 _CODES = tuple(map(str, range(10)))
 _MARGIN = 2  # standard deviations of noise by which a group must pass the threshold
