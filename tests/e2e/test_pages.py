@@ -19,9 +19,18 @@ from support.calculator import MAPPING, WEIGHTS, history_model
 from support.commands import BIN
 from support.federation import PATIENCE, consortium
 from support.models import FEATURES, random_model
-from support.pages import FORMULA, IMAGE, LEVEL, SCRIPT, STORED, hostile_run
+from support.pages import FORMULA, IMAGE, LEVEL, SCRIPT, STORED, hostile_run, wordy_run
 
 PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+A4 = {"width": 688, "height": 1009}  # inside the margins
+# Text that leaves its section or its chart's figure, spills from its cell, or needs scrolling.
+CUT = """() => [...document.querySelectorAll("section :is(table, th, td, dd, li, text, .scroll)")]
+  .filter(each => {
+    const own = each.getBoundingClientRect();
+    const room = each.closest("figure, .grid > *, section").getBoundingClientRect();
+    const spills = each.tagName != "text" && each.scrollWidth > each.clientWidth + 1;
+    return own.width && (spills || own.left < room.left - 1 || own.right > room.right + 1);
+  }).map(each => each.textContent.trim().slice(0, 80))"""
 expect.set_options(timeout=PATIENCE * 1000)
 
 
@@ -160,6 +169,22 @@ def test_the_report_opens_offline_prints_and_keeps_users_text_as_text(page, tmp_
     assert_fits(page)
     assert 3 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 8
     assert (page.requested, page.complaints) == ([report.as_uri()], [])
+
+
+@pytest.mark.parametrize("n_classes", [2, 5, pytest.param(14, marks=pytest.mark.slow)])
+def test_long_names_are_cut_neither_on_a_screen_nor_on_paper(page, tmp_path, n_classes):
+    page.goto((wordy_run(tmp_path, n_classes).folder / "report.html").as_uri())
+    assert_fits(page)
+    assert page.evaluate(CUT) == []
+    labels = "".join(page.locator("#features svg").text_content().split())
+    assert "volume_L_adjusted" in labels and "volume_R_adjusted" in labels
+    assert "Field_7" not in page.locator("#cohort").inner_text()
+
+    page.emulate_media(media="print")
+    page.set_viewport_size(A4)
+    assert page.evaluate(CUT) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= A4["width"]
+    assert "Field_7" in page.locator("#cohort").inner_text()
 
 
 def test_the_dashboard_overlays_runs_and_keeps_users_text_as_text(page, tmp_path, tmp_path_factory):

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import httpx
+import numpy as np
 
 from flame_server.output.dashboard.app import build_app
 from flame_server.output.dashboard.runs import Runs
@@ -53,6 +54,35 @@ def hostile_run(folder):
         "trees__rounds": 5,
     }
     return study_on(folder / "hostile", table, **settings)
+
+
+def wordy_run(folder, n_classes):
+    """Long names everywhere, with and without spaces, and lists long enough to be folded."""
+    table = patients(900)
+    classes = [f"Mild cognitive impairment, amnestic, of type {n}" for n in range(n_classes)]
+    classes[0] = "Frontotemporal_lobar_degeneration_behavioural_variant"
+    sites = [f"University_Hospital_of_the_Northern_Region_{n}" for n in range(6)]
+    columns = [f"Hippocampal_volume_{side}_adjusted_for_intracranial_volume" for side in "LR"]
+    rng = np.random.default_rng(0)
+    labels = rng.integers(n_classes, size=len(table))
+    table = table.assign(
+        stage=np.array(classes)[labels],
+        hospital=np.resize(sites, len(table)),
+        sex=table.sex.replace("F", "Female_as_recorded_on_the_original_birth_certificate"),
+        **{name: labels + rng.normal(0, n_classes / 2, len(table)) for name in columns},
+        **{f"Field_{n}_of_the_case_report_form_that_nobody_ever_filled_in": 1 for n in range(8)},
+    )
+    settings = {
+        "site_column": "hospital",
+        "split__held_out": sites[:3],
+        "network__model": "none",
+        "linear__enabled": True,
+        "trees__rounds": 2,
+        "importance_rows": 10,
+        "sites_alone": True,
+        "report__enabled": True,
+    }
+    return study_on(folder, table, **settings)
 
 
 def copy_of(run, target, **metrics):

@@ -14,9 +14,10 @@ from flame_common.scoring import score_classifier
 from flame_common.scoring.predictions import Predictions
 from flame_server.output import report
 from flame_server.output.charts import drawing
+from flame_server.output.report.event import event_of
 from flame_server.output.report.finding import find
 from support.local import kind_of, study_on
-from support.pages import STORED, copy_of, hostile_run
+from support.pages import STORED, Dashboard, copy_of, hostile_run
 from support.tables import patients
 
 TREES_ONLY = {"network__model": "none", "trees__rounds": 2, "sites": 2, "report__enabled": True}
@@ -34,11 +35,11 @@ def scored(labels, probabilities, classes):
     )
 
 
-def finding_for(cells):
+def finding_for(cells, event=None):
     pairs = np.repeat([(0, 0), (0, 1), (1, 0), (1, 1)], np.ravel(cells), axis=0)
     test = scored(pairs[:, 0], np.eye(2)[pairs[:, 1]], ("well", "ill"))
     metrics = {"target": "state", "privacy": {"epsilon": None}, "fusion": {"weights": {"trees": 1}}}
-    finding = find({**metrics, "test": test})
+    finding = find({**metrics, "test": test}, event)
     return " ".join([finding.headline, *finding.points.values()])
 
 
@@ -48,7 +49,7 @@ def finding_for(cells):
         (
             [[140, 10], [20, 30]],
             [
-                "right for 85% of 200 test rows",
+                "right for 85% of 200 test rows; always answering “well” gets 75%",
                 "“well” would be right for 75%, so the model is clearly better",
                 "“ill” most of all: it finds 30 of 50 (60%), and takes 20 for “well”",
             ],
@@ -64,6 +65,95 @@ def test_the_finding_claims_no_more_than_the_counts_show(cells, phrases):
     assert [phrase for phrase in phrases if phrase not in text] == [], text
 
 
+def test_a_named_event_opens_with_discrimination_and_both_kinds_of_mistake():
+    text = finding_for([[720, 180], [20, 80]], "ill")
+    assert text.startswith("The model predicts “state = ill” with a ROC-AUC of 0.80 (0.7")
+    assert "right for 80% of the rows. Always answering “well” would be right for 90%" in text
+    assert "finds 80 of 100 “ill” (80%) and misses 20. It wrongly flags 180 of 900" in text
+    assert "no better than chance" not in text
+    assert "no better than chance" in finding_for([[50, 50], [10, 10]], "ill")
+
+
+@pytest.mark.parametrize(
+    ("classes", "event"),
+    [
+        (["disease", "no disease"], "disease"),
+        (["0_no", "1_yes"], "1_yes"),
+        (["stable", "converted"], "converted"),
+        (["unsure", "Yes"], "Yes"),
+        (["nodule", "cyst"], "cyst"),
+        (["AD", "CN", "MCI"], None),
+    ],
+)
+def test_the_event_is_what_the_labels_say_or_else_the_rarer_class(classes, event):
+    for rows in ([90, 10], [10, 90]) if event != "cyst" else ([90, 10],):
+        assert event_of({"classes": classes, "rows": {"train": rows}}) == event
+
+
+def opening_of(run):
+    return words_of(run).partition("How good")[0]
+
+
+def test_a_giveaway_is_first_and_a_lone_member_is_listed_once(tmp_path):
+    table = patients()
+    table = table.assign(drug=table.stage).rename(columns={"sex": "Sex_at_birth"})
+    run = study_on(tmp_path, table, **TREES_ONLY, linear__enabled=False, sites_alone=False)
+    assert re.search("'drug' alone all but gives.*far too good.*Accuracy", opening_of(run.folder))
+    assert "Sex_at_birth" in run.metrics["test"]["subgroups"]
+    figures = words_of(run.folder).partition("On the same test rows")[2].partition("Class by")[0]
+    assert figures.count("Trees") == 1 and not re.search("Fused|fusion|Weight", figures)
+    assert "own figures The study has sites_alone=false" in words_of(run.folder)
+
+
+def test_absent_sites_are_named_first_with_the_phases_that_they_missed(tmp_path):
+    run = copy_of(STORED.parents[1] / "format-2" / "run", tmp_path / "run")
+    status = json.loads((run / "status.json").read_text())
+    (run / "status.json").write_text(json.dumps(status | {"sites": status["sites"] | {"west": {}}}))
+    rounds = [json.loads(line) for line in (run / "rounds.jsonl").read_text().splitlines()]
+    trees = [each for each in rounds if each["phase"] == "trees"]
+    for each in trees[1:4]:
+        each["sites"] = 2
+    trees[1]["missing"] = {"east": "did not answer"}
+    (run / "rounds.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in rounds))
+    report.write_report(run)
+    assert f"east was absent from: trees (3 of {len(trees)} rounds)." in opening_of(run)
+    assert "west took no part in the study" in opening_of(run)
+
+
+def test_a_tie_is_no_gain_and_no_released_figures_are_explained(tmp_path):
+    def site(alone, federated):
+        own = [{"macro_f1": f1, "accuracy": f1, "roc_auc": f1} for f1 in (alone, federated)]
+        return {"rows": 50, "alone": own[0], "federated": own[1]}
+
+    sites = {"a": site(0.838, 0.842), "b": site(0.7, 0.8), "c": site(0.8, 0.7)}
+    report.write_report(run := copy_of(STORED, tmp_path / "run", sites_alone=sites))
+    assert "higher at 1 of 3 sites, the same to two decimals at 1, and lower at 1" in words_of(run)
+    report.write_report(run := copy_of(STORED, tmp_path / "none", sites_alone={}))
+    assert "No site released them" in words_of(run)
+
+
+def test_held_out_subgroups_show_with_an_interval_for_the_cases_found(tmp_path):
+    pairs = np.repeat([(0, 0), (0, 1), (1, 0), (1, 1)], [30, 10, 10, 30], axis=0)
+    test = scored(pairs[:, 0], np.eye(2)[pairs[:, 1]], ("ill", "well"))
+    group = {"rows": 60, "accuracy": 0.8, "macro_f1": 0.8, "confusion": [[30, 10], [2, 18]]}
+    held_out = test | {"names": ["far"], "subgroups": {"sex": {"F": group}}}
+    figures = {"test": test, "held_out": held_out, "fusion": {"weights": {"trees": 1}}}
+    cohort = {"classes": ["ill", "well"], "rows": {"train": [9, 9]}}
+    report.write_report(run := copy_of(STORED, tmp_path / "run", **figures, **cohort))
+    assert "F 60 80% (68–88%) 75% (60–86%) 90% (70–97%)" in words_of(run)
+    assert re.search("At other hospitals [^:]* always answering “ill” gets 50%", words_of(run))
+
+
+@pytest.mark.parametrize("name", ["study.yaml", "rounds.jsonl"])
+def test_a_run_that_lacks_a_file_gets_no_report(tmp_path, name):
+    run = copy_of(STORED, tmp_path / "run")
+    (run / name).unlink()
+    with pytest.raises(FlameError, match=f"{name} is missing"):
+        report.write_report(run)
+    assert not (run / "report.html").exists()
+    assert f"{name} is missing" in Dashboard(run).get("/report?run=run").text
+
+
 def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
     run = hostile_run(tmp_path_factory.getbasetemp())
     page, text = (run.folder / "report.html").read_text(), words_of(run.folder)
@@ -71,6 +161,7 @@ def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
         "finding cohort members classes curves convergence fusion sites subgroups features card"
     )
     assert re.findall(r'<section id="(.*?)"', page) == expected.split()
+    assert re.findall(r'<a href="#(.*?)"', page) == expected.split()[1:]
     assert page.count('<table class="matrix') == 4
     for name, model in run.metrics["test"]["models"].items():
         low, high = model["intervals"]["macro_f1"]

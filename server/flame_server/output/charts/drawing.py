@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from flame_server.output.charts.style import BLUE, GREY, INK, ORANGE, PALETTE, s
 _PALE = "#dcebf7"
 _WIDTH, _HEIGHT, _ROW, _LETTER = 400, 220, 24, 6.9  # in the SVG's own units
 _SQUARE = 320  # three fit side by side
-_LONGEST_LABEL = 28
+_LABEL_WIDTH, _LONGEST_LABEL, _LINE = 28, 112, 14
 _STYLE = {
     "font.size": 12,
     "axes.labelcolor": INK,
@@ -70,7 +71,7 @@ def colour(index: int) -> str:
 
 @contextmanager
 def _axes(
-    width: float = _WIDTH, height: float = _HEIGHT, left: float = 58, bottom: float = 42
+    width: float = _WIDTH, height: float = _HEIGHT, left: float = 66, bottom: float = 42
 ) -> Iterator[Axes]:
     """Margins are given, not measured, which halves the time."""
     with styled(_STYLE):
@@ -149,17 +150,28 @@ def lines(
         return Chart(title, _svg(axes), _keys(series), note)
 
 
-def _shortened(label: str) -> str:
+def _label_lines(label: str) -> list[str]:
+    """Wrapped, since long names often differ in a single word."""
     text = printable(label).replace("\n", " ")
-    half = _LONGEST_LABEL // 2  # long names often differ only at their ends
-    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
+    if len(text) > _LONGEST_LABEL:
+        half = _LONGEST_LABEL // 2
+        text = f"{text[:half]}…{text[1 - half :]}"
+    is_wide = _width(text) > 1.4 * len(text)
+    return textwrap.wrap(text, _LABEL_WIDTH * 2 // 3 if is_wide else _LABEL_WIDTH) or [""]
+
+
+def _width(line: str) -> float:
+    """In ordinary letters."""
+    return sum(1.25 if c.isupper() else 1 if c < "\u2e80" else 1.8 for c in line)
 
 
 @contextmanager
 def _labelled_rows(labels: Sequence[str], x_label: str, row: float = _ROW) -> Iterator[Axes]:
-    labels = [_shortened(label) for label in labels]
-    widths = (sum(1.25 if c.isupper() else 1 if c < "\u2e80" else 1.8 for c in s) for s in labels)
-    with _axes(_WIDTH, len(labels) * row + 51, min(max(widths) * _LETTER + 12, 250)) as axes:
+    wrapped = [_label_lines(label) for label in labels]
+    labels = ["\n".join(lines) for lines in wrapped]
+    widest = max(_width(line) for lines in wrapped for line in lines)
+    row = max(row, max(map(len, wrapped)) * _LINE + 6)
+    with _axes(_WIDTH, len(labels) * row + 51, min(widest * _LETTER + 12, 260)) as axes:
         axes.set(xlabel=x_label, ylim=(len(labels) - 0.5, -0.5), yticks=[])
         beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "color": INK}
         for place, label in enumerate(labels):  # a tenth of the time that ticks take

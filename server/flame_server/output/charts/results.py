@@ -2,7 +2,7 @@
 
 from flame_server.output.charts.drawing import Chart, Key, Mark, Series, bars, colour, dots, lines
 from flame_server.output.charts.style import BLUE, GREY, PALETTE
-from flame_server.output.pages import named
+from flame_server.output.pages import count, listed, named
 from flame_server.storage.record import Json
 
 MOST_FEATURES = 15
@@ -23,11 +23,11 @@ def members(test: Json) -> list[Chart]:
     return charts
 
 
-def curves(test: Json) -> list[Chart]:
-    """Of two classes the rarer, as the other's curves mirror it. Of very many, the commonest."""
+def curves(test: Json, event: str | None) -> list[Chart]:
+    """Of two classes the event, as the other's curves mirror it. Of very many, the commonest."""
     by_class, stored = test["models"]["fused"]["per_class"], test.get("curves", {})
     by_size = sorted(stored, key=lambda name: by_class[name]["support"], reverse=True)
-    shown = by_size[-1:] if len(by_class) == 2 else by_size[: len(PALETTE)]
+    shown = [event] if event in stored else by_size[: len(PALETTE)]
     roc, precision, calibration = [], [], []
     for index, name in enumerate(name for name in stored if name in shown):
         curve, auc, tint = stored[name], by_class[name]["roc_auc"], colour(index)
@@ -41,7 +41,10 @@ def curves(test: Json) -> list[Chart]:
             calibration.append(Series(key, bands["predicted"], bands["observed"]))
     if not shown:
         return []
-    return [
+    sizes = ""
+    if event in stored and (rows := stored[event]["calibration"]["rows"]):
+        sizes = f" From the left, the points hold {listed([count(each) for each in rows])} rows."
+    charts = [
         lines(
             "ROC",
             roc,
@@ -70,11 +73,12 @@ def curves(test: Json) -> list[Chart]:
             "Probability that the model gave",
             "How often it was so",
             note="On the dotted line, a probability can be taken at its word. "
-            "Bands with too few rows are left out.",
+            f"Bands with too few rows are left out.{sizes}",
             shares=True,
             diagonal=True,
         ),
     ]
+    return [chart for chart in charts if chart.legend]  # the page explains one with no curve
 
 
 def sites_alone(by_site: Json) -> Chart:

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from flame_common.errors import FlameError
 from flame_server.output.access import HEADERS, turn_away
 from flame_server.output.charts import training
 from flame_server.output.dashboard.prometheus import exposition
@@ -85,7 +86,10 @@ def build_app(runs: Runs, token: str | None) -> Starlette:
         run = _chosen(request, records)
         if not run or not run.metrics:
             return PlainTextResponse("No finished run has that name.", 404)
-        return HTMLResponse(report_of(run))
+        try:
+            return HTMLResponse(report_of(run))
+        except FlameError as error:
+            return PlainTextResponse(str(error), 404)
 
     def route(path: str, page: Page) -> Route:
         def respond(request: Request) -> Response:

@@ -1,10 +1,12 @@
 """The templates of both pages, and how they write names and numbers. Everything is escaped."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from flame_common.system.terminal import counted
 
@@ -86,6 +88,12 @@ def moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
+def sections(page: Markup) -> list[tuple[str, Markup]]:
+    """The id and title of each section of a rendered page, whose text is already escaped."""
+    found = re.findall(r'<section id="([^"]+)">\s*<div class="intro"><h2>(.*?)</h2>', page)
+    return [(name, Markup(title)) for name, title in found]
+
+
 _templates = Environment(
     loader=PackageLoader(__name__),
     autoescape=True,
@@ -105,6 +113,7 @@ for _filter in (
     duration,
     size,
     moment,
+    sections,
 ):
     _templates.filters[_filter.__name__] = _filter
 

@@ -1,6 +1,8 @@
 """RUN/report.html: one file with no script, which needs nothing else to be read or printed."""
 
+from collections import Counter
 from copy import deepcopy
+from math import hypot
 from pathlib import Path
 
 from flame_common.errors import FlameError
@@ -9,12 +11,15 @@ from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
 from flame_server.output.charts import results, training
 from flame_server.output.pages import render
+from flame_server.output.report import notices
+from flame_server.output.report.event import event_of
 from flame_server.output.report.finding import class_rows, find, question
 from flame_server.output.report.protections import protections_of
 from flame_server.storage.record import Json, RunRecord
 
 _MOST_ODDS = 10
 _WIDEST_AUC_INTERVAL = 0.4
+_FEWEST_ROWS = 5  # of a class in a subgroup, where the study sets no report.min_group
 
 
 def write_report(path: Path) -> None:
@@ -26,32 +31,43 @@ def write_report(path: Path) -> None:
 
 
 def report_of(run: RunRecord) -> str:
+    for file, content in ((run.files.study, run.study), (run.files.rounds, run.rounds)):
+        if not content:
+            raise FlameError(
+                f"{file} is missing or empty, and the report needs it to say how the model was "
+                "made. Copy the whole run folder again."
+            )
     metrics: Json = run.metrics | {
-        key: _completed(run.metrics.get(key)) for key in ("test", "held_out")
+        key: _completed(run.metrics.get(key), run.setting("report.min_group") or _FEWEST_ROWS)
+        for key in ("test", "held_out")
     }
     if not metrics["test"] and metrics.get("held_out"):  # those rows are then the only test
         metrics = metrics | {"test": metrics["held_out"], "held_out": None}
     if metrics["privacy"]["epsilon"]:
         metrics = metrics | {key: _legible(metrics.get(key)) for key in ("test", "held_out")}
-    if (metrics["test"] or {}).get("lost_subgroups"):
-        warning = "There are no figures by subgroup, as too few sites were left for them."
-        metrics = metrics | {"warnings": [*metrics["warnings"], warning]}
     test, alone, importance = map(metrics.get, ("test", "sites_alone", "importance"))
+    held_out, event = metrics.get("held_out"), event_of(metrics)
     return render(
         "report.html",
         run=run,
         metrics=metrics,
         test=test,
         question=question(metrics),
-        finding=find(metrics),
+        event=event,
+        finding=find(metrics, event),
+        alerts=notices.alerts(run),
+        warnings=notices.warnings(run),
+        omissions=notices.omissions(run, metrics),
+        standings=_standings(alone or {}),
         protections=protections_of(run),
         class_rows=class_rows,
         strongest_odds=_strongest_odds,
         charts={
             "members": results.members(test) if test else [],
-            "curves": results.curves(test) if test else [],
+            "curves": results.curves(test, event) if test else [],
             "subgroups": results.subgroups(test) if test else None,
-            "held_out": results.curves(metrics["held_out"]) if metrics.get("held_out") else [],
+            "held_out": results.curves(held_out, event) if held_out else [],
+            "held_out_subgroups": results.subgroups(held_out) if held_out else None,
             "convergence": training.convergence([run]),
             "fusion": training.fusion_search(metrics["fusion"]),
             "sites_alone": results.sites_alone(alone) if alone else None,
@@ -60,17 +76,42 @@ def report_of(run: RunRecord) -> str:
     )
 
 
-def _completed(scored: Json | None) -> Json | None:
-    """With the keys that runs of earlier releases lack."""
+def _completed(scored: Json | None, fewest_rows: int) -> Json | None:
+    """With the keys that runs of earlier releases lack, and a lone member only as it is used."""
     if not scored:
         return None
     defaults: Json = {"cell_noise": 0, "withheld_classes": [], "withheld_groups": {}}
     scored = defaults | deepcopy(scored)
+    if len(scored["models"]) == 2:
+        scored |= {"models": {"fused": scored["models"]["fused"]}, "mcnemar": None}
     for groups in scored.get("subgroups", {}).values():
         for group in filter(None, groups.values()):
             interval = wilson_interval(group["accuracy"] * group["rows"], group["rows"])
             group.setdefault("accuracy_interval", interval)
+            group["found"] = [
+                _found(row[index], sum(row), scored["cell_noise"], fewest_rows)
+                for index, row in enumerate(group["confusion"])
+            ]
     return scored
+
+
+def _found(
+    right: int, rows: int, noise: float, fewest_rows: int
+) -> tuple[float | None, tuple[float, float] | None]:
+    """The share of a class that is found in a subgroup, and its interval, for two classes."""
+    if rows < fewest_rows + 6 * noise:
+        return None, None
+    share = right / rows
+    return share, wilson_interval(right, rows, noise * hypot(share, 1 - share) / rows)
+
+
+def _standings(by_site: Json) -> Counter[str]:
+    """How many sites' macro-F1 is higher, the same or lower when federated, as it is printed."""
+    standings: Counter[str] = Counter()
+    for own in by_site.values():
+        alone, federated = (round(own[kind]["macro_f1"], 2) for kind in ("alone", "federated"))
+        standings["same" if federated == alone else "higher" if federated > alone else "lower"] += 1
+    return standings
 
 
 def _legible(scored: Json | None) -> Json | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.system.terminal import counted
-from flame_server.output.pages import count, listed, named, percent
+from flame_server.output.pages import count, figure, listed, named, percent
 from flame_server.storage.record import Json
 
 _FEW_ROWS = 30
@@ -31,6 +31,8 @@ class Finding:
     headline: str
     points: dict[str, str] = field(default_factory=dict)
     weakest: ClassRow | None = None
+    event: ClassRow | None = None  # of two classes, with the other
+    other: ClassRow | None = None
 
 
 def class_rows(model: Json, *, is_noisy: bool) -> list[ClassRow]:
@@ -67,7 +69,8 @@ def question(metrics: Json) -> str:
     return f"“{metrics['target']}”"
 
 
-def find(metrics: Json) -> Finding:
+def find(metrics: Json, event: str | None) -> Finding:
+    """With an `event`, discrimination leads: accuracy says little about a rare outcome."""
     if not (test := metrics["test"]):
         return Finding(
             f"A model of {question(metrics)} was trained, but not tested.",
@@ -78,20 +81,57 @@ def find(metrics: Json) -> Finding:
     present = [each for each in classes if each.rows]
     weakest = min(present, key=lambda each: each.recall or 0, default=None)
     rows = ("about " if is_noisy else "") + counted(test["rows"], "test row")
-    points = {
-        "How good": _how_good(fused, present),
+    case = next((each for each in classes if each.name == event), None)
+    other = next((each for each in classes if case and each is not case), None)
+    if case and fused["intervals"]["roc_auc"]:
+        what = (
+            question(metrics) if metrics.get("conversion") else f"“{metrics['target']} = {event}”"
+        )
+        headline = f"The model predicts {what} with {_auc(fused)}, on {rows}."
+        if fused["intervals"]["roc_auc"][0] <= 0.5:
+            headline += " That may be no better than chance."
+        points = {
+            "How good": f"Of two patients, only one of them “{event}”, it gives that one the "
+            f"higher risk {percent(fused['roc_auc'])} of the time. Chance does so half the time.",
+            "Its answers": f"They are right for {percent(fused['accuracy'])} of the rows. "
+            + _how_good(fused, present),
+        }
+    else:
+        headline = (
+            f"The model gets {question(metrics)} right for {percent(fused['accuracy'])} of {rows}"
+            f"{_against_guessing(present)}."
+        )
+        points = {"How good": _how_good(fused, present)}
+    points |= {
         "How sure": _how_sure(fused, classes, is_noisy),
-        "What it misses": _missed(weakest),
+        "What it misses": _both_mistakes(case, other)
+        if case and other and case.rows and other.rows and (case.mistakes or other.mistakes)
+        else _missed(weakest),
         "The fusion": _fusion(test, metrics["fusion"]["weights"]),
         "At other hospitals": "All these rows are from sites that took no part in training."
         if "names" in test
         else _elsewhere(metrics.get("held_out")),
     }
-    return Finding(
-        f"The model gets {question(metrics)} right for {percent(fused['accuracy'])} of {rows}.",
-        {topic: text for topic, text in points.items() if text},
-        weakest,
-    )
+    said = {topic: text for topic, text in points.items() if text}
+    return Finding(headline, said, weakest, case, other)
+
+
+def _auc(model: Json) -> str:
+    low, high = (figure(end, 2) for end in model["intervals"]["roc_auc"])
+    return f"a ROC-AUC of {figure(model['roc_auc'], 2)} ({low} to {high})"
+
+
+def _best_guess(classes: list[ClassRow]) -> tuple[str, float]:
+    """The commonest class, and its share of the rows."""
+    commonest = max(classes, key=lambda each: each.rows)
+    return commonest.name, commonest.rows / sum(each.rows for each in classes)
+
+
+def _against_guessing(present: list[ClassRow]) -> str:
+    if not present:  # noise can leave no count above 0
+        return ""
+    name, guess = _best_guess(present)
+    return f"; always answering “{name}” gets {percent(guess)}"
 
 
 def _how_good(fused: Json, present: list[ClassRow]) -> str:
@@ -99,9 +139,8 @@ def _how_good(fused: Json, present: list[ClassRow]) -> str:
         return (
             "The test rows hold only one class, so they cannot show how well it tells them apart."
         )
-    commonest = max(present, key=lambda each: each.rows)
-    guess = commonest.rows / sum(each.rows for each in present)
-    text = f"Always answering “{commonest.name}” would be right for {percent(guess)}"
+    name, guess = _best_guess(present)
+    text = f"Always answering “{name}” would be right for {percent(guess)}"
     if fused["intervals"]["accuracy"][0] > guess:
         return f"{text}, so the model is clearly better than guessing."
     if fused["intervals"]["balanced_accuracy"][0] > 1 / len(present):
@@ -110,12 +149,14 @@ def _how_good(fused: Json, present: list[ClassRow]) -> str:
             f"{percent(fused['balanced_accuracy'])} of each on average, and a guess finds "
             f"{percent(1 / len(present))}."
         )
-    return f"{text}, and this test does not show that the model is better than guessing."
+    return f"{text}, and this test does not show that its answers are better than guessing."
 
 
 def _how_sure(fused: Json, classes: list[ClassRow], is_noisy: bool) -> str:
     low, high = map(percent, fused["intervals"]["accuracy"])
-    text = f"On more patients like these, expect between {low} and {high} (95% interval)."
+    text = (
+        f"On more patients like these, expect an accuracy between {low} and {high} (95% interval)."
+    )
     if not is_noisy and fused["accuracy"] == 1:  # a bootstrap cannot draw a mistake from none
         rows = sum(each.rows for each in classes)
         low = percent(wilson_interval(rows, rows)[0])
@@ -127,6 +168,15 @@ def _how_sure(fused: Json, classes: list[ClassRow], is_noisy: bool) -> str:
         verb, whose = ("has", "its") if len(few) == 1 else ("have", "their")
         text += f" {which} {verb} under {_FEW_ROWS} test rows, so {whose} figures are rough."
     return text
+
+
+def _both_mistakes(case: ClassRow, other: ClassRow) -> str:
+    return (
+        f"It finds {count(case.found)} of {count(case.rows)} “{case.name}” "
+        f"({percent(case.recall)}) and misses {count(case.mistakes)}. It wrongly flags "
+        f"{count(other.mistakes)} of {count(other.rows)} “{other.name}” "
+        f"({percent(other.mistakes / other.rows)})."
+    )
 
 
 def _missed(weakest: ClassRow | None) -> str:
@@ -161,8 +211,10 @@ def _elsewhere(held_out: Json | None) -> str:
         return ""
     fused = held_out["models"]["fused"]
     low, high = map(percent, fused["intervals"]["accuracy"])
+    present = [each for each in class_rows(fused, is_noisy=True) if each.rows]
+    has_auc = f"has {_auc(fused)}, and " if fused["intervals"]["roc_auc"] else ""
     return (
-        f"It is right for {percent(fused['accuracy'])} ({low} to {high}) of "
-        f"{counted(held_out['rows'], 'row')} from {counted(held_out['sites'], 'site')} "
-        "that took no part in training."
+        f"On {counted(held_out['rows'], 'row')} from {counted(held_out['sites'], 'site')} that "
+        f"took no part in training, it {has_auc}is right for {percent(fused['accuracy'])} "
+        f"({low} to {high}){_against_guessing(present)}."
     )
