@@ -1,6 +1,7 @@
 """`flame compare`, interrupted once and then run to its end."""
 
 import os
+import re
 import signal
 import subprocess
 from types import SimpleNamespace
@@ -114,6 +115,15 @@ def test_each_table_tests_all_of_its_pairs(compared):
     assert (tests["p"] <= tests["p_holm"]).all()
     kappa = compared.results["kappa"]
     assert np.allclose(tests["kappa_lead"], tests["first"].map(kappa) - tests["second"].map(kappa))
+
+
+def test_the_headline_names_the_best_of_every_table(compared):
+    page = (compared.out / "report.html").read_text()
+    scores = compared.results["macro_f1"].dropna()
+    name, score = re.search(r'"headline">(\S+) has the highest macro-F1, (\d\.\d+)', page).groups()
+    assert scores[name] == scores.max() and score == f"{scores.max():.3f}"
+    everything = page.partition('<section id="all">')[2].partition("</section>")[0]
+    assert everything.count('<th scope="row">') == len(scores)
 
 
 def test_the_page_stands_alone_and_text_stays_text(compared):

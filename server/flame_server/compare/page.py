@@ -29,7 +29,7 @@ def write_page(results: Results, path: Path) -> None:
         metrics=METRICS,
         tables=[(table, _charts(table, results)) for table in tables],
         leaders=leaders,
-        widest=max(tables, key=lambda table: len(table.scored), default=None),
+        overall=results.overall,
         weights=_weights(results),
     )
     write_atomically(path, page.encode(errors="replace"))

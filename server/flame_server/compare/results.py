@@ -64,6 +64,16 @@ class Results:
         return {name: self._table(name) for name in self.arms if name != "stability"}
 
     @cached_property
+    def overall(self) -> Leaderboard | None:
+        """Every table's models as one table. Other partitions into sites do not compete."""
+        tables = [table for table in self.tables.values() if table.scored]
+        tables = [table for table in tables if table.name != "alpha"] or tables
+        if len(tables) <= 1:
+            return next(iter(tables), None)
+        arms = {arm.name: arm for table in tables for arm in self.arms[table.name]}
+        return self._ranked("all", list(arms.values()))
+
+    @cached_property
     def rows(self) -> list[Record]:
         """One for each model, as the first comparison that holds it gives it."""
         rows: dict[str, Record] = {}
@@ -94,7 +104,10 @@ class Results:
         return rows
 
     def _table(self, name: str) -> Leaderboard:
-        rows = [self._row(name, arm) for arm in self.arms[name]]
+        return self._ranked(name, self.arms[name])
+
+    def _ranked(self, name: str, arms: Sequence[Arm]) -> Leaderboard:
+        rows = [self._row(name, arm) for arm in arms]
         rows.sort(key=lambda row: -row.get("macro_f1", -1))
         scores = {row["model"]: self.scores[row["model"]] for row in rows if row["status"] == "ok"}
         patients = [score.patients for score in next(iter(scores.values()), ())]

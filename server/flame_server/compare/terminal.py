@@ -9,6 +9,7 @@ from flame_server.output.terminal import as_table
 
 def _show_table(table: Leaderboard) -> None:
     header = ["Model", "Training", "Macro-F1", "Accuracy", "ROC-AUC", "Time", "p"]
+    close = text.close_to_best(table.scored)
     rows = (
         [
             row["model"],
@@ -17,7 +18,7 @@ def _show_table(table: Leaderboard) -> None:
             figure(row["accuracy"]),
             figure(row["roc_auc"]),
             duration(row["seconds"]),
-            text.p_value(row),
+            text.p_value(row) + (" †" if row["model"] in close else ""),
         ]
         for row in table.scored
     )
@@ -29,6 +30,8 @@ def show_results(results: Results) -> None:
     for table in results.tables.values():
         if table.scored:
             _show_table(table)
+    if results.overall and results.overall.name == "all":
+        _show_table(results.overall)
     if results.stability:
         header = ["Model", "Fitness", "", "Mean", "Deviation", "Least", "Most"]
         rows = (

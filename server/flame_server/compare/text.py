@@ -7,6 +7,7 @@ from flame_server.compare.significance import LEVEL
 from flame_server.output.pages import figure, listed, named
 
 TITLES = {
+    "all": "All models",
     "models": "Models",
     "strategies": "Strategies, alone and fused",
     "hybrids": "Hybrids of trees and a network",
@@ -32,6 +33,11 @@ def quantity(key: str) -> str:
     return "Test macro-F1" if member == key else f"Weight of the {named(member).lower()}"
 
 
+def close_to_best(rows: list[Record]) -> list[str]:
+    """The models that the test cannot tell from the first."""
+    return [row["model"] for row in rows[1:] if row["p_vs_best"] >= LEVEL]
+
+
 def verdict(table: Leaderboard) -> str:
     best, *others = table.scored
     if not others:
@@ -40,12 +46,12 @@ def verdict(table: Leaderboard) -> str:
     rival = next((row for row in table.scored if row["trained_on"] != "pooled"), best)
     if rival is not best:
         lead += f" The best without pooling is {rival['model']}, {figure(rival['macro_f1'])}."
-    close = [row["model"] for row in others if row["p_vs_best"] >= LEVEL]
+    close = close_to_best(table.scored)
     if not close:
         return f"{lead} Every other model differs from {best['model']} by more than chance."
     if len(close) == len(others) > 1:
         return f"{lead} These test rows cannot tell any other model from {best['model']}."
-    names = listed(close) if len(close) <= _MOST_NAMED else f"{len(close)} other models"
+    names = listed(close) if len(close) <= _MOST_NAMED else f"the {len(close)} models marked †"
     return f"{lead} These test rows cannot tell {names} from {best['model']}."
 
 
@@ -59,7 +65,8 @@ def notes(results: Results) -> list[str]:
         if seeds > 1
         else f"Figures come from one seed, tested on {rows}. Add --seeds 3 to see their spread.",
         "p is McNemar's exact test against the table's best model, with Holm's correction for all "
-        f"of the table's pairs. Under {LEVEL}, their errors differ by more than chance.",
+        f"of the table's pairs. Under {LEVEL}, their errors differ by more than chance; "
+        "† marks the others.",
     ]
     if "pooled" in needs:
         said.append(
