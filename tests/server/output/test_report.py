@@ -15,7 +15,7 @@ from flame_common.scoring.predictions import Predictions
 from flame_server.output import report
 from flame_server.output.charts import drawing
 from flame_server.output.report.event import event_of
-from flame_server.output.report.finding import find
+from flame_server.output.report.finding import class_rows, find
 from support.local import kind_of, study_on
 from support.pages import STORED, Dashboard, copy_of, hostile_run
 from support.tables import patients
@@ -56,7 +56,7 @@ def finding_for(cells, event=None):
         ),
         ([[190, 0], [10, 0]], ["95% of 200", "does not show that", "“ill” has under 30 test rows"]),
         ([[720, 180], [20, 80]], ["its accuracy is no gain", "it finds 80% of each"]),
-        ([[10, 0], [0, 10]], ["expect at least 84%", "Check that no column gives the answer"]),
+        ([[10, 0], [0, 10]], ["expect at least 83%", "Check that no column gives the answer"]),
         ([[9, 1], [0, 0]], ["only one class"]),
     ],
 )
@@ -88,6 +88,22 @@ def test_a_named_event_opens_with_discrimination_and_both_kinds_of_mistake():
 def test_the_event_is_what_the_labels_say_or_else_the_rarer_class(classes, event):
     for rows in ([90, 10], [10, 90]) if event != "cyst" else ([90, 10],):
         assert event_of({"classes": classes, "rows": {"train": rows}}) == event
+
+
+def test_repeating_each_patients_row_does_not_narrow_a_classs_interval():
+    def interval(repeats):
+        pairs = np.repeat([(0, 0), (1, 0), (1, 1)], np.array([40, 10, 30]) * repeats, axis=0)
+        test = scored(pairs[:, 0], np.eye(2)[pairs[:, 1]], ("well", "ill")) | {"patients": 80}
+        return class_rows(test, is_noisy=False)[1].recall_interval
+
+    assert [interval(1), interval(10)] == [pytest.approx((0.598, 0.858), abs=1e-3)] * 2
+
+
+def test_an_earlier_releases_interval_of_no_width_is_widened():
+    test = scored(np.arange(20) % 2, np.eye(2)[np.arange(20) % 2], ("well", "ill"))
+    test["models"]["fused"]["intervals"]["accuracy"] = [1, 1]
+    metrics = {"target": "state", "privacy": {"epsilon": None}, "fusion": {"weights": {"trees": 1}}}
+    assert "at least 84%" in find(metrics | {"test": test}, "ill").points["How sure"]
 
 
 def opening_of(run):
@@ -151,7 +167,8 @@ def test_a_run_that_lacks_a_file_gets_no_report(tmp_path, name):
     with pytest.raises(FlameError, match=f"{name} is missing"):
         report.write_report(run)
     assert not (run / "report.html").exists()
-    assert f"{name} is missing" in Dashboard(run).get("/report?run=run").text
+    if name == "study.yaml":  # a folder with no rounds is no run to the dashboard
+        assert f"{name} is missing" in Dashboard(run).get("/report?run=run").text
 
 
 def test_a_run_writes_every_part_of_the_report(tmp_path_factory):

@@ -13,7 +13,7 @@ from flame_server.output.charts import results, training
 from flame_server.output.pages import render
 from flame_server.output.report import notices
 from flame_server.output.report.event import event_of
-from flame_server.output.report.finding import class_rows, find, question
+from flame_server.output.report.finding import class_rows, find, patient_interval, question
 from flame_server.output.report.protections import protections_of
 from flame_server.storage.record import Json, RunRecord
 
@@ -89,20 +89,21 @@ def _completed(scored: Json | None, fewest_rows: int) -> Json | None:
             interval = wilson_interval(group["accuracy"] * group["rows"], group["rows"])
             group.setdefault("accuracy_interval", interval)
             group["found"] = [
-                _found(row[index], sum(row), scored["cell_noise"], fewest_rows)
+                _found(scored, row[index], sum(row), fewest_rows)
                 for index, row in enumerate(group["confusion"])
             ]
     return scored
 
 
 def _found(
-    right: int, rows: int, noise: float, fewest_rows: int
+    scored: Json, right: int, rows: int, fewest_rows: int
 ) -> tuple[float | None, tuple[float, float] | None]:
     """The share of a class that is found in a subgroup, and its interval, for two classes."""
+    noise = scored["cell_noise"]
     if rows < fewest_rows + 6 * noise:
         return None, None
     share = right / rows
-    return share, wilson_interval(right, rows, noise * hypot(share, 1 - share) / rows)
+    return share, patient_interval(scored, right, rows, noise * hypot(share, 1 - share) / rows)
 
 
 def _standings(by_site: Json) -> Counter[str]:

@@ -35,8 +35,17 @@ class Finding:
     other: ClassRow | None = None
 
 
-def class_rows(model: Json, *, is_noisy: bool) -> list[ClassRow]:
+def patient_interval(
+    scored: Json, right: float, rows: float, noise: float = 0
+) -> tuple[float, float]:
+    """Of a share of scored rows, counting patients. Earlier releases stored no count."""
+    each = scored["rows"] / scored["patients"] if scored.get("patients") else 1
+    return wilson_interval(right / each, rows / each, noise)
+
+
+def class_rows(scored: Json, *, is_noisy: bool) -> list[ClassRow]:
     """A share of no rows is None. So is an interval that would leave the protective noise out."""
+    model = scored["models"]["fused"]
     confusion, names = model["confusion"], list(model["per_class"])
     everyone, rows = sum(map(sum, confusion)), []
     for index, (name, figures) in enumerate(model["per_class"].items()):
@@ -50,7 +59,9 @@ def class_rows(model: Json, *, is_noisy: bool) -> list[ClassRow]:
                 rows=own,
                 found=found,
                 recall=figures["recall"] if own else None,
-                recall_interval=wilson_interval(found, own) if own and not is_noisy else None,
+                recall_interval=patient_interval(scored, found, own)
+                if own and not is_noisy
+                else None,
                 specificity=1 - (flagged - found) / (everyone - own) if everyone > own else None,
                 precision=figures["precision"] if flagged else None,
                 f1=figures["f1"] if own or flagged else None,
@@ -77,7 +88,7 @@ def find(metrics: Json, event: str | None) -> Finding:
             {"How good": "Unknown: the study had no test rows. Test it on other patients first."},
         )
     fused, is_noisy = test["models"]["fused"], bool(metrics["privacy"]["epsilon"])
-    classes = class_rows(fused, is_noisy=is_noisy)
+    classes = class_rows(test, is_noisy=is_noisy)
     present = [each for each in classes if each.rows]
     weakest = min(present, key=lambda each: each.recall or 0, default=None)
     rows = ("about " if is_noisy else "") + counted(test["rows"], "test row")
@@ -157,9 +168,10 @@ def _how_sure(fused: Json, classes: list[ClassRow], is_noisy: bool) -> str:
     text = (
         f"On more patients like these, expect an accuracy between {low} and {high} (95% interval)."
     )
-    if not is_noisy and fused["accuracy"] == 1:  # a bootstrap cannot draw a mistake from none
+    if not is_noisy and fused["accuracy"] == 1:
         rows = sum(each.rows for each in classes)
-        low = percent(wilson_interval(rows, rows)[0])
+        if fused["intervals"]["accuracy"][0] == 1:  # as earlier releases stored it
+            low = percent(wilson_interval(rows, rows)[0])
         text = f"On more patients like these, expect at least {low} (95% interval)."
     if is_noisy:
         text += " That allows for the noise which protects the patients."
@@ -211,7 +223,7 @@ def _elsewhere(held_out: Json | None) -> str:
         return ""
     fused = held_out["models"]["fused"]
     low, high = map(percent, fused["intervals"]["accuracy"])
-    present = [each for each in class_rows(fused, is_noisy=True) if each.rows]
+    present = [each for each in class_rows(held_out, is_noisy=True) if each.rows]
     has_auc = f"has {_auc(fused)}, and " if fused["intervals"]["roc_auc"] else ""
     return (
         f"On {counted(held_out['rows'], 'row')} from {counted(held_out['sites'], 'site')} that "
