@@ -21,6 +21,9 @@ EXPONENTS = np.arange(-20, 20)
 _POWERS = np.array([float(f"1e{exponent}") for exponent in EXPONENTS])
 DECADES = np.concatenate([-_POWERS[::-1], [0], _POWERS])
 CLASS_BINS = 24
+# Twice the true bound. These counts give each class's sums, and after a small site has dropped out,
+# their difference from a gradient would otherwise show a trace of its only case.
+BY_CLASS_BOUND = 2
 
 
 class Census(PlainRequest, SumRequest):
@@ -100,7 +103,7 @@ class Moments(FeatureSum):
         return {
             "distances": pooled(shape),
             "squares": pooled(shape),
-            "by_class": cells((groups, len(schema.classes))),
+            "by_class": cells((groups, len(schema.classes)), BY_CLASS_BOUND),
             "unlike": pooled((len(schema.features),), by_patient=True),
             "varying": pooled(shape, by_patient=True),
         }
