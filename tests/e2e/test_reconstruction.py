@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flame_common.computations.linear import LinearLoss
+from flame_common.computations.linear import LinearLoss, PatientLoss
 from flame_server.preprocessing.statistics import FeatureFit
 from support import reconstruction as rebuild
 from support.local import kind_of
@@ -223,7 +223,7 @@ def from_a_dropout(folder, seed, kind, count):
     sites = [small, *(others[first::4] for first in range(4))]
     brief = {"network__rounds": 1, "trees__rounds": 10}  # the attack reads neither's later sums
     seen = run(folder, table, sites=sites, intercept=intercept, federation__wait=0, **brief)
-    gradients = of_kind(seen, LinearLoss)
+    gradients = [*of_kind(seen, LinearLoss), *of_kind(seen, PatientLoss)]
     assert seen[-1].sites == 4
     assert len({each.sites for each in gradients}) == 1
     with_it = rebuild.class_sums_of_histograms(seen, label=0)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize, nnls
 
-from flame_common.computations.linear import LinearLoss
+from flame_common.computations.linear import LinearLoss, PatientLoss
 from flame_common.computations.network import KernelMoments, Train
 from flame_common.computations.preprocessing import CLASS_BINS, Moments, n_groups
 from flame_common.computations.trees import HESSIAN_SCALE, Grow
@@ -49,7 +49,7 @@ def isolating(known, patient):
 def from_hessians(seen, columns, combination):
     """That combination of the Hessian's rows is the patient's row."""
     size, total = len(seen[-1].setup.inputs.input_names) + 1, 0
-    for each in of_kind(seen, LinearLoss):
+    for each in [*of_kind(seen, LinearLoss), *of_kind(seen, PatientLoss)]:
         if each.request.hessian == "full":
             hessian, (rows, others) = np.zeros((size, size)), np.triu_indices(size)
             hessian[rows, others] = hessian[others, rows] = each.totals["hessian"].sum(axis=0)

@@ -69,6 +69,14 @@ class Rows:
         chosen = self.table.iloc[positions], self.labels[positions], self.patients[positions]
         return Rows(*chosen, self.setup, self.source)
 
+    def followed_by(self, other: "Rows") -> "Rows":
+        return replace(
+            self,
+            table=pd.concat([self.table, other.table]),
+            labels=np.concatenate([self.labels, other.labels]),
+            patients=np.concatenate([self.patients, other.patients]),
+        )
+
     def of_known_class(self) -> "Rows":
         return self.take(np.flatnonzero(self.labels >= 0))
 
@@ -161,13 +169,7 @@ class Session:
     @cached_property
     def fitting_rows(self) -> Rows:
         """The training rows, and then the validation rows."""
-        training, validation = self.rows(Part.TRAIN), self.rows(Part.VALIDATION)
-        return replace(
-            training,
-            table=pd.concat([training.table, validation.table]),
-            labels=np.concatenate([training.labels, validation.labels]),
-            patients=np.concatenate([training.patients, validation.patients]),
-        )
+        return self.rows(Part.TRAIN).followed_by(self.rows(Part.VALIDATION))
 
     @cached_property
     def refit_positions(self) -> NDArray[np.intp]:

@@ -1,12 +1,21 @@
 """What sites are asked for the linear member."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flame_common.data.schema import Schema
-from flame_common.protocol.requests import MAX_LOSS, FeatureSum, Setup, require, require_shape
+from flame_common.protocol.requests import (
+    MAX_LOSS,
+    FeatureSum,
+    Request,
+    Setup,
+    require,
+    require_shape,
+)
 from flame_common.protocol.sums import Summand, cells, pooled
 
 HessianForm = Literal["full", "diagonal"]
@@ -21,7 +30,7 @@ class LinearLoss(FeatureSum):
     and is over the training rows even in a refit: the difference would be the validation rows'.
     """
 
-    discloses = "noisy losses, gradients and curvature of the linear member"
+    discloses = "noisy losses, gradients and curvature of a logistic regression"
     message_type = "train"
     same_sites = True
 
@@ -54,9 +63,36 @@ class LinearLoss(FeatureSum):
         return summands
 
 
+class PatientLoss(LinearLoss):
+    """For odds ratios: the same sums, the Hessian too, over one row of each patient."""
+
+    with_test: bool = False
+
+    @property
+    def about(self) -> type[Request]:
+        """So that it is over the linear member's sites, and no difference is one site's part."""
+        return LinearLoss
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require(not self.with_validation)
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        summands = {**super().summands(schema), "patients": pooled((len(schema.classes),))}
+        return {name: replace(each, by_patient=True) for name, each in summands.items()}
+
+
 def n_blocks(schema: Schema) -> int:
     """The Hessian is sent as a block for each class. Two classes have the same one."""
     return 1 if len(schema.classes) == 2 else len(schema.classes)
+
+
+def hessian_blocks(sent: NDArray[np.float64], size: int) -> NDArray[np.float64]:
+    """The symmetric matrices whose upper triangles were sent."""
+    rows, columns = np.triu_indices(size)
+    blocks = np.empty((len(sent), size, size))
+    blocks[:, rows, columns] = blocks[:, columns, rows] = sent
+    return blocks
 
 
 def hessian_form(setup: Setup, training_rows: int) -> HessianForm:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flame_common.computations.linear import HessianForm, LinearLoss, hessian_form
+from flame_common.computations.linear import HessianForm, LinearLoss, hessian_blocks, hessian_form
 from flame_common.errors import RepeatError
 from flame_common.members.linear.predictor import Linear
 from flame_common.numerics.newton import Descent, Floats, Noise, Solve, positive_definite
@@ -134,10 +134,8 @@ def _damped(sent: Floats, noise: Floats, size: int) -> Floats:
     """
     if sent.shape[1] == size:
         return 2 * np.maximum(sent, noise + _LEAST_CURVATURE)
-    rows, columns = np.triu_indices(size)
-    blocks = np.empty((len(sent), size, size))
-    blocks[:, rows, columns] = blocks[:, columns, rows] = sent
-    on_diagonal = noise[rows == columns] + _LEAST_CURVATURE
+    blocks = hessian_blocks(sent, size)
+    on_diagonal = hessian_blocks(noise[None], size)[0].diagonal() + _LEAST_CURVATURE
     return 2 * np.array([positive_definite(block, on_diagonal) for block in blocks])
 
 
