@@ -12,5 +12,7 @@ class ReportSettings(Settings):
     """Columns to give results by, or each with its values. Unset: sex, ethnicity and age."""
     bands: dict[str, tuple[float, ...]] = Field({})
     """Numeric columns to give results by, each with its cut points: `{age: [65, 80]}`."""
+    adjust_for: Texts = ()
+    """The columns of the regression that gives odds ratios, exposure included. Unset: all."""
     min_group: int = Field(5, ge=2)
     """A subgroup needs this many test patients over all sites, or more if a policy says so."""

@@ -1,4 +1,4 @@
-"""The linear member as odds ratios."""
+"""The linear member as odds ratios, and the run's file of odds ratios."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -10,8 +10,14 @@ import pandas as pd
 from flame_common.data.schema import Number, Schema
 from flame_common.members.linear.predictor import Linear
 from flame_server.output.csv import write_csv
+from flame_server.storage.metrics import Metrics
 
 _LARGEST_LOG = 700  # beyond it a float overflows
+_PENALISED = "from the penalised predictor, and so shrunk towards 1"
+_COLUMNS = (
+    *("input", "class", "against", "baseline_level", "per_unit", "per_deviation"),
+    *("low", "high", "p_value", "note"),
+)
 
 
 def odds_ratios(
@@ -59,5 +65,12 @@ def odds_ratios(
     ]
 
 
-def write_odds_ratios(run: Path, ratios: list[dict[str, Any]]) -> None:
-    write_csv(run / "odds_ratios.csv", pd.DataFrame(ratios))
+def write_odds_ratios(run: Path, metrics: Metrics) -> None:
+    """The unpenalised regression's, or the linear member's in a study that has no such fit."""
+    if inference := metrics.get("inference"):
+        ratios = inference["odds_ratios"]
+    elif linear := metrics["linear"]:
+        ratios = [ratio | {"note": _PENALISED} for ratio in linear["odds_ratios"]]
+    else:
+        return
+    write_csv(run / "odds_ratios.csv", pd.DataFrame(ratios, columns=_COLUMNS))

@@ -19,6 +19,7 @@ from flame_common.study import Study
 from flame_common.study.file import load_study, update
 from flame_common.system.terminal import log
 from flame_server.analyses.held_out import HeldOut
+from flame_server.analyses.inference.design import plan_design
 from flame_server.analyses.odds_ratios import write_odds_ratios
 from flame_server.analyses.subgroups import plan_groupings
 from flame_server.federation.federation import Federation
@@ -84,6 +85,7 @@ def start(federation: Federation, study: Study) -> Prepared:
     prepared = prepare(federation, study)
     HeldOut(federation, study).check(prepared.inputs)
     plan_groupings(study, prepared.inputs)
+    plan_design(study, prepared.inputs)
     task = task_of(federation, study, prepared)
     check_decisions(study, prepared.inputs.classes, prepared.rows)
     warnings = (warning for member in members_of(study) for warning in member.warnings(task))
@@ -158,8 +160,7 @@ def _fit_and_analyse(
             journal.end_round(Round(analysis.phase, saves=True))
     folder.flush()
     metrics = gather_metrics(task, checkpoint, model, pooled=bool(config.get("pooled")))
-    if metrics["linear"]:
-        write_odds_ratios(folder.path, metrics["linear"]["odds_ratios"])
+    write_odds_ratios(folder.path, metrics)
     folder.write_metrics(metrics)
     terminal.show_results(metrics)
 

@@ -13,6 +13,7 @@ from flame_common.system.terminal import log
 from flame_server.analyses.evaluation import evaluate
 from flame_server.analyses.held_out import evaluate_held_out
 from flame_server.analyses.importance import global_importance
+from flame_server.analyses.inference import infer
 from flame_server.analyses.sites_alone import compare_with_sites_alone
 from flame_server.federation.federation import Federation
 from flame_server.run.checkpoint import Checkpoint
@@ -47,6 +48,8 @@ def _has_test(study: Study) -> bool:
 
 ANALYSES = (
     Analysis("evaluation", "test", evaluate, _has_test, supports_epsilon=True, is_optional=False),
+    # After the evaluation, since it learns from the test rows too.
+    Analysis("odds ratios", "inference", infer, lambda study: study.has_linear),
     Analysis("importance", "importance", global_importance, lambda s: s.importance_rows != 0),
     # After the last sum, so that a site which is slow at this cannot cost the study its quorum.
     Analysis(

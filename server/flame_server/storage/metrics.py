@@ -22,6 +22,16 @@ class LinearSummary(TypedDict):
     odds_ratios: list[dict[str, Any]]
 
 
+class Inference(TypedDict):
+    """The unpenalised logistic regression."""
+
+    odds_ratios: list[dict[str, Any]]  # one without figures has a `note` that says why
+    patients: NotRequired[list[int]]  # of each class
+    parameters: int
+    withheld: str | None  # why there are no figures at all
+    cautions: list[str]
+
+
 class HeldOutFigures(Figures):
     names: tuple[str, ...]
     conversion: dict[str, float] | None
@@ -44,5 +54,6 @@ class Metrics(TypedDict):
     refitted: bool  # whether the members went on to learn from the validation rows
     test: Figures | None
     importance: dict[str, float] | None
+    inference: NotRequired[Inference | None]
     sites_alone: NotRequired[dict[str, dict[str, Any]]]  # each site's `Comparison`
     held_out: NotRequired[HeldOutFigures | None]

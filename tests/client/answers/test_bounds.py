@@ -43,6 +43,10 @@ def with_visits(rows):
 STUDIES = {
     "one row": (with_flags, {**EVERYTHING, "network__model": "kelm-lstm-transformer"}),
     "two rows": (with_repeats, EVERYTHING),
+    "two classes": (
+        lambda rows: with_repeats(rows).replace({"stage": {"AD": "MCI"}}),
+        {"linear__enabled": True, "network__model": "none", "trees__mode": "none"},
+    ),
     "rules": (with_repeats, {"include": ["age >= 60", "a in (0, 1)"], "trees__mode": "none"}),
     "visits": (
         with_visits,
@@ -96,7 +100,8 @@ def test_one_more_patient_stays_within_every_bound(transcripts, study, tmp_path,
     table[PART_COLUMN] = table["patient_id"].astype(int) % 3
     first = {type(each.request): each for each in reversed(transcripts[study])}
     last = {type(each.request): each for each in transcripts[study]}
-    for seen in {id(each): each for each in [*first.values(), *last.values()]}.values():
+    curved = [each for each in transcripts[study] if getattr(each.request, "hessian", None)]
+    for seen in {id(each): each for each in [*first.values(), *last.values(), *curved]}.values():
         before, moved = answer(seen, table, tmp_path), False
         for part, repeats in zip([*Part, *Part], [1, 1, 1, 7, 7, 7], strict=True):
             added = odd_patient(table, rng, part, repeats)

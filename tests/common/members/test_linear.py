@@ -186,8 +186,8 @@ def test_odds_ratios_are_those_of_the_table(tmp_path):
         )
         for name, t in {"level": table, "number": doses}.items()
     )
-    assert level["per_unit"] == pytest.approx((75 / 50) / (60 / 240), rel=0.01)
-    assert (level["input"], level["baseline_level"]) == ("smoker = =often", "never")
+    assert level["per_unit"] == pytest.approx((60 / 240) / (75 / 50), rel=0.01)
+    assert (level["input"], level["baseline_level"]) == ("smoker = never", "'=often")
     assert (level["class"], level["against"]) == ("MCI", "CN")
     assert number["per_unit"] == pytest.approx(6**0.5, rel=0.01)
 

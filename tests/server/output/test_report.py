@@ -175,7 +175,8 @@ def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
     run = hostile_run(tmp_path_factory.getbasetemp())
     page, text = (run.folder / "report.html").read_text(), words_of(run.folder)
     expected = (
-        "finding cohort members classes curves convergence fusion sites subgroups features card"
+        "finding cohort members classes curves convergence fusion sites subgroups features odds "
+        "card"
     )
     assert re.findall(r'<section id="(.*?)"', page) == expected.split()
     assert re.findall(r'<a href="#(.*?)"', page) == expected.split()[1:]
