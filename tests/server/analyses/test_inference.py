@@ -160,3 +160,11 @@ def test_three_classes_keep_the_predictors_ratios_and_epsilon_has_none(tmp_path)
     assert found["per_unit"].notna().all() and found["note"].str.contains("penalised").all()
     assert "odds ratios" in phases_of(Study(target="stage"))
     assert "odds ratios" not in phases_of(Study(target="stage", privacy={"epsilon": 1}))
+
+
+def test_further_rows_with_no_test_patients_to_hide_them_give_no_sums(tmp_path):
+    table = trial().assign(part=lambda rows: np.where(rows.index % 5, "train", "validation"))
+    table = pd.concat([table, table[:60].assign(age=50.0)])
+    (run, found), seen = record(lambda: run_on(tmp_path, table, split__column="part"))
+    assert "several rows" in run.metrics["inference"]["withheld"]
+    assert found["per_unit"].isna().all() and not of_kind(seen, PatientLoss)

@@ -70,6 +70,9 @@ def _sound_fit(task: Task, design: Design, found: Inference) -> Fit | str:
     if len(design.terms) > _MOST_PARAMETERS:
         return f"The regression would have {_size(design)}. {_FEWER}"
     refit, with_test = _parts(task)
+    if task.setup.scope.rows_a_patient > 1 and not (with_test and all(task.rows.get("test", [0]))):
+        # The linear member's gradient less this one would be the further rows of a few patients.
+        return "Some patients have several rows, and there are too few test patients to hide them."
     regression = Regression(task, design, refit=refit, with_test=with_test)
     found["patients"], events = regression.patients, min(regression.patients)
     if events < _FEWEST_EVENTS:
