@@ -6,7 +6,6 @@ from flame_client.answers.predictions import by_member
 from flame_client.answers.registry import answer
 from flame_client.site.session import Rows, Session
 from flame_common.computations.evaluation import Score, ScoreHistograms
-from flame_common.data.splits import Part
 from flame_common.model import Model
 from flame_common.protocol.requests import Answer
 from flame_common.scoring.predictions import Predictions
@@ -14,7 +13,7 @@ from flame_common.scoring.predictions import Predictions
 
 @answer.register
 def _score(request: Score | ScoreHistograms, session: Session) -> Answer:
-    return score(session.rows(Part.TEST), request)
+    return score(session.scored_rows, request)
 
 
 def score(rows: Rows, request: Score | ScoreHistograms) -> Answer:

@@ -8,7 +8,6 @@ from flame_client.answers.registry import answer
 from flame_client.site.session import Rows, Session
 from flame_common.computations.subgroups import GroupConfusions, Grouping, GroupSizes
 from flame_common.data.columns import positions
-from flame_common.data.splits import Part
 from flame_common.model import Model
 from flame_common.protocol.requests import Answer
 from flame_common.tables import find_column, to_numbers
@@ -16,7 +15,7 @@ from flame_common.tables import find_column, to_numbers
 
 @answer.register
 def _sizes(request: GroupSizes, session: Session) -> Answer:
-    rows = session.rows(Part.TEST)
+    rows = session.scored_rows
     first_rows = np.unique(rows.patients, return_index=True)[1]
     patients = np.concatenate(
         [
@@ -29,7 +28,7 @@ def _sizes(request: GroupSizes, session: Session) -> Answer:
 
 @answer.register
 def _confusions(request: GroupConfusions, session: Session) -> Answer:
-    rows = session.rows(Part.TEST)
+    rows = session.scored_rows
     predictions = predictions_on(rows, Model.carried_by(request))
     groups = [_group_of_each(rows, grouping) for grouping in request.groupings]
     confusions = [predictions.confusion_among(groups[at] == group) for at, group in request.shown]

@@ -16,7 +16,6 @@ from flame_common.computations.control import Deliver, Receipt
 from flame_common.computations.histories import CanScore
 from flame_common.computations.labels import DealKey, Describe, NameLabels, Notify
 from flame_common.computations.private import NameLevels
-from flame_common.data.splits import Part
 from flame_common.model import Model
 from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.system.terminal import log, some
@@ -79,7 +78,7 @@ def _compare(policy: Policy, session: Session, request: TrainAlone) -> Compariso
         log.exception("This site's own model could not be trained. The study goes on.")
         return Comparison()
     session.site.note_comparison(session, comparison)
-    patients = len(np.unique(session.rows(Part.TEST).patients))
+    patients = len(np.unique(session.scored_rows.patients))
     may_release = policy.release_metrics and not session.setup.cohort.privacy.epsilon
     may_release = may_release and patients >= policy.min_patients
     return comparison.released() if may_release else Comparison()

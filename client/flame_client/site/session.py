@@ -147,6 +147,11 @@ class Session:
             self._rows[part] = rows if is_whole else rows.within(self.setup.scope)
         return self._rows[part]
 
+    @property
+    def scored_rows(self) -> Rows:
+        """Those on which a finished model is judged."""
+        return self.rows(Part.TEST)
+
     def check_scorable(self) -> None:
         """A held-out site had no say in the classes or the features, and may not fit them."""
         with _refusing():
