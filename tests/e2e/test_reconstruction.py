@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flame_common.computations.linear import LinearLoss, PatientLoss
+from flame_common.computations.inference import PatientLoss
+from flame_common.computations.linear import LinearLoss
 from flame_server.preprocessing.statistics import FeatureFit
 from support import reconstruction as rebuild
 from support.local import kind_of

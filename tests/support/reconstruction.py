@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize, nnls
 
-from flame_common.computations.linear import LinearLoss, PatientLoss
+from flame_common.computations.inference import PatientLoss
+from flame_common.computations.linear import LinearLoss
 from flame_common.computations.network import KernelMoments, Train
 from flame_common.computations.preprocessing import CLASS_BINS, Moments, n_groups
 from flame_common.computations.trees import HESSIAN_SCALE, Grow

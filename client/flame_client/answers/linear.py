@@ -1,13 +1,11 @@
 """A site's losses, gradients and Hessian for the linear member."""
 
-from typing import cast
-
 import numpy as np
 from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
 from flame_client.site.session import Rows, Session
-from flame_common.computations.linear import HessianForm, LinearLoss, PatientLoss, n_blocks
+from flame_common.computations.linear import HessianForm, LinearLoss, n_blocks
 from flame_common.data.splits import Part
 from flame_common.numerics.newton import Floats
 from flame_common.numerics.scores import log_of, softmax
@@ -26,16 +24,6 @@ def linear_loss(request: LinearLoss, session: Session) -> Answer:
     return found
 
 
-@answer.register
-def patient_loss(request: PatientLoss, session: Session) -> Answer:
-    rows, weights = _once_each(request, session), request.arrays["weights"]
-    found = _loss_and_gradient(rows, weights)
-    found["patients"] = np.bincount(rows.labels, minlength=weights.shape[2]).astype(float)
-    if request.hessian:
-        found["hessian"] = _hessian(rows, weights[:, :1], request.hessian)
-    return found
-
-
 def _loss_and_gradient(rows: Rows, weights: NDArray[np.float32]) -> dict[str, Floats]:
     errors = _probabilities(rows, weights)
     found = {"loss": _losses(rows, errors)}
@@ -44,16 +32,6 @@ def _loss_and_gradient(rows: Rows, weights: NDArray[np.float32]) -> dict[str, Fl
     slopes = rows.network_inputs[:, : len(weights) - 1].T @ errors.astype(np.float32)
     found["gradient"] = np.vstack([slopes, errors.sum(axis=0)]).reshape(weights.shape)
     return found
-
-
-def _once_each(request: PatientLoss, session: Session) -> Rows:
-    """Each patient's first row among those within the study's scope."""
-    if (key := (_once_each, request.refit, request.with_test)) not in session.kept:
-        rows = session.training_rows(request.refit)
-        if request.with_test:
-            rows = rows.followed_by(session.rows(Part.TEST).within(session.setup.scope))
-        session.kept[key] = rows.take(np.unique(rows.patients, return_index=True)[1])
-    return cast(Rows, session.kept[key])
 
 
 def _probabilities(rows: Rows, weights: NDArray[np.float32]) -> Floats:

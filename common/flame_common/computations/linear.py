@@ -1,7 +1,6 @@
 """What sites are asked for the linear member."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -11,7 +10,6 @@ from flame_common.data.schema import Schema
 from flame_common.protocol.requests import (
     MAX_LOSS,
     FeatureSum,
-    Request,
     Setup,
     require,
     require_shape,
@@ -61,25 +59,6 @@ class LinearLoss(FeatureSum):
                 products = np.outer(loose, loose)[np.triu_indices(len(bounds))]
             summands["hessian"] = cells((n_blocks(schema), len(products)), products / 4)
         return summands
-
-
-class PatientLoss(LinearLoss):
-    """For odds ratios: the same sums, the Hessian too, over one row of each patient."""
-
-    with_test: bool = False
-
-    @property
-    def about(self) -> type[Request]:
-        """So that it is over the linear member's sites, and no difference is one site's part."""
-        return LinearLoss
-
-    def check(self, schema: Schema) -> None:
-        super().check(schema)
-        require(not self.with_validation)
-
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        summands = {**super().summands(schema), "patients": pooled((len(schema.classes),))}
-        return {name: replace(each, by_patient=True) for name, each in summands.items()}
 
 
 def n_blocks(schema: Schema) -> int:

@@ -7,7 +7,7 @@ from scipy.special import expit
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
-from flame_common.computations.linear import PatientLoss
+from flame_common.computations.inference import PatientLoss
 from flame_common.errors import FlameError
 from flame_common.study import Study
 from flame_server.run.phases import phases_of

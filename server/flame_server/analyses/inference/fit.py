@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flame_common.computations.linear import HessianForm, PatientLoss
+from flame_common.computations.inference import PatientLoss
+from flame_common.computations.linear import HessianForm
 from flame_common.data.schema import Category, Schema
 from flame_common.members.base import Task
 from flame_common.numerics.newton import Descent, Floats, Noise, Point
