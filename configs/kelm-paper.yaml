@@ -6,6 +6,7 @@ name: kelm-paper
 target: Diagnosis
 id: PatientID # as a feature it gives away which labels are noise
 sites: 5 # the paper pools its rows, as --sites 1 does
+split: {test: 0.2}
 network:
   model: kelm-lstm-transformer
   dropout: 0.1

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ import pandas as pd
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from flame_common.computations.together import own_part, prefixed
 from flame_common.data.eligibility import rule_columns, with_eligibility
 from flame_common.data.histories.inputs import by_patient
 from flame_common.data.manifest import MANIFEST, Calibration, Manifest, damaged
@@ -70,6 +72,8 @@ class Model(_FrozenClassifier):
     def __init__(self, manifest: Manifest, members: Mapping[str, bytes]) -> None:
         self.manifest = manifest
         self.members = dict(members)
+        # While a study runs, the models that score its patients. They are never saved.
+        self.folds: tuple[Model, ...] = ()
         self._predictors: dict[str, Predictor] = {}
         self._draws: dict[str, NDArray[np.float32]] = {}
         self.mapping = SiteMapping()  # a hospital keeps its own beside the model that it received
@@ -88,7 +92,13 @@ class Model(_FrozenClassifier):
     @classmethod
     def carried_by(cls, request: ModelRequest) -> "Model":
         files = {name: data.tobytes() for name, data in request.arrays.items()}
-        return cls.from_files(files, request.manifest)
+        model = cls.from_files(files, request.manifest)
+        by_fold = takewhile(bool, (own_part(fold, files) for fold in count()))
+        model.folds = tuple(map(cls.from_files, by_fold))
+        # A site's policy has passed the model's own features only.
+        if any(fold.manifest.inputs != model.manifest.inputs for fold in model.folds):
+            raise damaged(MANIFEST)
+        return model
 
     def with_manifest(self, **changes: Any) -> "Model":
         changed = Model(self.manifest.model_copy(update=changes), self.members)
@@ -96,11 +106,16 @@ class Model(_FrozenClassifier):
         return changed
 
     def to_files(self) -> dict[str, bytes]:
+        """For a request to carry, with the folds."""
+        folds = {number: fold._own_files() for number, fold in enumerate(self.folds)}
+        return self._own_files() | prefixed(folds)
+
+    def _own_files(self) -> dict[str, bytes]:
         files = {MEMBERS[member].file: data for member, data in self.members.items()}
         return {**files, MANIFEST: self.manifest.model_dump_json(indent=1).encode()}
 
     def save(self, folder: Path) -> None:
-        for name, data in self.to_files().items():
+        for name, data in self._own_files().items():
             write_atomically(folder / name, data)
 
     @cached_property

@@ -6,6 +6,7 @@ import pandas as pd
 STAGES = ["CN", "MCI", "AD"]
 QUICK = {
     "target": "stage",
+    "split.test": 0.2,
     "network.rounds": 3,
     "network.local_epochs": 1,
     "trees.rounds": 15,

@@ -27,10 +27,13 @@ class OwnComparison(Comparison):
 
 
 def compare(session: Session, request: TrainAlone) -> OwnComparison:
+    """Under cross-validation in the first fold alone, since each is a whole training."""
+    model = Model.carried_by(request)
+    if model.folds:
+        model, session = model.folds[0], session.for_model(0)
     test = session.rows(Part.TEST).of_known_class()
     if not len(test.labels) or not len(session.rows(Part.TRAIN).of_known_class().labels):
         return OwnComparison()
-    model = Model.carried_by(request)
     own = model if request.is_only_site else own_model(session, request)
     federated, alone = Scored.of(model, test), Scored.of(own, test)
     return OwnComparison(
@@ -45,7 +48,9 @@ def compare(session: Session, request: TrainAlone) -> OwnComparison:
 
 def own_model(session: Session, request: TrainAlone) -> Model:
     """The federation's pipeline over this site's own sums. They never leave, so need no noise."""
-    session = Session(session.site, session.setup.without_noise(), session.cohort)
+    session = Session(
+        session.site, session.setup.without_noise(), session.cohort, {}, session.model
+    )
     setup, schema = session.setup, session.setup.inputs
 
     def ask(request: SumRequest) -> Totals:

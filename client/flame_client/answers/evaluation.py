@@ -1,8 +1,10 @@
 """How the finished model does on a site's test rows, as sums."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from flame_client.answers.predictions import by_member
+from flame_client.answers.predictions import by_member, scorers
 from flame_client.answers.registry import answer
 from flame_client.site.session import Rows, Session
 from flame_common.computations.evaluation import Score, ScoreHistograms
@@ -21,7 +23,18 @@ def score(rows: Rows, request: Score | ScoreHistograms) -> Answer:
 
 
 def predictions_on(rows: Rows, model: Model, members: tuple[str, ...] = ()) -> Predictions:
-    as_trained = by_member(model.with_manifest(calibrations={}), rows)
     # With no noise to bound, all of a patient's rows count in full.
     most = rows.setup.scope.rows_a_patient if rows.setup.cell_noise else np.inf
-    return Predictions.of(model, members, as_trained, rows.labels, rows.patients, most)
+
+    def predict(model: Model, rows: Rows) -> Predictions:
+        as_trained = by_member(model.with_manifest(calibrations={}), rows)
+        return Predictions.of(model, members, as_trained, rows.labels, rows.patients, most)
+
+    by_fold = [predict(*scorer) for scorer in scorers(model, rows)]
+    return replace(
+        by_fold[0],
+        labels=rows.labels,
+        patients=rows.patients,
+        probabilities=np.concatenate([fold.probabilities for fold in by_fold], axis=1),
+        predicted=np.concatenate([fold.predicted for fold in by_fold], axis=1),
+    )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from flame_client.answers.predictions import by_member
+from flame_client.answers.evaluation import predictions_on
 from flame_client.site.session import Rows
 from flame_common.computations.alone import Headline
 from flame_common.model import Model
@@ -32,8 +32,8 @@ class Scored:
 
     @classmethod
     def of(cls, model: Model, rows: Rows) -> "Scored":
-        fused = model.fuse(by_member(model, rows))
-        return cls(rows.labels, rows.patients, fused, model.decide(fused))
+        found = predictions_on(rows, model)
+        return cls(rows.labels, rows.patients, found.probabilities[-1], found.predicted[-1])
 
     def headline(self) -> Headline:
         found = self._figures(np.ones((1, self.n_patients)))

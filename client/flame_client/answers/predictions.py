@@ -7,6 +7,15 @@ from flame_client.site.session import Rows
 from flame_common.model import Model
 
 
+def scorers(model: Model, rows: Rows) -> list[tuple[Model, Rows]]:
+    """The rows in order, in groups, each with the model that never learnt from them."""
+    if not rows.folds:
+        return [(model, rows)]
+    return [
+        (own, fold) for own, fold in zip(model.folds, rows.folds, strict=True) if len(fold.labels)
+    ]
+
+
 def by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
     """Calibrated probabilities. The fusion asks about the same members many times over."""
     found = {}

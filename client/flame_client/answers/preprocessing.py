@@ -12,9 +12,9 @@ from flame_common.computations.preprocessing import (
     CLASS_BINS,
     DECADES,
     ROW_COUNTS,
-    Census,
     CountDifferences,
     CountDigits,
+    CountParts,
     CountValues,
     Moments,
     n_groups,
@@ -44,10 +44,10 @@ def _sorted_numbers(session: Session) -> list[NDArray[np.float64]]:
 
 
 @answer.register
-def census(request: Census, session: Session) -> Answer:
+def census(request: CountParts, session: Session) -> Answer:
     cohort, width = session.cohort, len(session.setup.inputs.classes) + 1
     classes = positions(cohort.labels, session.setup.inputs.classes) + 1
-    cells, size = cohort.parts.astype(np.intp) * width + classes, len(Part) * width
+    cells, size = session.parts.astype(np.intp) * width + classes, len(Part) * width
     rows = np.bincount(cells, minlength=size).reshape(-1, width)
     patients = np.bincount(pd.unique(cohort.patients * size + cells) % size, minlength=size)
     rows_of_each = np.bincount(cohort.patients)

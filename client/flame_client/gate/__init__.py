@@ -162,6 +162,7 @@ class Gate:
         policy = Policy.read(self._kit_folder, self._policy_file).under(mapping)
         self._guard = Guard(kit, policy, self._secret, self._history)
         self._masking = MaskingSteps(self._guard)
+        self.site.name = kit.name
         self.site.use(mapping, policy)
 
     def _admit(self, order: Order) -> Session:

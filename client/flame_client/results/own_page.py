@@ -9,7 +9,6 @@ from flame_client.answers.alone import OwnComparison
 from flame_client.answers.own_figures import FEWEST_PATIENTS, Scored, intervals
 from flame_client.results.inert import HEAD
 from flame_client.site.session import Session
-from flame_common.data.splits import Part
 from flame_common.model import Model
 
 _FIGURES = {"roc_auc": "ROC-AUC", "macro_f1": "Macro-F1", "accuracy": "Accuracy"}
@@ -37,7 +36,7 @@ def _comparison_beside(folder: Path) -> OwnComparison | None:
 
 
 def own_page(folder: Path, session: Session, model: Model) -> str:
-    test = session.rows(Part.TEST).of_known_class()
+    test = session.scored_rows.of_known_class()
     scored = Scored.of(model, test) if len(test.labels) else None
     comparison = _comparison_beside(folder)
     templates = Environment(

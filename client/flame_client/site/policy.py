@@ -60,6 +60,8 @@ class Policy(Settings):
     """The least `privacy.cell_noise` of a study that this site joins."""
     release_metrics: bool = False
     """Tell the coordinator how the model did on this site's own test rows."""
+    allow_site_folds: bool = False
+    """Join studies that leave each hospital out in turn, which shows this site's own noisy sums."""
     epsilon_budget: float | None = Field(None, ge=0)
     """The most ε that all studies together may spend. If set, a study without ε is refused."""
     max_delta: float = Field(1e-5, gt=0, lt=1)
@@ -93,6 +95,8 @@ class Policy(Settings):
             rules.append("each study waits for approval")
         if self.release_metrics:
             rules.append("this site's own test figures are released")
+        if self.allow_site_folds:
+            rules.append("a study may leave this site out in turn")
         if self.forbidden_columns:
             rules.append(f"never {', '.join(self.forbidden_columns)}")
         if self.allowed_studies is not None:
@@ -121,6 +125,9 @@ class Policy(Settings):
                 f"min_cell_noise of {self.min_cell_noise:g}.",
                 subject=f"{self.min_cell_noise:g}",
             )
+        if study.split.folds == "sites" and study.is_folded and not self.allow_site_folds:
+            detail = "The study has split.folds=sites, and the policy's allow_site_folds is false."
+            raise RefusalError(Reason.SITE_FOLDS, detail)
         if self.epsilon_budget is not None and study.privacy.epsilon is None:
             raise RefusalError(
                 Reason.BUDGET, "The policy sets a privacy budget, and the study states no ε."

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,6 +22,7 @@ from flame_common.computations.alone import Comparison
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import MissingColumnError, positions
 from flame_common.data.exports.dictionary import DICTIONARY
+from flame_common.data.folds import parts_at, without_thin_parts
 from flame_common.data.inclusion import IdentifyingRuleError, NobodyIncludedError
 from flame_common.data.mapping import MAPPING, SiteMapping
 from flame_common.data.patient_key import UncertainKeyError
@@ -63,6 +64,7 @@ class Rows:
     patients: NDArray[np.intp]
     setup: Setup
     source: str
+    folds: tuple["Rows", ...] = ()  # under cross-validation, the same rows fold by fold
     kept: dict[object, Any] = field(default_factory=dict, init=False)  # what answers reuse
 
     def take(self, positions: NDArray[np.intp]) -> "Rows":
@@ -72,13 +74,14 @@ class Rows:
     def followed_by(self, other: "Rows") -> "Rows":
         return replace(
             self,
+            folds=(),
             table=pd.concat([self.table, other.table]),
             labels=np.concatenate([self.labels, other.labels]),
             patients=np.concatenate([self.patients, other.patients]),
         )
 
     def of_known_class(self) -> "Rows":
-        return self.take(np.flatnonzero(self.labels >= 0))
+        return self.take(np.flatnonzero(self.labels >= 0)) if (self.labels < 0).any() else self
 
     def within(self, scope: Scope) -> "Rows":
         """Without the rare classes, and with at most so many of a patient's rows, evenly spaced."""
@@ -102,7 +105,7 @@ class Session:
     setup: Setup
     cohort: Cohort
     kept: dict[object, Any] = field(default_factory=dict)  # what answers reuse, such as a network
-    model: int | None = None  # where several are fitted in the same sums
+    model: int | None = None  # in the same sums: each fold's, and then the delivered one
     _rows: dict[Part, Rows] = field(default_factory=dict)
 
     @property
@@ -111,9 +114,9 @@ class Session:
         return folder if self.model is None else folder / f"model-{self.model}"
 
     def for_model(self, model: int) -> "Session":
-        """The same rows, with caches and state of that model's own."""
+        """The same table, with parts, caches and state of that model's own."""
         if (key := (Session, model)) not in self.kept:
-            self.kept[key] = replace(self, model=model, kept={})
+            self.kept[key] = replace(self, model=model, kept={}, _rows={})
         return cast(Session, self.kept[key])
 
     @cached_property
@@ -132,8 +135,22 @@ class Session:
     def present(self, features: Iterable[str]) -> list[str]:
         return absent.present(features, self.cohort, self.setup.inputs, self.site.policy)
 
+    @cached_property
+    def parts(self) -> NDArray[np.int8]:
+        cohort, scope, split = self.cohort, self.setup.scope, self.setup.cohort.split
+        if not self.setup.cohort.is_folded:
+            return cohort.parts
+        fold = 0 if scope.folds == 1 else self.model
+        fold = fold if fold is not None and fold < scope.folds else None
+        if split.folds != "sites":
+            return parts_at(cohort.places, split, fold)
+        if fold is not None and scope.fold_sites[fold] == self.site.name:
+            return np.full_like(cohort.parts, Part.TEST)
+        labels = positions(cohort.labels, self.setup.inputs.classes)
+        return without_thin_parts(cohort.parts, labels, cohort.patients, scope.min_patients)
+
     def all_rows(self, part: Part) -> Rows:
-        chosen = self.cohort.parts == part
+        chosen = self.parts == part
         classes = positions(self.cohort.labels[chosen], self.setup.inputs.classes)
         table, patients = self._table[chosen], self.cohort.patients[chosen]
         return Rows(table, classes, patients, self.setup, self.cohort.source)
@@ -147,10 +164,17 @@ class Session:
             self._rows[part] = rows if is_whole else rows.within(self.setup.scope)
         return self._rows[part]
 
-    @property
+    @cached_property
     def scored_rows(self) -> Rows:
-        """Those on which a finished model is judged."""
-        return self.rows(Part.TEST)
+        """Those on which a finished model is judged: the test rows, or every fold's."""
+        scope = self.setup.scope
+        if scope.folds < 2 or not self.setup.cohort.is_folded:
+            return self.rows(Part.TEST)
+        folds = [self.for_model(fold).rows(Part.TEST) for fold in range(scope.folds)]
+        if scope.fold_sites:  # rows that no model learnt from are scored once, like the others
+            owners = zip(folds, scope.fold_sites, strict=True)
+            folds = [r if name == self.site.name else r.take(np.arange(0)) for r, name in owners]
+        return replace(reduce(Rows.followed_by, folds), folds=tuple(folds))
 
     def check_scorable(self) -> None:
         """A held-out site had no say in the classes or the features, and may not fit them."""
@@ -198,6 +222,7 @@ class Site:
     state: Path
     models: Path | None = None  # where delivered models go; a simulated site keeps none
     database: Database | None = None  # if set, its query gives the rows
+    name: str = ""
     has_model: bool = False
     stopped_by: RefusalError | None = None
     policy: Policy = field(default_factory=Policy)

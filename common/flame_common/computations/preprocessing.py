@@ -26,16 +26,22 @@ CLASS_BINS = 24
 BY_CLASS_BOUND = 2
 
 
-class Census(PlainRequest, SumRequest):
-    """Rows and patients by part and class, and patients by how many rows they have."""
+class CountParts(PlainRequest, SumRequest):
+    """Rows and patients by part and class."""
 
     discloses = "counts of rows and patients by class"
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape = len(Part), len(schema.classes)
+        return {"rows": exact(shape), "patients": exact(shape)}
+
+
+class Census(CountParts):
+    """Also the rows with no class, and patients by how many rows they have."""
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
         return {
-            "rows": exact(shape),
-            "patients": exact(shape),
+            **super().summands(schema),
             "unlabelled": exact(),
             "unknown_labels": exact(),
             "with_more_rows": cells((len(ROW_COUNTS),), by_patient=True),

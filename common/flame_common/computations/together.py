@@ -10,9 +10,10 @@ from flame_common.computations import closed_list
 from flame_common.data.schema import Schema
 from flame_common.protocol.requests import Request, SumRequest, require
 from flame_common.protocol.sums import Summand
+from flame_common.study import MAX_SITES
 
 T = TypeVar("T")
-MAX_MODELS = 100
+MAX_MODELS = MAX_SITES + 1  # a fold for each, and the delivered model
 
 
 def prefixed(by_model: Mapping[int, Mapping[str, T]]) -> dict[str, T]:

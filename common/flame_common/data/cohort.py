@@ -25,6 +25,7 @@ from flame_common.data.columns import (
 from flame_common.data.copies import first_copies
 from flame_common.data.exports.layout import layout_of
 from flame_common.data.exports.rows import read_export
+from flame_common.data.folds import Places, parts_at, place_by_id, place_evenly
 from flame_common.data.histories.inputs import with_histories
 from flame_common.data.histories.patients import Histories
 from flame_common.data.inclusion import Screening
@@ -38,7 +39,7 @@ from flame_common.study import CohortSettings
 from flame_common.tables import column_key, value_key
 
 # A simulation splits a table before dealing it, so that the test rows do not depend on the
-# number of sites. It hands each site its share of that split in this column.
+# number of sites. It hands each site its rows' parts, or their places among folds, in this column.
 PART_COLUMN = "flame:part"
 
 
@@ -212,6 +213,8 @@ class Cohort:
     def parts(self) -> NDArray[np.int8]:
         if self.settings.split.only_scores:
             return np.full(len(self.table), Part.TEST, np.int8)
+        if self.settings.is_folded:
+            return parts_at(self.places, self.settings.split)
         if PART_COLUMN in self.table:
             return self.table[PART_COLUMN].to_numpy(np.int8)
         split, seed = self.settings.split, self.settings.seed
@@ -222,6 +225,24 @@ class Cohort:
         if self.settings.isolates_patients:
             return split_independently(self._patient_keys(), given, split, seed)[self.patients]
         return split_patients(self.patient_strata, given, split, seed)[self.patients]
+
+    @cached_property
+    def places(self) -> Places:
+        """Among the folds, if the study has any."""
+        if PART_COLUMN in self.table:
+            return self.table[PART_COLUMN].to_numpy(np.int16)
+        places = self.even_places
+        if self.key.name:
+            codes, ids = pd.factorize(patient_keys(self.table[self.key.name]))
+            by_id = place_by_id(list(map(value_key, ids)), self.settings.split, self.settings.seed)
+            places[codes >= 0] = by_id[codes[codes >= 0]]
+        return places
+
+    @property
+    def even_places(self) -> Places:
+        """For a table whose patients no other hospital can be known to share."""
+        settings = self.settings
+        return place_evenly(self.patient_strata, settings.split, settings.seed)[self.patients]
 
     def _patient_keys(self) -> list[str]:
         """Text that depends on the one patient alone: their id, or else their row."""

@@ -55,7 +55,7 @@ def split_patients(
     rng = np.random.default_rng([seed, len(strata)])
     if given is None:
         parts = np.full(len(strata), Part.TRAIN, np.int8)
-        _move_from_training(parts, strata, Part.TEST, split.test, rng)
+        _move_from_training(parts, strata, Part.TEST, split.test_share, rng)
     else:
         parts = given.copy()
     if not (parts == Part.VALIDATION).any():
@@ -68,13 +68,17 @@ def split_independently(
 ) -> NDArray[np.int8]:
     """Place each patient by a hash of their own key, to isolate them: in a stratified split,
     one more patient would move others from part to part."""
-    hashes = b"".join(hashlib.sha256(f"{seed} {key}".encode()).digest()[:8] for key in patients)
-    for_test, for_validation = np.frombuffer(hashes, "<u4").reshape(-1, 2).T / 2**32
-    parts = (
-        np.where(for_test < split.test, Part.TEST, Part.TRAIN) if given is None else given.copy()
-    )
+    for_test, for_validation = lots_of(patients, seed)
+    drawn = np.where(for_test < split.test_share, Part.TEST, Part.TRAIN)
+    parts = drawn if given is None else given.copy()
     parts[(parts == Part.TRAIN) & (for_validation < split.validation)] = Part.VALIDATION
     return parts.astype(np.int8)
+
+
+def lots_of(patients: Sequence[str], seed: int) -> NDArray[np.float64]:
+    """Two rows of numbers between 0 and 1, each of which follows from one patient's key."""
+    hashes = b"".join(hashlib.sha256(f"{seed} {key}".encode()).digest()[:8] for key in patients)
+    return np.asarray(np.frombuffer(hashes, "<u4").reshape(-1, 2).T / 2**32)
 
 
 def _move_from_training(

@@ -1,13 +1,16 @@
 """From sums to a fused model. A federation, a site alone and `flame compare` all fit here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 
 from flame_common.data.manifest import Calibration, Manifest
+from flame_common.fitting.folds import Fits, as_if_stratified
 from flame_common.fitting.fusion import fuse
-from flame_common.members.base import MemberState, Round, Task
+from flame_common.members.base import Member, MemberState, Round, Task
 from flame_common.members.registry import members_of
 from flame_common.model import Model
 from flame_common.study import Study, TableFormat
@@ -23,6 +26,7 @@ class Fusion(BaseModel):
 class FitState(BaseModel):
     members: dict[str, MemberState] = {}
     fusion: Fusion | None = None
+    folds: list["FitState"] = []
 
     def model(self, task: Task) -> Model:
         """Of the members that there are so far. Before fusion they weigh the same."""
@@ -61,32 +65,62 @@ def fitting_phases(study: Study) -> list[str]:
 def fit_model(task: Task, state: FitState | None = None, watcher: Watcher | None = None) -> Model:
     """Fit each member, fuse them on the validation rows, and then refit them with those too.
 
-    It goes on from wherever `state` has got to.
+    It goes on from wherever `state` has got to. The folds' models advance in the same rounds.
     """
     state, watcher, members = state or FitState(), watcher or Watcher(), members_of(task.study)
+    fits = Fits(task)
+    state.folds = state.folds or [FitState() for _ in task.fold_rows]
+    pairs = dict(enumerate(zip(fits.tasks, [*state.folds, state], strict=True)))
 
-    def follow(member: str, rounds: Iterable[Round]) -> None:
-        for done in rounds:
-            watcher.end_round(done, member)
+    def advance(member: Member, stage: str, take: Callable[..., Iterator[Round]]) -> None:
+        rounds = {}
+        for model, (own_task, own_state) in pairs.items():
+            if (own := own_state.members.setdefault(member.name, MemberState())).stage == stage:
+                rounds[model] = take(member, own_task, own)
+        if not rounds:
+            return
+        if stage == "fitting":
+            watcher.begin(member.name)
+        while rounds:
+            ended = fits.run({model: partial(next, own, None) for model, own in rounds.items()})
+            done = {model: each for model, each in ended.items() if each}
+            rounds = {model: rounds[model] for model in done}
+            if done:
+                logged = done.get(len(state.folds), Round("folds", done[min(done)].number))
+                saves = all(each.saves for each in done.values())
+                watcher.end_round(replace(logged, saves=saves), member.name)
+        watcher.end_member(member.name)
 
     for member in members:
-        own = state.members.setdefault(member.name, MemberState())
-        if own.stage == "fitting":
-            watcher.begin(member.name)
-            follow(member.name, member.fit(task, own))
-            own.stage = "fitted"
-            watcher.end_member(member.name)
+        advance(member, "fitting", _fit)
     if not state.fusion:
         watcher.begin("fusion")
-        model, record = fuse(task, state.model(task))
-        chosen = model.manifest.model_dump(include=set(Fusion.model_fields))
-        state.fusion = Fusion(**chosen, record=record)
+        fits.run({model: partial(_fuse, *pair) for model, pair in pairs.items()})
         watcher.end_round(Round("fusion", saves=True))
     watcher.begin("refit")
     for member in members:
-        own = state.members[member.name]
-        if own.stage == "fitted":
-            follow(member.name, member.refit(task, own))
-            own.stage, own.arrays = "refitted", {}
-            watcher.end_member(member.name)
-    return state.model(task)
+        advance(member, "fitted", _refit)
+    model = state.model(task)
+    model.folds = fold_models(task, state)
+    return model
+
+
+def fold_models(task: Task, state: FitState) -> tuple[Model, ...]:
+    folds = zip(state.folds, Fits(task).tasks, strict=False)
+    return tuple(as_if_stratified(fold.model(own), own) for fold, own in folds)
+
+
+def _fit(member: Member, task: Task, state: MemberState) -> Iterator[Round]:
+    yield from member.fit(task, state)
+    state.stage = "fitted"
+
+
+def _fuse(task: Task, state: FitState) -> None:
+    model, record = fuse(task, state.model(task))
+    chosen = model.manifest.model_dump(include=set(Fusion.model_fields))
+    state.fusion = Fusion(**chosen, record=record)
+
+
+def _refit(member: Member, task: Task, state: MemberState) -> Iterator[Round]:
+    yield from member.refit(task, state)
+    state.stage, state.arrays = "refitted", {}

@@ -1,7 +1,8 @@
 """Fitting several models in the same sums, although each is written as if it were alone."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -12,49 +13,59 @@ from flame_common.protocol.sums import Totals
 T = TypeVar("T")
 
 
-def in_step(fits: Sequence[Callable[[Ask], T]], ask: Ask) -> list[T]:
-    """Each fit has a thread to wait in. They take turns, so timing changes nothing."""
-    asked: SimpleQueue[SumRequest | None] = SimpleQueue()
-    replies = [SimpleQueue[Totals | BaseException]() for _ in fits]
-    waiting: dict[int, SumRequest] = {}
+class InStep:
+    """Each model has a thread to wait in. They take turns, so timing changes nothing."""
 
-    def run(model: int) -> T:
-        def own_ask(request: SumRequest) -> Totals:
-            asked.put(request)
-            if isinstance(reply := replies[model].get(), BaseException):
-                raise reply
-            return reply
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._asked: SimpleQueue[SumRequest | None] = SimpleQueue()
+        self._replies: dict[int, SimpleQueue[Totals | BaseException]] = {}
 
-        try:
-            return fits[model](own_ask)
-        finally:
-            asked.put(None)
+    def ask_for(self, model: int) -> Ask:
+        """It works only inside that model's step."""
+        return partial(self._ask_for, model)
 
-    def await_request(model: int) -> None:
-        if request := asked.get():
-            waiting[model] = request
+    def _ask_for(self, model: int, request: SumRequest) -> Totals:
+        self._asked.put(request)
+        if isinstance(reply := self._replies[model].get(), BaseException):
+            raise reply
+        return reply
 
-    with ThreadPoolExecutor(len(fits)) as pool:
-        results, kind = [], None
-        for model in range(len(fits)):
-            results.append(pool.submit(run, model))
-            await_request(model)
-        while waiting:
-            # A model that has moved on to its next stage waits there for the others.
-            kinds = [type(request) for request in waiting.values()]
-            kind = kind if kind in kinds else kinds[0]
-            group = {
-                model: waiting.pop(model)
-                for model in sorted(waiting)
-                if type(waiting[model]) is kind
-            }
-            outcomes: dict[int, Totals | BaseException]
+    def run(self, steps: Mapping[int, Callable[[], T]]) -> dict[int, T]:
+        self._asked, self._replies = SimpleQueue(), {model: SimpleQueue() for model in steps}
+        waiting: dict[int, SumRequest] = {}
+
+        def take(step: Callable[[], T]) -> T:
             try:
-                totals = ask(Together.of(group))
-                outcomes = {model: own_part(model, totals) for model in group}
-            except BaseException as error:  # each fit decides whether it can go on
-                outcomes = dict.fromkeys(group, error)
-            for model, outcome in outcomes.items():
-                replies[model].put(outcome)
-                await_request(model)
-        return [result.result() for result in results]
+                return step()
+            finally:
+                self._asked.put(None)
+
+        def await_request(model: int) -> None:
+            if request := self._asked.get():
+                waiting[model] = request
+
+        with ThreadPoolExecutor(len(steps)) as pool:
+            try:
+                results = {}
+                for model, step in steps.items():
+                    results[model] = pool.submit(take, step)
+                    await_request(model)
+                while waiting:
+                    for model, reply in self._answer(waiting).items():
+                        self._replies[model].put(reply)
+                        await_request(model)
+            finally:  # or after Ctrl-C the pool would wait for its threads for ever
+                for replies in self._replies.values():
+                    replies.put(CancelledError())
+        return {model: result.result() for model, result in results.items()}
+
+    def _answer(self, waiting: dict[int, SumRequest]) -> Mapping[int, Totals | BaseException]:
+        """Take the requests of one kind from those that wait."""
+        kind = type(waiting[min(waiting)])
+        models = [model for model in sorted(waiting) if type(waiting[model]) is kind]
+        try:
+            totals = self._ask(Together.of({model: waiting.pop(model) for model in models}))
+        except Exception as error:  # each fit decides whether it can go on
+            return dict.fromkeys(models, error)
+        return {model: own_part(model, totals) for model in models}

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from flame_common.protocol.requests import Ask, Setup
 from flame_common.study import Study
 
 Arrays = dict[str, NDArray[Any]]
+Counts = Mapping[str, tuple[int, ...]]  # of rows, by part and then class
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,29 @@ class Task:
     ask: Ask
     setup: Setup
     study: Study
-    rows: Mapping[str, tuple[int, ...]]  # by part, then class; under ε only "train", with noise
+    rows: Counts  # under ε only "train", with noise
     sites: int = 1
     id: str | None = None
     reference: Reference | None = None
     say: Callable[[str], None] = lambda text: None
+    fold_rows: tuple[Counts, ...] = ()  # the `rows` of each fold that is to have a model
+    # Where this is one of the models of a cross-validation: the study's own task.
+    parent: "Task | None" = None
+    _found: dict[object, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def whole(self) -> "Task":
+        """Settings that follow from the cohort's size are the delivered model's in every fold."""
+        return self.parent or self
+
+    def shared(self, find: Callable[["Task"], T]) -> T:
+        """Find what depends on no patient's label once, for all folds.
+
+        That is quicker, and there are no sums over each fold to subtract or to average.
+        """
+        if find not in (found := self.whole._found):
+            found[find] = find(self.whole)
+        return cast(T, found[find])
 
     @property
     def schema(self) -> Schema:

@@ -37,6 +37,7 @@ class Reason(StrEnum):
     FORBIDDEN = "does not allow the column '{}' under its policy"
     COHORT = "has too few patients to take part under its policy"
     RULES = "does not allow these `include` rules under its policy; its operator has the details"
+    SITE_FOLDS = "does not allow split.folds=sites; its policy needs `allow_site_folds: true`"
     SITES = "joins only sums of at least {} sites under its policy"
     UNMASKED = "requires secure aggregation under its policy"
     CELLS = "requires a privacy.cell_noise of at least {} under its policy"

@@ -29,6 +29,9 @@ class Scope(Settings):
     rare_classes: tuple[int, ...] = ()
     # Those with too few validation patients to join the refit, which less the first fit is them.
     thin_classes: tuple[int, ...] = ()
+    # The folds that have a model. With 1, that model is the one delivered: there is one split.
+    folds: int = Field(0, ge=0)
+    fold_sites: tuple[str, ...] = ()  # with `split.folds=sites`, the hospital that each leaves out
 
     @property
     def min_rows(self) -> float:

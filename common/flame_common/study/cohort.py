@@ -1,21 +1,26 @@
 """Settings that every site needs: how its table becomes the study's rows."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from flame_common.errors import FlameError
 from flame_common.study.base import Settings, Texts
 from flame_common.study.histories import CONVERSION_CLASSES, Conversion, VisitSettings
 from flame_common.study.rules import Rules, parse_rules
 from flame_common.tables import column_key, value_key
 
 MAX_CLASSES = 50
+MAX_FOLDS = 20
+_USUAL_FOLDS, _USUAL_TEST = 5, 0.2
 
 
 class Split(Settings):
-    test: float = Field(0.2, ge=0, le=1)
-    """Fraction of patients kept for the final figures; 0 keeps no test rows."""
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | Literal["sites"] | None = None
+    """Folds of cross-validation, or `sites` for each hospital. Unset: 5, up to 20,000 patients."""
+    test: float | None = Field(None, ge=0, le=1)
+    """One split instead of folds: the fraction of patients kept for the final figures."""
     validation: float = Field(0.2, ge=0, lt=1)
     """Fraction of the other patients that choose the best round and the fusion weights."""
     column: str | None = None
@@ -29,7 +34,30 @@ class Split(Settings):
             raise ValueError("split.test must be less than 1, or no row is left to train on.")
         if len(set(map(value_key, self.held_out))) < len(self.held_out):
             raise ValueError("split.held_out names a site twice.")
+        if self.folds and not self.only_scores and (self.test is not None or self.column):
+            raise ValueError(
+                "split.test and split.column keep one split. Drop them or split.folds."
+            )
         return self
+
+    @property
+    def is_folded(self) -> bool:
+        return self.test is None and not self.column
+
+    @property
+    def n_folds(self) -> int:
+        """Into which a site divides its patients."""
+        return 1 if self.folds == "sites" else self.folds or _USUAL_FOLDS
+
+    @property
+    def test_share(self) -> float:
+        return _USUAL_TEST if self.test is None else self.test
+
+    def single(self, why: str) -> "Split":
+        """For a study that cannot be cross-validated."""
+        if self.folds:
+            raise FlameError(f"{why} keeps one split. Leave split.folds unset.")
+        return self.model_copy(update={"test": self.test_share})
 
     @property
     def only_scores(self) -> bool:
@@ -125,6 +153,10 @@ class CohortSettings(TableFormat):
         cannot be read is a missing value, not an error.
         """
         return bool(self.privacy.epsilon)
+
+    @property
+    def is_folded(self) -> bool:
+        return self.split.is_folded and not self.isolates_patients
 
     @property
     def history_columns(self) -> list[str]:

@@ -35,6 +35,10 @@ def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
             f"{needy} needs the coordinator's own table, since {why}. "
             "Set trees.reference, or leave that key unset."
         )
+    if epsilon:
+        study = update(study, split=study.split.single("privacy.epsilon"))
+    elif (mode == "central" or epochs) and not trees.reference:
+        study = update(study, split=study.split.single("A study that pools rows"))
     momentum = network.server_momentum
     if momentum is None:  # SCAFFOLD's variates lag a round, and momentum makes that oscillate
         momentum = 0.0 if network.strategy == "scaffold" else _SERVER_MOMENTUM

@@ -64,6 +64,7 @@ def compare(study_file: Path | None, overrides: Mapping[str, Any], out: Path | N
         if not (study_file or study.data or study.target):
             log.info("Comparing on the demo's synthetic cohort. Use --data and --target for yours.")
             study = load_study(None, {**demo.write_study(scratch / "synthetic"), **overrides})
+        study = update(study, split=study.split.single("A comparison"))
         repeats = list(_plan(study, scratch))
         folder = ComparisonFolder(out, study)
         with folder.opened(), Workers(study.compare.jobs or cores()) as workers:
@@ -110,10 +111,10 @@ def _plan(study: Study, scratch: Path) -> Iterator[Repeat]:
         settled = {key: getattr(staged.study, key) for key in keys}
         own = update(study, seed=seed, split=staged.study.split, **settled)
         cohorts = cohorts or read_cohorts(own)
-        rows = LabelledRows(cohorts, list(own.classes), parts_of(cohorts, staged.split))
+        rows = LabelledRows(cohorts, list(own.classes), parts_of(cohorts, staged.split()))
         if not (rows.parts == Part.TEST).any():
             raise FlameError("There are no test rows to compare models on. Raise split.test.")
-        yield Repeat(own, rows, staged.split, tables_for(chosen, own))
+        yield Repeat(own, rows, staged.split(), tables_for(chosen, own))
 
 
 class _Training:

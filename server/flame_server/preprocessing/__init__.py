@@ -10,13 +10,13 @@ from flame_common.computations.preprocessing import Census
 from flame_common.data.histories.outcomes import count_outcomes, describe_outcomes
 from flame_common.data.limits import check_inputs
 from flame_common.data.schema import Schema
-from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.protocol.requests import Scope
 from flame_common.study import Settings, Study
 from flame_server.federation.federation import Federation
 from flame_server.preprocessing.agreement import Draft, agree
 from flame_server.preprocessing.census import settle_scope
+from flame_server.preprocessing.folds import rows_by_part, settle_folds
 from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.inclusion import Exclusion, count_exclusions
 from flame_server.preprocessing.private import fit_privately
@@ -29,6 +29,7 @@ class Prepared(Settings):
     id: str | None
     inputs: Schema
     rows: dict[str, tuple[int, ...]]  # by part, then class; under ε, noisy training patients
+    fold_rows: tuple[dict[str, tuple[int, ...]], ...] = ()  # the same for each fold's model
     exclusions: tuple[Exclusion, ...] = ()
     unlabelled: int = 0
     left_out: dict[str, str]  # column: why
@@ -121,14 +122,15 @@ def _fit_privately(federation: Federation, draft: Draft, study: Study) -> dict[s
 
 def _fit(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
     federation.use_schema(draft.schema)
-    census = federation.sum(Census())
+    census, fold_rows, on_folds = settle_folds(federation, federation.sum(Census()))
     scope, warnings = settle_scope(federation.setup, census)
     federation.use_schema(draft.schema, scope)
     features = FeatureFit(federation, sites_can_differ=draft.sites_can_differ)
     return {
         "inputs": fit_sequences(federation, features.fit(), study),
-        "rows": {part.name.lower(): tuple(map(int, census["rows"][part])) for part in Part},
+        "rows": rows_by_part(census),
+        "fold_rows": fold_rows,
         "unlabelled": int(census["unlabelled"]),
         "left_out": draft.left_out | features.left_out,
-        "warnings": (*draft.warnings, *warnings, *features.warnings),
+        "warnings": (*draft.warnings, *on_folds, *warnings, *features.warnings),
     }

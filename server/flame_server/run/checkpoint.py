@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from flame_common.computations.control import Proposal
+from flame_common.computations.together import prefixed
 from flame_common.fitting import FitState
-from flame_common.members.base import Arrays
+from flame_common.members.base import Arrays, MemberState
 from flame_server.preprocessing import Prepared
 from flame_server.storage.folder import Saved
 
@@ -23,9 +24,13 @@ class Checkpoint(BaseModel):
     fitting: FitState = Field(default_factory=FitState)
     results: dict[str, Any] = {}  # of the analyses, by their keys in metrics.json
 
+    def _members(self) -> dict[str, MemberState]:
+        folds = {number: fold.members for number, fold in enumerate(self.fitting.folds)}
+        return self.fitting.members | prefixed(folds)
+
     def pack(self) -> Saved:
         arrays: Arrays = {}
-        for name, member in self.fitting.members.items():
+        for name, member in self._members().items():
             arrays |= {f"{name}/{key}": array for key, array in member.arrays.items()}
             if member.file:
                 arrays[f"{name}/{_FILE}"] = np.frombuffer(member.file, np.uint8)
@@ -35,7 +40,7 @@ class Checkpoint(BaseModel):
     def unpack(cls, saved: Saved) -> "Checkpoint":
         saved = _from_format_1(saved) if saved.format_version == 1 else saved
         checkpoint = cls.model_validate_json(saved.facts)
-        for name, member in checkpoint.fitting.members.items():
+        for name, member in checkpoint._members().items():
             member.arrays = _under(f"{name}/", saved.arrays)
             if _FILE in member.arrays:
                 member.file = member.arrays.pop(_FILE).tobytes()

@@ -9,11 +9,12 @@ from flwr.serverapp import Grid
 
 from flame_common.computations.preprocessing import Census
 from flame_common.errors import DivergedError, FlameError
-from flame_common.fitting import fit_model
+from flame_common.fitting import fit_model, fold_models
 from flame_common.fitting.fusion.decisions import check_decisions
 from flame_common.members.base import Round, Task
 from flame_common.members.network.defaults import settings_for
 from flame_common.members.registry import members_of
+from flame_common.model import load_model
 from flame_common.protocol.requests import Setup
 from flame_common.study import Study
 from flame_common.study.file import load_study, update
@@ -75,7 +76,10 @@ def run_study(grid: Grid, config: UserConfig) -> None:
             folder.flush()
         if study.report.enabled:
             _report(folder)
-        deliver(federation, folder, study)
+        task = task_of(federation, study, checkpoint.prepared)
+        model = load_model(folder.model)
+        model.folds = fold_models(task, checkpoint.fitting)
+        deliver(federation, folder, study, model)
     folder.discard_state()
 
 
@@ -104,6 +108,7 @@ def task_of(
         len(prepared.sites),
         prepared.id,
         say=lambda text: log.info("%s", text),
+        fold_rows=prepared.fold_rows,
     )
     if config is None:
         return task

@@ -1,7 +1,7 @@
 """Handing every site the final model, with the study's results."""
 
 from flame_common.computations.control import Deliver
-from flame_common.model import load_model
+from flame_common.model import Model
 from flame_common.study import Study
 from flame_common.system.terminal import log
 from flame_server.analyses.held_out import HeldOut
@@ -9,8 +9,9 @@ from flame_server.federation.federation import Federation
 from flame_server.storage.folder import RunFolder
 
 
-def deliver(federation: Federation, folder: RunFolder, study: Study) -> None:
-    request = Deliver.carrying(load_model(folder.model))
+def deliver(federation: Federation, folder: RunFolder, study: Study, model: Model) -> None:
+    """The model has its folds, by which each site's own page is scored."""
+    request = Deliver.carrying(model)
     if not study.data:  # a simulated site keeps nothing
         request = request.with_results(_results(folder))
     HeldOut(federation, study).deliver(request)

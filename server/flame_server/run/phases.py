@@ -43,7 +43,7 @@ class Analysis(NamedTuple):
 
 
 def _has_test(study: Study) -> bool:
-    return bool(study.split.test or study.split.column)
+    return bool(study.split.test != 0 or study.split.column)
 
 
 ANALYSES = (
@@ -56,7 +56,7 @@ ANALYSES = (
         "sites alone",
         "sites_alone",
         compare_with_sites_alone,
-        lambda study: study.sites_alone and _has_test(study),
+        lambda study: study.sites_alone and _has_test(study) and study.split.folds != "sites",
         supports_epsilon=True,
     ),
     Analysis(

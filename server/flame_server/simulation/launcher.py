@@ -1,5 +1,6 @@
 """Running a staged study: over the gRPC link here, or through any other `Runtime`."""
 
+import json
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -51,7 +52,7 @@ def run_simulation(
     try:
         if is_demo:
             _keep_demo_tables(staged, scratch / "synthetic", folder)
-        write_csv(folder.path / "split.csv", staged.split)
+        write_csv(folder.path / "split.csv", staged.split())
         authority = Authority.create(scratch / "kits", "127.0.0.1", 0, days=365)
         kits = {name: authority.folder / f"site-{n}" for n, name in enumerate(staged.tables)}
         authority.add(kits)
@@ -74,6 +75,9 @@ def run_simulation(
             if existed:
                 folder.path.mkdir()
         raise
+    if staged.study.is_folded and folder.metrics.exists():
+        has_folds = bool(json.loads(folder.metrics.read_bytes())["fold_rows"])
+        write_csv(folder.path / "split.csv", staged.split(has_folds=has_folds))
     keep_dictionary(study.data, folder.model)
     if staged.study.privacy.epsilon:
         log.info("A simulation draws its noise from the seed, so its own model protects nobody.")
@@ -85,7 +89,7 @@ def _equip(sites: list[dict[str, str]], seed: int) -> None:
     """Give each site a secret that follows the seed, and a policy that lets any study run."""
     policy = (
         b"{min_sites: 1, min_cohort: 1, require_masking: false, max_delta: 0.5, "
-        b"min_cell_noise: 0, release_metrics: true}"
+        b"min_cell_noise: 0, release_metrics: true, allow_site_folds: true}"
     )
     for number, site in enumerate(sites):
         Path(site["kit"], kit.POLICY).write_bytes(policy)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from flame_common.data.cohort import PART_COLUMN, Cohort
 from flame_common.data.columns import NEVER_FEATURES, Kind, blank_class_advice, natural_order
+from flame_common.data.folds import folds_at, parts_at
 from flame_common.data.histories.outcomes import count_outcomes
 from flame_common.data.limits import check_classes
 from flame_common.data.patient_key import UncertainKeyError, find_key
@@ -36,7 +37,22 @@ class Stage:
     study: Study  # with every setting resolved
     tables: dict[str, Path]  # each site's file
     pooled: Path | None
-    split: pd.DataFrame  # where each row went; no value of any row
+    placed: pd.DataFrame  # where each row went; no value of any row
+
+    def split(self, *, has_folds: bool = True) -> pd.DataFrame:
+        """split.csv. Whether a study that may have folds does, only its census shows."""
+        table, split = self.placed.copy(), self.study.split
+        parts, names = table.pop(PART_COLUMN).to_numpy(), np.array([p.name.lower() for p in Part])
+        trains = ~table["site"].isin(split.held_out).to_numpy()
+        if not self.study.is_folded:
+            table["part"] = names[parts]
+        elif not has_folds:
+            table["part"] = names[parts_at(parts, split, fold=0)]
+        else:
+            folds = table["site"] if split.folds == "sites" else (folds_at(parts) + 1).astype(str)
+            table = table.assign(part="cross-validated", fold=np.where(trains, folds, ""))
+        table.loc[~trains, "part"] = "held out"
+        return table
 
 
 def stage(study: Study, scratch: Path) -> Stage:
@@ -94,7 +110,7 @@ def _place_files(study: Study, cohorts: Sequence[Cohort]) -> Placement:
     for number, (name, cohort) in enumerate(zip(names, cohorts, strict=True), start=1):
         if not study.split.holds_out(name):
             training.append(cohort)
-        placed.append(_places(study, cohort, _with_parts(cohort), name, number))
+        placed.append(_places(cohort, _with_parts(cohort), name, number))
     return study, dict(zip(names, study.data, strict=True)), training, pd.concat(placed)
 
 
@@ -108,17 +124,17 @@ def _deal_file(study: Study, cohort: Cohort, scratch: Path) -> Placement:
         study, sites=None if study.site_column else len(names), visits=cohort.settings.visits
     )
     study = update(study, id=cohort.settings.id)  # which a table of visits may have shown
-    rows = _with_parts(cohort)
+    rows = _with_parts(cohort, is_everyone=True)
     trains = ~np.isin(names, study.split.held_out)[sites]
     if study.split.held_out:  # the others are split as if those rows were not in the file
         training = Cohort.of(cohort.source, cohort.settings, cohort.file_rows[trains])
-        rows.loc[trains, PART_COLUMN] = _with_parts(training)[PART_COLUMN]
+        rows.loc[trains, PART_COLUMN] = _with_parts(training, is_everyone=True)[PART_COLUMN]
     tables = {name: scratch / f"table-{index + 1}.parquet" for index, name in enumerate(names)}
     for index, path in enumerate(tables.values()):
         _save(with_left_out(rows[sites == index], index, names, cohort, study), path, study)
     largest = rows[sites == np.bincount(sites[trains]).argmax()]
     study = update(study, ignore=(*study.ignore, *_hidden_by_dealing(cohort, largest)))
-    return study, tables, [training], _places(study, cohort, rows, np.array(names)[sites], 1)
+    return study, tables, [training], _places(cohort, rows, np.array(names)[sites], 1)
 
 
 def _save(rows: pd.DataFrame, path: Path, study: Study) -> None:
@@ -142,11 +158,10 @@ def _hidden_by_dealing(cohort: Cohort, share: pd.DataFrame) -> list[str]:
 
 
 def _places(
-    study: Study, cohort: Cohort, rows: pd.DataFrame, sites: str | NDArray[np.str_], file: int
+    cohort: Cohort, rows: pd.DataFrame, sites: str | NDArray[np.str_], file: int
 ) -> pd.DataFrame:
-    parts = np.array([part.name.lower() for part in Part])[rows[PART_COLUMN]]
-    places = pd.DataFrame({"file": file, "row": rows.index + 1, "site": sites, "part": parts})
-    places.loc[places["site"].isin(study.split.held_out), "part"] = "held out"
+    parts = rows[PART_COLUMN].to_numpy()
+    places = pd.DataFrame({"file": file, "row": rows.index + 1, "site": sites, PART_COLUMN: parts})
     return places[cohort.by_file_row(np.ones(len(cohort.table), bool), 0)].sort_values("row")
 
 
@@ -215,8 +230,11 @@ def _site_names(names: Sequence[str]) -> list[str]:
     return [f"{name} {i}" if short.count(name) > 1 else name for i, name in enumerate(short, 1)]
 
 
-def _with_parts(cohort: Cohort) -> pd.DataFrame:
-    return cohort.file_rows.assign(**{PART_COLUMN: cohort.by_file_row(cohort.parts, Part.TRAIN)})
+def _with_parts(cohort: Cohort, *, is_everyone: bool = False) -> pd.DataFrame:
+    parts: NDArray[np.integer] = cohort.parts
+    if cohort.settings.is_folded:
+        parts = cohort.even_places if is_everyone else cohort.places
+    return cohort.file_rows.assign(**{PART_COLUMN: cohort.by_file_row(parts, Part.TRAIN)})
 
 
 def _pool(cohorts: Sequence[Cohort]) -> pd.DataFrame:

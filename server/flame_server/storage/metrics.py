@@ -47,6 +47,8 @@ class Metrics(TypedDict):
     features: list[str]
     sites: tuple[str, ...]
     rows: dict[str, tuple[int, ...]]
+    # Each fold's `rows`. If there are any, `test` holds cross-validated figures for every row.
+    fold_rows: NotRequired[tuple[dict[str, tuple[int, ...]], ...]]
     left_out: dict[str, str]
     warnings: tuple[str, ...]
     linear: LinearSummary | None

@@ -228,7 +228,7 @@ def test_what_the_whole_table_shows_reaches_the_simulated_sites(tmp_path):
     sites = [Cohort.read(path, staged.study.cohort) for path in staged.tables.values()]
     assert sum(len(site.patient_strata) for site in sites) == N
     assert not any("Akte" in site.kinds for site in sites)
-    assert staged.split.groupby(patient)[["site", "part"]].nunique().eq(1).all(axis=None)
+    assert staged.split().groupby(patient)[["site", "part"]].nunique().eq(1).all(axis=None)
 
     settings |= {"data": save(tmp_path, table.drop(columns="Akte")), "id": None}
     assert stage(load_study(None, settings), tmp_path).study.id == "Kennung"

@@ -11,7 +11,7 @@ from flame_client.answers import alone
 from flame_common.computations.together import Together
 from flame_common.errors import FlameError
 from flame_common.fitting import fit_model
-from flame_common.fitting.in_step import in_step
+from flame_common.fitting.in_step import InStep
 from flame_common.protocol.requests import Setup
 from flame_common.study.file import load_study, update
 from flame_server.federation.federation import Federation
@@ -21,6 +21,11 @@ from support.sites import audit_entries
 from support.tables import patients
 
 TREES_AND_LINEAR = {"network__model": "none", "linear__enabled": True}
+
+
+def in_step(fits, ask):
+    step = InStep(ask)
+    return list(step.run({n: partial(fit, step.ask_for(n)) for n, fit in enumerate(fits)}).values())
 
 
 def few_cases(rows=500):

@@ -11,9 +11,10 @@ from flame_common.computations.linear import LinearLoss
 from flame_common.data.schema import Number, Schema
 from flame_common.data.splits import Part
 from flame_common.errors import RepeatError
+from flame_common.members.base import Task
 from flame_common.members.linear.fitting import converge, search_penalty
 from flame_common.protocol.requests import MAX_LOSS, Setup
-from flame_common.study import CohortSettings
+from flame_common.study import CohortSettings, Study
 from support.local import kind_of, study_on
 from support.tables import patients
 
@@ -51,11 +52,15 @@ class OneSite:
             for name, summand in request.summands(self.setup.inputs).items()
         }
 
+    def task(self, penalty):
+        study = Study(linear={"penalty": penalty})
+        return Task(self.ask, self.setup, study, {"train": self.counts, "validation": self.counts})
+
     def search(self, penalty=None):
-        return search_penalty(self.ask, self.setup, self.counts, penalty)
+        return search_penalty(self.task(penalty))
 
     def fit(self, penalty=None):
-        return converge(self.ask, self.setup, *self.search(penalty), self.counts, refit=True)
+        return converge(self.task(penalty), *self.search(penalty))
 
 
 def synthetic(n_rows, n_inputs, n_classes=2):

@@ -145,7 +145,7 @@ def rows_of(folder, *tables, **settings):
     study = load_study(None, {"data": save(folder, *tables), "target": "stage", **settings})
     staged = stage(study, folder)
     cohorts = read_cohorts(staged.study)
-    return LabelledRows(cohorts, STAGES, parts_of(cohorts, staged.split))
+    return LabelledRows(cohorts, STAGES, parts_of(cohorts, staged.split()))
 
 
 def test_held_out_hospitals_take_the_test_rows_place(tmp_path):

@@ -9,10 +9,11 @@ import numpy as np
 
 from flame_common.computations.linear import HessianForm, LinearLoss, hessian_blocks, hessian_form
 from flame_common.errors import RepeatError
+from flame_common.members.base import Task
 from flame_common.members.linear.predictor import Linear
 from flame_common.numerics.newton import Descent, Floats, Noise, Solve, positive_definite
 from flame_common.numerics.scores import softmax
-from flame_common.protocol.requests import MAX_LOSS, Ask, Setup
+from flame_common.protocol.requests import MAX_LOSS, Ask
 from flame_common.protocol.sums import Totals, pooled
 from flame_common.system.terminal import log
 
@@ -24,20 +25,14 @@ _SUMS, _ROUGH_SUMS, _NOISELESS_SUMS = 6, 10, 100
 _LEAST_CURVATURE = 1e-5  # without noise, a class with no rows would have none
 
 
-def search_penalty(
-    ask: Ask, setup: Setup, class_counts: Sequence[int], penalty: float | None
-) -> tuple[Linear, float]:
+def search_penalty(task: Task) -> tuple[Linear, float]:
     """Fit every candidate penalty in the same sums, and average them by their posterior weights.
 
     A few validation rows and noisy losses would make the single best a matter of chance.
     """
+    penalty, setup = task.study.linear.penalty, task.setup
     penalties = (penalty,) if penalty else _PENALTIES
-    start = np.zeros((len(setup.inputs.input_names) + 1, len(class_counts)))
-    prior = np.log(np.maximum(class_counts, 0.5))
-    start[-1] = prior - prior.mean()
-    fits, losses = _minimise(
-        ask, setup, start, penalties, sum(class_counts), _SEARCH_TOLERANCE, refit=False
-    )
+    fits, losses = _minimise(task, _start(task), penalties, _SEARCH_TOLERANCE, refit=False)
     temperature = np.hypot(1, setup.noise(pooled(bound=MAX_LOSS)))
     distances = np.log10(np.divide(penalties, _USUAL_PENALTY))
     shares = softmax(-losses / temperature - distances**2 / 2)
@@ -46,34 +41,31 @@ def search_penalty(
     return Linear(weights[:-1], weights[-1]), chosen
 
 
-def converge(
-    ask: Ask,
-    setup: Setup,
-    linear: Linear,
-    penalty: float,
-    class_counts: Sequence[int],
-    *,
-    refit: bool,
-) -> Linear:
-    """Odds ratios need the optimum itself, which predictions come close to much sooner."""
+def converge(task: Task, linear: Linear, penalty: float) -> Linear:
+    """The search stops short of the optimum, and has not learnt from the validation rows."""
     start = np.vstack([linear.weights, linear.intercepts])
-    (weights,), _ = _minimise(
-        ask, setup, start, (penalty,), sum(class_counts), _FINAL_TOLERANCE, refit=refit
-    )
+    (weights,), _ = _minimise(task, start, (penalty,), _FINAL_TOLERANCE, refit=task.refits)
     return Linear(weights[:-1], weights[-1])
 
 
+def _start(task: Task) -> Floats:
+    prior = np.log(np.maximum(task.class_counts(), 0.5))
+    start = np.zeros((len(task.schema.input_names) + 1, len(prior)))
+    start[-1] = prior - prior.mean()
+    return start
+
+
+def _hessian_at_start(task: Task) -> Totals | None:
+    arrays = {"weights": _start(task)[:, None].astype(np.float32)}
+    form = hessian_form(task.setup, sum(task.class_counts()))
+    return _ask_same_sites(task.ask, LinearLoss(arrays=arrays, hessian=form))
+
+
 def _minimise(
-    ask: Ask,
-    setup: Setup,
-    start: Floats,
-    penalties: Sequence[float],
-    training_rows: int,
-    tolerance: float,
-    *,
-    refit: bool,
+    task: Task, start: Floats, penalties: Sequence[float], tolerance: float, *, refit: bool
 ) -> tuple[list[Floats], Floats]:
     """Each penalty's weights and validation loss: the last sound ones, if a site leaves."""
+    ask, setup, rows = task.ask, task.setup, sum(task.whole.class_counts())
 
     def request(models: list[Floats], hessian: HessianForm | None = None) -> LinearLoss:
         arrays = {"weights": np.stack(models, axis=1).astype(np.float32)}
@@ -81,15 +73,19 @@ def _minimise(
             arrays=arrays, refit=refit, hessian=hessian, with_validation=len(penalties) > 1
         )
 
-    form, is_binary = hessian_form(setup, training_rows), start.shape[1] == 2
-    most_sums = _SUMS if form == "full" and is_binary else _ROUGH_SUMS
+    form, is_binary = hessian_form(setup, rows), start.shape[1] == 2
+    most_sums = _SUMS if form == "full" and is_binary and not task.parent else _ROUGH_SUMS
     first, validation_losses = request([start], form), np.zeros(len(penalties))
-    if not (totals := _ask_same_sites(ask, first)):
+    # Two folds' Hessians would differ by the rows of the few patients with some flag.
+    totals = _ask_same_sites(ask, request([start]) if task.parent else first)
+    curvature = task.shared(_hessian_at_start) if task.parent else totals
+    if not (totals and curvature):
         return [start] * len(penalties), validation_losses
 
     sizes = {name: np.asarray(setup.noise(s)) for name, s in first.summands(setup.inputs).items()}
     noise = Noise(float(sizes["loss"]), sizes["gradient"][:, 0])
-    hessian = _damped(totals["hessian"], sizes["hessian"], len(start))
+    hessian = _damped(curvature["hessian"], sizes["hessian"], len(start))
+    hessian *= sum(task.class_counts()) / rows
     if refit:
         hessian /= 1 - setup.cohort.split.validation
     # The intercept is free. With two classes each holds half of the usual single vector of weights.

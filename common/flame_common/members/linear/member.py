@@ -16,19 +16,14 @@ class LinearMember(Member):
         return study.has_linear
 
     def fit(self, task: Task, state: MemberState) -> Iterator[Round]:
-        linear, penalty = search_penalty(
-            task.ask, task.setup, task.class_counts(), task.study.linear.penalty
-        )
+        linear, penalty = search_penalty(task)
         state.file, state.summary = linear.to_bytes(), {"penalty": penalty}
         yield Round("linear")
 
     def refit(self, task: Task, state: MemberState) -> Iterator[Round]:
         assert state.file
         start, penalty = Linear.parse(state.file, task.schema), float(state.summary["penalty"])
-        linear = converge(
-            task.ask, task.setup, start, penalty, task.class_counts(), refit=task.refits
-        )
-        state.file = linear.to_bytes()
+        state.file = converge(task, start, penalty).to_bytes()
         yield Round("refit")
 
     def load(self, data: bytes, manifest: Manifest) -> Linear:

@@ -33,4 +33,5 @@ def resolve_network(settings: NetworkSettings, training_rows: int) -> TrainingSe
 
 def settings_for(task: Task) -> TrainingSettings:
     # Under ε a step is on a sample, so a large cohort needs no fewer of them than a small one.
-    return resolve_network(task.study.network, 0 if task.privacy_plan else sum(task.rows["train"]))
+    rows = 0 if task.privacy_plan else sum(task.whole.rows["train"])
+    return resolve_network(task.study.network, rows)

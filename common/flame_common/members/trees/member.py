@@ -12,7 +12,7 @@ from flame_common.data.manifest import Manifest
 from flame_common.data.schema import Schema
 from flame_common.errors import RepeatError
 from flame_common.members.base import Member, MemberState, Round, Task
-from flame_common.members.trees.bins import assume_bins, find_bins
+from flame_common.members.trees.bins import Bins, assume_bins, find_bins
 from flame_common.members.trees.central import train_trees
 from flame_common.members.trees.depth import safe_depth, usual_depth
 from flame_common.members.trees.grower import Grower, GrowthPlan
@@ -39,9 +39,7 @@ class TreesMember(Member):
         if not state.arrays and plan.private_noise:
             state.arrays = Grower(task.schema, assume_bins(task.schema), plan).arrays()
         elif not state.arrays:
-            rows, fewest = sum(plan.class_counts), task.setup.scope.min_rows
-            bins = find_bins(task.ask, task.schema, rows, plan.cell_noise, fewest)
-            state.arrays = Grower(task.schema, bins, plan).arrays()
+            state.arrays = Grower(task.schema, task.shared(_bins), plan).arrays()
             yield Round("bins", saves=True)
         grower, was_answered = Grower.restored(task.schema, plan, progress, state.arrays), True
         task.say(f"Growing federated trees for up to {plan.settings.rounds} rounds.")
@@ -97,13 +95,21 @@ class TreesMember(Member):
         ]
 
 
+def _bins(task: Task) -> Bins:
+    rows, setup = sum(task.class_counts()), task.setup
+    return find_bins(task.ask, task.schema, rows, setup.cell_noise, setup.scope.min_rows)
+
+
 def _depths(task: Task) -> tuple[int, int]:
     """The depth that is wanted, and that which is safe."""
-    patients = sum(task.class_counts()) / task.setup.scope.rows_a_patient
+    patients = sum(task.whole.class_counts()) / task.setup.scope.rows_a_patient
     wanted = task.study.trees.depth or usual_depth(patients)
     # Without noise the cells give the rows away at any depth, and under ε at none.
     if task.privacy_plan or not task.setup.cell_noise:
         return wanted, wanted
+    # The folds' histograms differ by one fold's patients.
+    fewest = min((sum(fold["test"]) for fold in task.whole.fold_rows), default=math.inf)
+    patients = min(patients, fewest / task.setup.scope.rows_a_patient)
     return wanted, min(wanted, safe_depth(task.schema, patients))
 
 
