@@ -4,6 +4,7 @@ An axis of length 2 holds the rows of other classes [0] and a class's own rows [
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Self
 
@@ -18,6 +19,7 @@ from flame_common.protocol.requests import ModelRequest, SumRequest, require, re
 from flame_common.protocol.sums import Summand, cells, exact, pooled
 
 _MOST_EDGES = 4 * SCORE_BINS
+_MOST_GROUPS = 20
 
 
 class _OfModels(ModelRequest, SumRequest):
@@ -70,12 +72,30 @@ class Score(_OfModels):
         return math.sqrt(self.n_models * (1 + n_classes))
 
 
-class ScoreHistograms(_OfModels):
-    """For each class in `ranked`, the rows whose score lies between each two of its `edges`."""
-
-    discloses = "histograms of test scores"
+class ByClass(_OfModels):
+    """The same sums for each class in `ranked`, against the other classes."""
 
     ranked: tuple[int, ...]
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        require(all(0 <= index < len(schema.classes) for index in self.ranked))
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        return {
+            f"{name} {index}": summand
+            for index in self.ranked
+            for name, summand in self.of_class(index).items()
+        }
+
+    @abstractmethod
+    def of_class(self, index: int) -> Mapping[str, Summand]: ...
+
+
+class ScoreHistograms(ByClass):
+    """The rows whose score for a class lies between each two of its `edges`."""
+
+    discloses = "histograms of test scores"
 
     def edges(self, index: int) -> Floats:
         """[model, edge], on the scale of `score_positions`."""
@@ -84,29 +104,23 @@ class ScoreHistograms(_OfModels):
     def check(self, schema: Schema) -> None:
         super().check(schema)
         for index in self.ranked:
-            require(0 <= index < len(schema.classes))
             require_shape(self.edges(index), "f", self.n_models, None)
             require(2 <= self.edges(index).shape[1] <= _MOST_EDGES)
             _require_rising_shares(self.edges(index))
 
-    def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        return {
-            f"{name} {index}": summand
-            for index in self.ranked
-            for name, summand in self._of_class(index).items()
-        }
-
-    def _of_class(self, index: int) -> Mapping[str, Summand]:
+    def of_class(self, index: int) -> Mapping[str, Summand]:
         n_bins = self.edges(index).shape[1] - 1
         return {"histograms": cells((self.n_models, 2, n_bins)), "totals": pooled((2,))}
 
 
 class Placements(ScoreHistograms):
-    """Sums of DeLong's placement values under `distributions`, and calibration counts."""
+    """Sums of DeLong's placement values under `distributions`, and counts by risk group."""
 
     discloses = "sums of test scores' ranks, and calibration counts"
 
-    n_bands: int = Field(ge=1, le=10)
+    def groups(self, index: int) -> Floats:
+        """The edges of the fused model's risk groups, from 0 to 1."""
+        return self.arrays[f"groups {index}"]
 
     def distributions(self, index: int) -> Floats:
         """[model, side, edge]: the share of rows below each edge."""
@@ -118,14 +132,18 @@ class Placements(ScoreHistograms):
             n_edges = self.edges(index).shape[1]
             require_shape(self.distributions(index), "f", self.n_models, 2, n_edges)
             _require_rising_shares(self.distributions(index))
+            require_shape(groups := self.groups(index), "f", None)
+            require(2 <= len(groups) <= _MOST_GROUPS + 1 and (groups[0], groups[-1]) == (0, 1))
+            _require_rising_shares(groups)
 
-    def _of_class(self, index: int) -> Mapping[str, Summand]:
+    def of_class(self, index: int) -> Mapping[str, Summand]:
+        widths = np.diff(self.groups(index))
         return {
             "totals": pooled((2,)),
             "sums": pooled((self.n_models, 2)),
             "squares": pooled((self.n_models, 2)),
-            "bands": cells((2, self.n_bands)),
-            "offsets": cells((self.n_bands,), 0.5 / self.n_bands),  # from each band's middle
+            "groups": cells((2, len(widths))),
+            "offsets": cells(widths.shape, widths / 2),  # from each group's middle
         }
 
 

@@ -58,6 +58,7 @@ class Manifest(Settings):
     # The prediction is the class with the largest probability times weight. Empty: all 1.
     decision_weights: tuple[float, ...] = ()
     recalibration: Recalibration | None = None
+    event: str | None = None  # of two classes, the one whose risk the figures are about
 
     @classmethod
     def parse(cls, data: bytes) -> "Manifest":
@@ -90,6 +91,7 @@ class Manifest(Settings):
         histograms = [number.histogram for number in self.inputs.numbers if number.histogram]
         if not (
             2 <= len(classes) == len(set(classes)) <= MAX_CLASSES
+            and self.event in (None, *classes)
             and all(len(values) == len(classes) for values in by_class)
             and all(c.levels and len(c.shares) in (0, len(c.levels)) for c in categories)
             and all(len(h.cuts) + 1 == len(h.values) == len(h.shares) for h in histograms)

@@ -2,23 +2,34 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.computations.evaluation import Score
+from flame_common.data.event import event_among
 from flame_common.model import Model
 from flame_common.numerics.metrics import Floats, class_metrics, label_metrics
 from flame_common.protocol.requests import Ask, Setup
 from flame_common.protocol.sums import cells, pooled
-from flame_common.scoring.auc import Auc
+from flame_common.scoring.calibration import ClassCalibration, ModelCalibration, calibrate_classes
+from flame_common.scoring.decisions import decision_rates
 from flame_common.scoring.figures import Figures, ModelFigures
 from flame_common.scoring.predictions import Predictions
 from flame_common.scoring.ranking import rank_classes, rank_from_histograms
-from flame_common.scoring.uncertainty import label_intervals, mcnemar
+from flame_common.scoring.uncertainty import Estimate, label_intervals, mcnemar
 
 _PRIVATE_BINS = 32  # each bin carries noise
+_WITH_INTERVALS = (
+    "sensitivity",
+    "specificity",
+    "ppv",
+    "npv",
+    "observed_expected",
+    "calibration_intercept",
+    "calibration_slope",
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,8 @@ def score_model(
 ) -> Figures | None:
     """Each member's figures and the fused model's. None if there are no rows."""
     request = Score.carrying(model, members=_members_to_score(model))
-    figures = _score(ask, request, model.manifest.inputs.classes, seed, protection)
+    manifest = model.manifest
+    figures = _score(ask, request, manifest.inputs.classes, manifest.event, seed, protection)
     if figures and not request.members:
         figures["models"] = dict.fromkeys([*model.members, "fused"], figures["models"]["fused"])
     return figures
@@ -69,7 +81,7 @@ def score_classifier(
     ask: Ask, classes: tuple[str, ...], seed: int, protection: Protection = _NONE
 ) -> Figures:
     """The same for the `Predictions` of any one classifier, which the figures call "fused"."""
-    figures = _score(ask, Score(), classes, seed, protection)
+    figures = _score(ask, Score(), classes, None, seed, protection)
     assert figures
     return figures
 
@@ -80,7 +92,12 @@ def _members_to_score(model: Model) -> tuple[str, ...]:
 
 
 def _score(
-    ask: Ask, request: Score, classes: tuple[str, ...], seed: int, protection: Protection
+    ask: Ask,
+    request: Score,
+    classes: tuple[str, ...],
+    event: str | None,
+    seed: int,
+    protection: Protection,
 ) -> Figures | None:
     if protection.epsilon_noise:  # the whole budget goes on one release
         update = {"noise": protection.epsilon_noise, "n_bins": _PRIVATE_BINS}
@@ -90,10 +107,12 @@ def _score(
     if (rows := round(confusions[-1].sum())) <= 0:
         return None
     withheld, all_patients = [], rows  # under ε each patient gives one row
+    supports = confusions[-1].sum(axis=1)
+    calibrations: list[ModelCalibration] = []
     if noise := request.noise * request.norm(len(classes)) * sites**0.5:
         rankings = rank_from_histograms(totals["histograms"], noise)
     else:
-        patients, supports = totals["patients"].min(axis=1), confusions[-1].sum(axis=1)
+        patients = totals["patients"].min(axis=1)
         all_patients = round(float(totals["all_patients"]))
         ranked = np.flatnonzero(patients >= protection.min_patients).tolist()
         withheld = [name for c, name in enumerate(classes) if patients[c] and c not in ranked]
@@ -103,17 +122,36 @@ def _score(
             ranked,
             supports,
             totals["patients"],
+            all_patients,
             protection.cell_noise,
             protection.pooled_noise,
         )
+        if ranked or (not withheld and all_patients >= protection.min_patients):
+            calibrations = calibrate_classes(
+                ask, request, ranked, len(classes), all_patients, protection.pooled_noise
+            )
+    event = event or event_among(classes, supports.tolist())
+    rarest = min(sorted(rankings), key=lambda index: supports[index], default=None)
+    risk_class = event or (None if rarest is None else classes[rarest])
     models, rows_a_patient = {}, rows / all_patients
     for at, name in enumerate([*request.members, "fused"]):
         aucs = {index: ranking.aucs[at] for index, ranking in rankings.items()}
-        models[name] = _model_figures(confusions[at], aucs, classes, seed, noise, rows_a_patient)
+        found = _model_figures(confusions[at], aucs, classes, seed, noise, rows_a_patient)
+        calibration = calibrations[at] if calibrations else None
+        by_class = {
+            label: _risk_figures(
+                {} if noise else decision_rates(confusions[at], index, rows_a_patient),
+                calibration.by_class.get(index) if calibration else None,
+            )
+            for index, label in enumerate(classes)
+        }
+        models[name] = _with_risks(found, by_class, risk_class, calibration)
     figures: Figures = {
         "rows": rows,
         "patients": all_patients,
         "sites": sites,
+        "event": event,
+        "risk_class": risk_class,
         "models": models,
         "curves": {classes[index]: ranking.curves for index, ranking in rankings.items()},
         "cell_noise": noise or protection.cell_noise,
@@ -135,19 +173,19 @@ def _score(
 
 def _model_figures(
     confusion: Floats,
-    aucs: Mapping[int, Auc],
+    aucs: Mapping[int, Estimate],
     classes: tuple[str, ...],
     seed: int,
     noise: float,
     rows_a_patient: float,
-) -> ModelFigures:
+) -> dict[str, Any]:
     confusion = np.rint(np.maximum(confusion, 0))
     by_class = class_metrics(confusion)
     # The sums do not say how the classes' AUCs covary, so they are taken to move together:
     # exact for two classes, and on the wide side for more.
     interval = np.mean([auc.interval for auc in aucs.values()], axis=0).tolist() if aucs else None
     intervals = label_intervals(confusion, seed, noise, rows_a_patient)
-    figures = {
+    return {
         **{name: float(value) for name, value in label_metrics(confusion).items()},
         "roc_auc": float(np.mean([auc.value for auc in aucs.values()])) if aucs else None,
         "intervals": {**intervals, "roc_auc": interval},
@@ -163,4 +201,35 @@ def _model_figures(
         },
         "confusion": confusion.astype(int).tolist(),
     }
-    return cast(ModelFigures, figures)
+
+
+def _risk_figures(
+    rates: Mapping[str, Estimate], calibration: ClassCalibration | None
+) -> dict[str, Any]:
+    """One class's `RiskFigures`."""
+    found: dict[str, Estimate | None] = dict.fromkeys(_WITH_INTERVALS) | dict(rates)
+    if calibration:
+        found["observed_expected"] = calibration.observed_expected
+        found["calibration_intercept"] = calibration.intercept
+        found["calibration_slope"] = calibration.slope
+    return {
+        **{name: each.value if each else None for name, each in found.items()},
+        "mean_risk": calibration.mean_risk if calibration else None,
+        "intervals": {name: each.interval if each else None for name, each in found.items()},
+    }
+
+
+def _with_risks(
+    figures: dict[str, Any],
+    by_class: Mapping[str, dict[str, Any]],
+    risk_class: str | None,
+    calibration: ModelCalibration | None,
+) -> ModelFigures:
+    own = by_class[risk_class] if risk_class else _risk_figures({}, None)
+    brier, interval = calibration.brier if calibration else (None, None)
+    added = {
+        "brier": brier,
+        "intervals": {**figures["intervals"], "brier": interval, **own["intervals"]},
+        "risks": by_class,
+    }
+    return cast(ModelFigures, figures | own | added)

@@ -11,29 +11,20 @@ The placement values' variances give the interval (DeLong, DeLong and Clarke-Pea
 Axes of length 2 hold the other rows [0] and the class's own [1].
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from flame_common.numerics.metrics import Floats, auc
 from flame_common.numerics.scores import SCORE_BINS, score_positions
 from flame_common.scoring.curves import cumulative, monotone
-from flame_common.scoring.uncertainty import normal_interval
+from flame_common.scoring.uncertainty import LEAST_SQUARES, Estimate, normal_interval
 
 _ROWS_IN_A_BIN = 8
 _ROWS_PER_NOISE_SD = 16  # under more noise than the default, a bin holds more rows
 _MOST_BINS_A_SIDE = 64
 _FEWEST_BINS = 4
 _CROWDED = 2.5  # times its due
-_WIDTH_OF_A_TIE = 2e-4  # asking again about so narrow a bin would only average its noise
-_LEAST_SQUARES = 0.5  # as of half a misplaced patient, so that a perfect AUC is not certain
+WIDTH_OF_A_TIE = 2e-4  # asking again about so narrow a bin would only average its noise
 _USUAL_SCORES = score_positions(np.array([0.001, 0.999]))
-
-
-@dataclass(frozen=True)
-class Auc:
-    value: float
-    interval: list[float]
 
 
 class Distributions:
@@ -73,7 +64,7 @@ class Distributions:
     def is_crowded(self) -> bool:
         due = self._bins_due()
         due *= np.maximum(1, _FEWEST_BINS / due.sum(axis=1, keepdims=True))
-        return bool(((due > _CROWDED) & (np.diff(self.knots) > _WIDTH_OF_A_TIE)).any())
+        return bool(((due > _CROWDED) & (np.diff(self.knots) > WIDTH_OF_A_TIE)).any())
 
     def _bins_due(self) -> Floats:
         """How many bins each stretch between knots deserves.
@@ -105,21 +96,21 @@ def corrected_auc(
     totals: Floats,
     patients: Floats,
     noise: float,
-) -> Auc:
+) -> Estimate:
     """`sums` and `squares` are of `placements`, each with `noise`. The interval counts patients."""
     means = sums / totals
     value = float(np.clip(auc(*np.diff(distributions)) + means.sum(), 0, 1))
     # Squares that the noise could hide are taken to be there.
     by_patient = np.maximum(squares - totals * means**2, noise) * patients / totals
-    by_patient = np.maximum(by_patient, _LEAST_SQUARES)
+    by_patient = np.maximum(by_patient, LEAST_SQUARES)
     variances = by_patient / (patients * np.maximum(patients - 1, 1)) + (noise / totals) ** 2
-    return Auc(value, normal_interval(value, float(variances.sum())))
+    return Estimate(value, normal_interval(value, float(variances.sum())))
 
 
-def histogram_auc(histogram: Floats, noise: float) -> Auc:
+def histogram_auc(histogram: Floats, noise: float) -> Estimate:
     """From one histogram, with `noise` in each count. The interval is by the delta method."""
     value, totals = float(auc(*histogram)), histogram.sum(axis=1, keepdims=True)
     of_others, of_own = (np.cumsum(histogram, axis=1) - histogram / 2) / totals
     slopes = (np.array([1 - of_own, of_others]) - value) / totals
     variance = slopes**2 * (np.maximum(histogram, 0) + noise**2)
-    return Auc(value, normal_interval(value, float(variance.sum())))
+    return Estimate(value, normal_interval(value, float(variance.sum())))

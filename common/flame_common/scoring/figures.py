@@ -2,6 +2,28 @@
 
 from typing import NotRequired, TypedDict
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def rounded(values: ArrayLike) -> list[float]:
+    """The points of a stored curve."""
+    return [round(value, 5) for value in np.asarray(values, float).tolist()]
+
+
+class RiskFigures(TypedDict):
+    """Of one class against the rest. None: undefined, withheld, or not covered by ε."""
+
+    sensitivity: float | None
+    specificity: float | None
+    ppv: float | None
+    npv: float | None
+    mean_risk: float | None
+    observed_expected: float | None
+    calibration_intercept: float | None
+    calibration_slope: float | None
+    intervals: dict[str, list[float] | None]  # by figure
+
 
 class ClassFigures(TypedDict):
     precision: float
@@ -11,7 +33,9 @@ class ClassFigures(TypedDict):
     support: int
 
 
-class ModelFigures(TypedDict):
+class ModelFigures(RiskFigures):
+    """Its `RiskFigures` are those of the `risk_class`."""
+
     accuracy: float
     balanced_accuracy: float
     macro_f1: float
@@ -21,15 +45,28 @@ class ModelFigures(TypedDict):
     kappa: float
     mcc: float
     roc_auc: float | None  # the mean over the classes that have one
-    intervals: dict[str, list[float] | None]
+    brier: float | None
     per_class: dict[str, ClassFigures]
+    risks: dict[str, RiskFigures]  # by class
     confusion: list[list[int]]
 
 
 class CalibrationPoints(TypedDict):
     predicted: list[float]
     observed: list[float]
+    low: list[float]  # the 95% interval of `observed`
+    high: list[float]
     rows: list[int]
+
+
+class DecisionCurve(TypedDict):
+    """Treating nobody has a net benefit of 0."""
+
+    thresholds: list[float]
+    net_benefit: list[float]
+    low: list[float]  # its 95% interval
+    high: list[float]
+    treat_all: list[float]
 
 
 class Curves(TypedDict):
@@ -38,6 +75,7 @@ class Curves(TypedDict):
     precision: list[float]
     average_precision: float | None  # None: too few rows to show through the noise
     calibration: CalibrationPoints
+    decision: NotRequired[DecisionCurve]  # not under ε
 
 
 class McNemar(TypedDict):
@@ -54,15 +92,50 @@ class GroupFigures(TypedDict):
     confusion: list[list[int]]
 
 
+class Figure(TypedDict):
+    value: float
+    interval: list[float]
+
+
+class Spread(TypedDict):
+    """Of a figure between hospitals, by random effects."""
+
+    tau: float  # the standard deviation of their true figures; for O/E, of the logarithms
+    i_squared: float
+    interval: list[float]  # of the mean over all hospitals like these
+    prediction: list[float]  # of the figure at one more hospital
+
+
+class AcrossHospitals(TypedDict):
+    sites: int  # that have enough patients for the figure
+    mean: Figure | None  # its interval is for these very hospitals
+    spread: Spread | None
+    withheld: str | None  # why either is missing
+
+
+class Hospitals(TypedDict):
+    figures: dict[str, AcrossHospitals]  # roc_auc, observed_expected and calibration_slope
+    released: dict[str, dict[str, Figure]]  # by site and figure, where the site's policy allows
+    withheld: str | None  # why there are no figures at all
+
+
+class HeadlineAuc(Figure):
+    within_hospitals: bool  # else over the pooled rows
+
+
 class Figures(TypedDict):
     rows: int
     patients: int  # whom the intervals count
     sites: int
+    event: str | None  # of two classes
+    risk_class: str | None  # the event; of more classes, the rarest that is not withheld
     models: dict[str, ModelFigures]  # each member, and "fused"
     curves: dict[str, Curves]  # of the fused model, by class
     cell_noise: float  # the standard deviation in each count behind curves and subgroups
     min_patients: int
     withheld_classes: list[str]  # whose AUC and curves would rest on fewer than `min_patients`
+    hospitals: NotRequired[Hospitals]  # with two sites or more
+    headline_auc: NotRequired[HeadlineAuc | None]  # the one to quote
     mcnemar: NotRequired[dict[str, McNemar]]
     subgroups: NotRequired[dict[str, dict[str, GroupFigures | None]]]  # by column and group
     withheld_groups: NotRequired[dict[str, dict[str, str]]]  # why, by column and group

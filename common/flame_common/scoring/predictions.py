@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_common.computations.calibration import CalibrationStep, RiskMoments
 from flame_common.computations.evaluation import Placements, Score, ScoreHistograms
 from flame_common.model import Model
 from flame_common.numerics.metrics import Floats
@@ -14,6 +15,7 @@ from flame_common.numerics.scores import confusion, score_histograms, score_posi
 from flame_common.protocol.requests import Answer, SumRequest
 from flame_common.protocol.sums import Totals
 from flame_common.scoring.auc import placements
+from flame_common.scoring.logistic import log_odds, newton_sums
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Predictions:
         return {name: np.asarray(sums, np.float64) for name, sums in self.answer(request).items()}
 
     def answer(self, request: SumRequest) -> Answer:
+        overall: Answer = {}
         match request:
             case Score():
                 return self._score(request)
@@ -57,9 +60,14 @@ class Predictions:
                 by_class = [self._placements(request, index) for index in request.ranked]
             case ScoreHistograms():
                 by_class = [self._histograms(request, index) for index in request.ranked]
+            case RiskMoments():
+                overall = self._errors()
+                by_class = [self._moments(index) for index in request.ranked]
+            case CalibrationStep():
+                by_class = [self._calibration_step(request, index) for index in request.ranked]
             case _:
                 raise TypeError(f"{type(request).__name__} is no request of scoring.")
-        return {
+        return dict(overall) | {
             f"{name} {index}": sums
             for index, answer in zip(request.ranked, by_class, strict=True)
             for name, sums in answer.items()
@@ -109,13 +117,41 @@ class Predictions:
         sides, positions = self._sides(index), score_positions(self.probabilities[:, :, index])
         by_model = zip(positions, request.edges(index), request.distributions(index), strict=True)
         values = np.array([placements(*arrays) for arrays in by_model])
-        fused, n_bands = self.probabilities[-1, :, index], request.n_bands
-        bands = np.minimum((fused * n_bands).astype(np.intp), n_bands - 1)
-        offsets = np.minimum(fused, 1) - (bands + 0.5) / n_bands
+        risks, edges = np.clip(self.probabilities[-1, :, index], 0, 1), request.groups(index)
+        groups, n_groups = np.searchsorted(edges[1:-1], risks, side="right"), len(edges) - 1
+        offsets = risks - (edges[groups] + edges[groups + 1]) / 2
         return {
             "totals": sides.sum(axis=1),
             "sums": (sides * values).sum(axis=2),
             "squares": (sides * values**2).sum(axis=2),
-            "bands": np.array([np.bincount(bands, side, n_bands) for side in sides]),
-            "offsets": np.bincount(bands, self.weights * offsets, n_bands),
+            "groups": np.array([np.bincount(groups, side, n_groups) for side in sides]),
+            "offsets": np.bincount(groups, self.weights * offsets, n_groups),
         }
+
+    def _errors(self) -> Answer:
+        outcomes = np.eye(self.probabilities.shape[2])[self.labels]
+        errors = np.minimum(np.square(self.probabilities - outcomes).sum(axis=2) / 2, 1)
+        sums = np.column_stack([errors @ self.weights, errors**2 @ self.weights])
+        return {"rows": self.weights.sum(), "errors": sums}
+
+    def _moments(self, index: int) -> Answer:
+        sides, risks = self._sides(index), np.clip(self.probabilities[:, :, index], 0, 1)
+        scores = log_odds(risks)
+        return {
+            "totals": sides.sum(axis=1),
+            "risks": risks @ sides.T,
+            "squared risks": risks**2 @ self.weights,
+            "log odds": scores @ sides.T,
+            "squared log odds": scores**2 @ self.weights,
+        }
+
+    def _calibration_step(self, request: CalibrationStep, index: int) -> Answer:
+        scores, outcomes = log_odds(self.probabilities[:, :, index]), (self.labels == index) * 1.0
+        low, high = np.hsplit(request.windows(index), 2)
+        intercepts, slopes = np.hsplit(request.lines(index), 2)
+        inputs = np.clip(2 * (scores - low) / (high - low) - 1, -1, 1)
+        fits = {
+            "line": newton_sums(intercepts + slopes * inputs, inputs, 2, outcomes, self.weights),
+            "shift": newton_sums(request.shifts(index) + scores, inputs, 1, outcomes, self.weights),
+        }
+        return {f"{fit} {name}": sums for fit, own in fits.items() for name, sums in own.items()}

@@ -8,9 +8,11 @@ import numpy as np
 from flame_common.computations.evaluation import Placements, Score, ScoreHistograms
 from flame_common.numerics.metrics import Floats
 from flame_common.protocol.requests import Ask
-from flame_common.scoring import curves
-from flame_common.scoring.auc import Auc, Distributions, corrected_auc, histogram_auc
+from flame_common.scoring import curves, risk_groups
+from flame_common.scoring.auc import WIDTH_OF_A_TIE, Distributions, corrected_auc, histogram_auc
+from flame_common.scoring.decisions import decision_curve
 from flame_common.scoring.figures import Curves
+from flame_common.scoring.uncertainty import Estimate
 
 # Each pass moves the bins to where the scores crowd together.
 _MOST_PASSES = 5
@@ -19,8 +21,42 @@ _MOST_EXACT_PASSES = 2
 
 @dataclass(frozen=True)
 class Ranking:
-    aucs: list[Auc]  # of each model
+    aucs: list[Estimate]  # of each model
     curves: Curves  # of the fused model
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """What the sums show of the fused model's score for one class."""
+
+    knots: Floats
+    shares: Floats  # [side, knot]
+    totals: Floats  # [side]
+    group_edges: Floats
+    groups: Floats  # [side, group]
+    offsets: Floats
+
+    def mirrored(self) -> "_Counted":
+        """For the other of two classes."""
+        return _Counted(
+            1 - np.flip(self.knots),
+            1 - np.flip(self.shares),
+            np.flip(self.totals),
+            1 - np.flip(self.group_edges),
+            np.flip(self.groups),
+            -np.flip(self.offsets),
+        )
+
+    def curves(self, patients: int, noise: float) -> Curves:
+        rows_a_patient = max(self.totals.sum() / patients, 1)
+        calibration = risk_groups.calibration_points(
+            self.group_edges, self.groups, self.offsets, noise, rows_a_patient
+        )
+        histogram = np.diff(self.shares) * self.totals[:, None]
+        ties = np.diff(self.knots) <= WIDTH_OF_A_TIE
+        found = curves.class_curves(histogram, calibration, noise, ties)
+        found["decision"] = decision_curve(self.knots, self.shares, self.totals, patients, noise)
+        return found
 
 
 def rank_classes(
@@ -29,6 +65,7 @@ def rank_classes(
     ranked: list[int],
     supports: Floats,
     patients: Floats,
+    all_patients: int,
     cell_noise: float,
     pooled_noise: float,
 ) -> dict[int, Ranking]:
@@ -55,23 +92,27 @@ def rank_classes(
     arrays = dict(score.arrays)
     for c in ranked:
         arrays |= {f"edges {c}": known[c].knots, f"distributions {c}": known[c].shares}
-    sums = ask(Placements(arrays=arrays, n_bands=curves.calibration_bands(rows), **fields))
-
-    def curves_of(functions: Floats, totals: Floats, bands: Floats, offsets: Floats) -> Curves:
-        calibration = curves.calibration_points(bands, offsets, cell_noise)
-        histogram = np.diff(functions) * totals[:, None]
-        return curves.class_curves(histogram, calibration, cell_noise)
+        totals = np.maximum(counts[f"totals {c}"], 1)
+        fused = known[c].knots[-1], known[c].shares[-1]
+        arrays[f"groups {c}"] = risk_groups.group_edges(*fused, totals)
+    sums = ask(Placements(arrays=arrays, **fields))
 
     rankings = {}
     for c in ranked:
-        totals, fused = np.maximum(sums[f"totals {c}"], 1), known[c].shares[-1]
+        totals = np.maximum(sums[f"totals {c}"], 1)
         by_model = zip(known[c].shares, sums[f"sums {c}"], sums[f"squares {c}"], strict=True)
         aucs = [corrected_auc(f, s, q, totals, patients[c], pooled_noise) for f, s, q in by_model]
-        bands, offsets = sums[f"bands {c}"], sums[f"offsets {c}"]
+        counted = _Counted(
+            known[c].knots[-1],
+            known[c].shares[-1],
+            totals,
+            arrays[f"groups {c}"],
+            sums[f"groups {c}"],
+            sums[f"offsets {c}"],
+        )
         if is_mirrored:
-            mirror = 1 - np.flip(fused), np.flip(totals), np.flip(bands), -np.flip(offsets)
-            rankings[0] = Ranking(aucs, curves_of(*mirror))
-        rankings[c] = Ranking(aucs, curves_of(fused, totals, bands, offsets))
+            rankings[0] = Ranking(aucs, counted.mirrored().curves(all_patients, cell_noise))
+        rankings[c] = Ranking(aucs, counted.curves(all_patients, cell_noise))
     return rankings
 
 
@@ -80,7 +121,7 @@ def rank_from_histograms(histograms: Floats, noise: float) -> dict[int, Ranking]
     rankings = {}
     for index, by_model in enumerate(histograms.swapaxes(0, 1)):
         if (by_model.sum(axis=2) > 0).all():
-            calibration = curves.calibration_of_histogram(by_model[-1], noise)
+            calibration = risk_groups.calibration_of_histogram(by_model[-1], noise)
             rankings[index] = Ranking(
                 [histogram_auc(histogram, noise) for histogram in by_model],
                 curves.class_curves(by_model[-1], calibration, noise),

@@ -1,11 +1,27 @@
 """Intervals of a model's figures, and McNemar's test."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from flame_common.numerics.metrics import Floats, label_metrics
 
 _RESAMPLES = 1000
-_Z = 1.959964  # standard deviations either side that hold 95%
+Z = 1.959964  # standard deviations either side that hold 95%
+LEAST_SQUARES = 0.5  # as of half a patient who is wrong, so that a perfect figure is not certain
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: list[float]
+
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(self.value * factor, sorted(end * factor for end in self.interval))
+
+
+def wald(value: float, variance: float) -> Estimate:
+    value, half = float(value), Z * float(variance) ** 0.5
+    return Estimate(value, [value - half, value + half])
 
 
 def label_intervals(
@@ -33,8 +49,8 @@ def label_intervals(
 
 
 def normal_interval(share: float, variance: float) -> list[float]:
-    half = _Z * variance**0.5
-    return [max(0.0, share - half), min(1.0, share + half)]
+    low, high = wald(share, variance).interval
+    return [max(0.0, low), min(1.0, high)]
 
 
 def wilson_interval(right: float, rows: float, noise: float = 0) -> tuple[float, float]:
@@ -42,10 +58,10 @@ def wilson_interval(right: float, rows: float, noise: float = 0) -> tuple[float,
 
     `noise` is the standard deviation that protective noise gives the share.
     """
-    share, middle = right / rows, (right + _Z**2 / 2) / (rows + _Z**2)
-    half = _Z * (right * (1 - share) + _Z**2 / 4) ** 0.5 / (rows + _Z**2)
-    below, above = np.hypot([share - middle + half, middle + half - share], _Z * noise).tolist()
-    return max(0.0, share - below), min(1.0, share + above)
+    share, middle = right / rows, (right + Z**2 / 2) / (rows + Z**2)
+    half = Z * (right * (1 - share) + Z**2 / 4) ** 0.5 / (rows + Z**2)
+    below, above = np.hypot([share - middle + half, middle + half - share], Z * noise).tolist()
+    return max(0.0, float(share - below)), min(1.0, float(share + above))
 
 
 def mcnemar(only_first: int, only_second: int) -> float:

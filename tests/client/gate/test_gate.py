@@ -84,6 +84,8 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         "Score",
         "ScoreHistograms",
         "Placements",
+        "RiskMoments",
+        "CalibrationStep",
         "GroupSizes",
         "GroupConfusions",
     }

@@ -5,16 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, norm
-from sklearn import calibration, metrics
+from sklearn import metrics
 
-from flame_common.computations.evaluation import Placements, Score, ScoreHistograms
+from flame_common.computations.calibration import CalibrationStep
+from flame_common.computations.evaluation import Score, ScoreHistograms
 from flame_common.data.schema import Schema
 from flame_common.numerics.metrics import label_metrics
-from flame_common.protocol.requests import Scope, Setup
-from flame_common.scoring import Protection, score_classifier
 from flame_common.scoring.predictions import Predictions
 from flame_common.scoring.uncertainty import label_intervals, mcnemar, wilson_interval
-from flame_common.study import CohortSettings
+from support.scores import scored
 
 
 def predictions(seed, rows, n_classes, skill=1.5, sharpness=1.0, shares=None, step=0):
@@ -23,38 +22,6 @@ def predictions(seed, rows, n_classes, skill=1.5, sharpness=1.0, shares=None, st
     scores = rng.normal(size=(rows, n_classes)) + skill * np.eye(n_classes)[labels]
     odds = np.exp(sharpness * (np.round(scores / step) * step if step else scores))
     return labels, (odds / odds.sum(axis=1, keepdims=True)).round(12 if step else 99)
-
-
-def scored(
-    labels, probabilities, noise=0, seed=0, patients=None, rows=1, epsilon_noise=0, log=None
-):
-    """From the sums of three sites, with the noise that each request declares."""
-    schema = Schema(classes=tuple(map(str, range(probabilities.shape[1]))), features=())
-    cohort = CohortSettings(target="y", privacy={"cell_noise": noise})
-    setup = Setup(run="0" * 32, cohort=cohort, inputs=schema, scope=Scope(rows_a_patient=rows))
-    patients = np.arange(len(labels)) if patients is None else patients
-    sites = [
-        Predictions(
-            labels[s], patients[s], probabilities[None, s], probabilities[None, s].argmax(2), rows
-        )
-        for s in (patients % 3 == site for site in range(3))
-    ]
-    rng = np.random.default_rng(seed)
-
-    def ask(request):
-        answers, totals = [site.ask(request) for site in sites], {}
-        for name, summand in request.summands(schema).items():
-            deviation = (
-                request.noise * request.sensitivity(schema)
-                if request.noise
-                else setup.noise(summand)
-            )
-            totals[name] = rng.normal(sum(answer[name] for answer in answers), deviation)
-        if log is not None:
-            log.append((request, answers))
-        return totals
-
-    return score_classifier(ask, schema.classes, 0, Protection.of(setup, epsilon_noise, lambda: 1))
 
 
 def sklearn_auc(labels, probabilities):
@@ -146,7 +113,7 @@ def test_a_class_of_few_patients_is_not_ranked_however_many_rows_they_have():
     assert figures["withheld_classes"] == ["2"] and list(figures["curves"]) == ["0", "1"]
     assert fused["per_class"]["2"]["roc_auc"] is None
     assert fused["confusion"] == metrics.confusion_matrix(labels, probabilities.argmax(1)).tolist()
-    assert {request.ranked for request, _ in log[1:]} == {(0, 1)}
+    assert {index for request, _ in log[1:] for index in request.ranked} == {0, 1}
     assert list(scored(labels, probabilities, patients=patients)["curves"]) == ["0", "1", "2"]
 
 
@@ -165,10 +132,11 @@ def test_a_patient_with_many_rows_moves_no_noisy_sum_past_its_bound():
     patient = Predictions(labels[300:], np.zeros(40, int), own, own.argmax(2), rows_a_patient=2)
     schema = Schema(classes=("0", "1"), features=())
     assert patient.ask(Score())["confusion"].sum() == 40
-    assert type(log[-1][0]) is Placements
+    assert type(log[-1][0]) is CalibrationStep
     for request, _ in log[1:]:
         for name, summand in request.summands(schema).items():
-            assert 0 < np.abs(patient.ask(request)[name]).max() <= 2 * summand.bound + 1e-9, name
+            added = np.abs(patient.ask(request)[name])
+            assert added.any() and (added <= 2 * summand.bound + 1e-9).all(), name
 
 
 def test_noise_under_epsilon_cannot_carry_counts_that_it_does_not_cover():
@@ -199,7 +167,8 @@ def test_a_perfect_score_on_few_patients_is_not_certain():
     labels = np.arange(25) % 2
     intervals = from_three_sites(labels, np.eye(2)[labels] * 0.8 + 0.1)["intervals"]
     assert intervals["accuracy"] == pytest.approx(binomtest(25, 25).proportion_ci(), abs=0.015)
-    assert all(low < 0.9 and high == pytest.approx(1) for low, high in intervals.values())
+    for name in (*label_metrics(np.eye(2)), "roc_auc", "sensitivity", "specificity", "ppv", "npv"):
+        assert intervals[name][0] < 0.9 and intervals[name][1] == pytest.approx(1), name
 
 
 @pytest.mark.parametrize("accuracy", [0.6, 0.9, 0.98])
@@ -244,11 +213,6 @@ def test_curves_from_histograms_equal_scikit_learns(n_classes):
         assert ours["average_precision"] == pytest.approx(
             metrics.average_precision_score(*pair), abs=2e-3
         )
-        observed, predicted = calibration.calibration_curve(*pair, n_bins=10)
-        shown = len(ours["calibration"]["rows"])
-        assert shown >= 9
-        assert ours["calibration"]["predicted"] == pytest.approx(predicted[:shown], abs=5e-3)
-        assert ours["calibration"]["observed"] == pytest.approx(observed[:shown], abs=0.02)
 
 
 def test_curves_under_noise_are_near_scikit_learns():
@@ -262,11 +226,16 @@ def test_curves_under_noise_are_near_scikit_learns():
         assert found == pytest.approx(theirs, abs=0.025)
         expected = metrics.average_precision_score(*pair)
         assert ours["average_precision"] == pytest.approx(expected, abs=0.015)
-        observed, predicted = calibration.calibration_curve(*pair, n_bins=10)
-        assert ours["calibration"]["predicted"] == pytest.approx(predicted, abs=0.002)
-        assert ours["calibration"]["observed"] == pytest.approx(observed, abs=0.02)
     few = scored(labels[:60], probabilities[:60], 0.5)["curves"]["1"]
     assert few["average_precision"] is None
+
+
+@pytest.mark.parametrize("step", [1.5, 3])
+def test_average_precision_takes_tied_scores_together(step):
+    labels, probabilities = predictions(0, 1000, 2, skill=1, shares=[0.7, 0.3], step=step)
+    for index, ours in enumerate(scored(labels, probabilities, 0.5)["curves"].values()):
+        expected = metrics.average_precision_score(labels == index, probabilities[:, index])
+        assert ours["average_precision"] == pytest.approx(expected, abs=0.012)
 
 
 @pytest.mark.parametrize("noise", [{"noise": 8}, {"epsilon_noise": 4}])

@@ -24,6 +24,7 @@ from support.tables import STAGES, patients, save
 
 SMALL = {"sites_alone": False, "trees.rounds": 4, "network.rounds": 2, "linear.penalty": 1}
 LINEAR = {**SMALL, "trees.mode": "none", "network.model": "none", "linear.enabled": True}
+CALIBRATION = ("observed_expected", "calibration_intercept", "calibration_slope")
 
 
 def elsewhere(rows=200):
@@ -98,19 +99,26 @@ def test_a_model_folder_knows_the_labels_behind_its_classes(tmp_path):
 
 
 def assert_same_figures(federated, local):
-    """Exactly, but for the noise in the AUCs."""
+    """Exactly, but for the noise in the AUCs and in calibration."""
     assert list(federated) == list(local)
     for ours, theirs in zip(federated.values(), local.values(), strict=True):
         assert ours["roc_auc"] == pytest.approx(theirs["roc_auc"], abs=0.005)
         interval = theirs["intervals"]["roc_auc"]
         assert ours["intervals"]["roc_auc"] == pytest.approx(interval, abs=0.01)
-        assert without_aucs(ours) == without_aucs(theirs)
+        assert ours["brier"] == pytest.approx(theirs["brier"], abs=0.003)
+        for name, risks in theirs["risks"].items():
+            assert ours["risks"][name]["mean_risk"] == pytest.approx(risks["mean_risk"], abs=0.002)
+            for key in CALIBRATION:
+                low, high = risks["intervals"][key]
+                assert ours["risks"][name][key] == pytest.approx(risks[key], abs=(high - low) / 6)
+        assert exact_part(ours) == exact_part(theirs)
 
 
-def without_aucs(figures):
+def exact_part(figures):
     if not isinstance(figures, dict):
         return figures
-    return {key: without_aucs(value) for key, value in figures.items() if key != "roc_auc"}
+    noisy = ("roc_auc", "brier", "mean_risk", *CALIBRATION)
+    return {key: exact_part(value) for key, value in figures.items() if key not in noisy}
 
 
 @pytest.mark.parametrize(
@@ -190,6 +198,7 @@ def test_one_sites_figures_leave_only_if_its_policy_says_so(tmp_path):
     assert deploy(tmp_path / "run", sites, **settings)["held_out"]["rows"] == 60
     asked = {entry["request"] for entry in audit_entries(sites[3])}
     scoring = {"Score", "ScoreHistograms", "Placements", "GroupSizes", "GroupConfusions"}
+    scoring |= {"RiskMoments", "CalibrationStep"}
     assert asked - scoring == {"Hello", "CanScore", "Unmask", "Deliver"}
     assert all("site-004" not in (entry.get("sites") or ()) for entry in audit_entries(sites[0]))
 
