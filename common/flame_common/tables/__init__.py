@@ -4,9 +4,11 @@ from flame_common.tables.cells import CleanTable, clean_frame
 from flame_common.tables.keys import column_key, find_column, find_columns, value_key
 from flame_common.tables.numerals import to_numbers
 from flame_common.tables.reader import read_table
+from flame_common.tables.reading import Reading
 
 __all__ = [
     "CleanTable",
+    "Reading",
     "clean_frame",
     "column_key",
     "find_column",

@@ -31,9 +31,16 @@ _FOOTNOTE = re.compile(
 )
 
 
-def keep_patients(raw: RawTable) -> RawTable:
-    """Drop the rows that are no patients, and columns with neither a name nor a value."""
-    used = [at for at, name in enumerate(raw.names) if name or not _is_blank(raw.columns[at]).all()]
+def keep_patients(raw: RawTable, *, isolating: bool = False) -> RawTable:
+    """Drop the rows that are no patients, and columns with neither a name nor a value.
+
+    If `isolating`, a row goes only by its own cells, and a column by its name.
+    """
+    used = [
+        at
+        for at, name in enumerate(raw.names)
+        if name or not (isolating or _is_blank(raw.columns[at]).all())
+    ]
     names = [raw.names[at] or f"Unnamed: {at}" for at in used]
     columns = [raw.columns[at] for at in used]
     counts = np.zeros(len(columns[0]), dtype=np.int32)
@@ -54,7 +61,7 @@ def keep_patients(raw: RawTable) -> RawTable:
         if rows.any():
             keep &= ~rows
             notes.append(f"{counted(int(rows.sum()), noun)} skipped")
-    if footer := _footer(columns, np.flatnonzero(keep), counts):
+    if not isolating and (footer := _footer(columns, np.flatnonzero(keep), counts)):
         keep[footer] = False
         example = next(cell for cell in _row(columns, footer[0]) if cell)[:40]
         notes.append(f"{counted(len(footer), 'summary or footnote row')} skipped, from '{example}'")

@@ -11,7 +11,15 @@ import pyarrow.compute as pc
 
 from flame_common.errors import FlameError
 from flame_common.system.terminal import counted
-from flame_common.tables.arrays import TEXT, cell_text, encode, float_or_text, from_series
+from flame_common.tables.arrays import (
+    TEXT,
+    cell_text,
+    encode,
+    float_or_text,
+    from_series,
+    unwrapped,
+)
+from flame_common.tables.cellwise import read_cells
 from flame_common.tables.keys import column_key, find_columns
 from flame_common.tables.labels import Labels, with_labels
 from flame_common.tables.missing import Missing, MissingCodes, codes_by_column
@@ -27,6 +35,7 @@ from flame_common.tables.numerals import (
     read_numbers,
     read_plain_numbers,
 )
+from flame_common.tables.reading import ORDINARY, Reading
 
 _FIRST_CELLS = 100
 
@@ -58,14 +67,15 @@ def clean_frame(
     missing: Missing = (),
     as_text: Collection[str] = (),
     blank: Mapping[str, str] | None = None,
+    reading: Reading = ORDINARY,
 ) -> CleanTable:
     """Clean the cells of a frame as `read_table` does. Every row keeps its position."""
     names = [cell_text(name) for name in frame.columns]
-    columns = [from_series(column) for _, column in frame.items()]
+    columns = [from_series(column, exact=bool(reading.mark)) for _, column in frame.items()]
     if not columns:
         return CleanTable(pd.DataFrame(index=pd.RangeIndex(len(frame))), ())
     raw = RawTable("The table", names, columns, [])
-    return clean(raw, missing=missing, as_text=as_text, blank=blank)
+    return clean(raw, missing=missing, as_text=as_text, blank=blank, reading=reading)
 
 
 def clean(
@@ -75,28 +85,38 @@ def clean(
     as_text: Collection[str],
     as_codes: Collection[str] = (),
     blank: Mapping[str, str] | None = None,
+    reading: Reading = ORDINARY,
 ) -> CleanTable:
     """Mark missing cells and give each column its type."""
     notes = list(raw.notes)
     columns: dict[str, pa.Array | _Written] = {}
-    arrays = _by_name(raw, notes)
+    arrays = _by_name(raw, notes, isolating=reading.isolating)
+    exact = bool(reading.mark)
     for given, value in (blank or {}).items():
         for name in find_columns(arrays, [given]):
-            texts = float_or_text(arrays[name], as_text=True).fill_null("")
+            texts = float_or_text(arrays[name], as_text=True, exact=exact).fill_null("")
             arrays[name] = pc.if_else(pc.equal(texts, ""), pa.scalar(value, TEXT), texts)
             notes.append(f"'{name}': empty cells read as '{value}'")
     codes = codes_by_column(arrays, missing)
     text_names = find_columns(arrays, as_text)
+    ids = find_columns(text_names, reading.ids)
     labelled = raw.labels.keys() - find_columns(arrays, as_codes).difference(text_names)
     for name, array in arrays.items():
         keep_text = name in text_names
         if name in labelled:
-            array, remark = with_labels(array, raw.labels[name], codes[name], as_text=keep_text)
+            array, remark = with_labels(
+                array, raw.labels[name], codes[name], as_text=keep_text, reading=reading
+            )
             notes += [f"'{name}': {remark}"] if remark else []
         elif raw.mark and array.type == TEXT and not keep_text:
             array = _plain_or_text(array, codes[name], raw.mark)
-        array = float_or_text(array, as_text=keep_text)
-        columns[name] = _sort_text(array, codes[name], keep_text) if array.type == TEXT else array
+        mark = None if name in ids else reading.mark
+        array = float_or_text(array, as_text=keep_text, exact=bool(mark))
+        if reading.mark and array.type == TEXT:
+            array, remark = read_cells(array, codes[name], mark, as_text=keep_text)
+            notes += [f"'{name}': {remark}"] if remark else []
+        is_open = array.type == TEXT and not reading.isolating
+        columns[name] = _sort_text(array, codes[name], keep_text) if is_open else array
         if not keep_text and (example := _odd_negative(columns[name])):
             notes.append(f"'{name}': kept as text for '{example}'; write a negative number as -1.5")
 
@@ -105,10 +125,11 @@ def clean(
     if raw.mark == "," or any("," in column.readings.marks for column in written.values()):
         notes.append("decimal commas")
     for name, column in written.items():
-        _refuse_mixed_marks(raw.source, name, column)
-        mark = _choose_mark(raw, name, column, marks)
-        columns[name] = pa.array(column.readings.values(mark)).take(column.codes)
-        notes += _remarks(name, column, mark)
+        if not reading.mark:
+            _refuse_mixed_marks(raw.source, name, column)
+        shown = _choose_mark(raw, name, column, marks)
+        columns[name] = pa.array(column.readings.values(shown)).take(column.codes)
+        notes += _remarks(name, column, shown)
         if raw.separator == ";" and not marks and column.readings.is_ambiguous.any():
             notes.append(f"'{name}': points read as decimal marks, not as thousands separators")
     return CleanTable(_assemble(columns, codes), tuple(notes))
@@ -146,9 +167,7 @@ def _plain_or_text(texts: pa.Array, missing: MissingCodes, mark: str) -> pa.Arra
 def _sort_text(array: pa.Array, missing: MissingCodes, keep_text: bool) -> "pa.Array | _Written":
     """Return the column as text with nulls, or as written numbers if it holds nothing else."""
     distinct, codes = encode(array)
-    if pc.any(pc.starts_with(distinct, '="')).as_py():
-        # Exports write ="007" to keep Excel from dropping the zeros.
-        distinct = pc.replace_substring_regex(distinct, r'^="\s*([^"]*?)\s*"$', r"\1")
+    distinct = unwrapped(distinct)
     absent = missing.among(distinct)
     if not keep_text or len(missing.numbers):
         distinct = pc.if_else(absent, None, distinct)
@@ -198,7 +217,7 @@ def _refuse_mixed_marks(source: str, name: str, column: _Written) -> None:
         raise FlameError(
             f"{source}: column '{name}' mixes decimal marks, with {column.first(rare)} but "
             f"{column.first(usual)}. Write its numbers with one decimal mark and no thousands "
-            "separators."
+            "separators, or name the mark with the key `decimal`."
         )
 
 
@@ -222,7 +241,8 @@ def _choose_mark(raw: RawTable, name: str, column: _Written, table_marks: Counte
     example = (with_comma if len(with_comma) else examples)[0].as_py()
     raise FlameError(
         f"{raw.source}: in column '{name}', '{example}' could have a decimal mark or a thousands "
-        "separator. Save the numbers with decimal points and no thousands separators."
+        "separator. Save the numbers with decimal points and no thousands separators, or name "
+        "the mark with the key `decimal`."
     )
 
 
@@ -245,7 +265,7 @@ def _remarks(name: str, column: _Written, mark: str) -> list[str]:
     return [f"'{name}': {remark}" for remark in remarks]
 
 
-def _by_name(raw: RawTable, notes: list[str]) -> dict[str, pa.Array]:
+def _by_name(raw: RawTable, notes: list[str], *, isolating: bool) -> dict[str, pa.Array]:
     """Name the unnamed columns and drop exact repeats of a column."""
     columns: dict[str, pa.Array] = {}
     first: dict[str, int] = {}
@@ -254,6 +274,9 @@ def _by_name(raw: RawTable, notes: list[str]) -> dict[str, pa.Array]:
         earlier = first.setdefault(column_key(name), position)
         if earlier == position:
             columns[name] = array
+            continue
+        if isolating:
+            notes.append(f"'{name}': second column skipped")
             continue
         one, other = (float_or_text(a, as_text=True) for a in (raw.columns[earlier], array))
         if one.fill_null("").to_pylist() != other.fill_null("").to_pylist():

@@ -14,6 +14,7 @@ from flame_common.tables.cells import RawTable
 from flame_common.tables.encoding import decode_table
 from flame_common.tables.header import HEAD_ROWS, Row, find_header, hits
 from flame_common.tables.limits import check_shape
+from flame_common.tables.reading import DecimalMark
 from flame_common.tables.separators import ONE_COLUMN, SEPARATORS, find_separator, spaces_to_tabs
 from flame_common.tables.splitting import has_line_break, plain_columns, plain_mark, split, square
 
@@ -35,6 +36,7 @@ def read_delimited(
     names: Sequence[str],
     as_text: Collection[str],
     expect: Collection[str],
+    decimal: DecimalMark | None = None,
 ) -> RawTable:
     """Split UTF-8 text into columns."""
     if _CONTROL.search(data, 0, 1 << 16):
@@ -86,6 +88,8 @@ def read_delimited(
 
     offset = sum(len(line.encode()) for line in islice(_lines(data), first_line - 1))
     mark = plain_mark(data, sample[:_SAMPLE_ROWS], separator)
+    if (decimal, mark) in (("point", ","), ("comma", ".")):
+        mark = ""
     numeric = plain_columns(columns, sample[:_SAMPLE_ROWS], mark, as_text)
     blank_tail = len(data[-4096:]) - len(data[-4096:].rstrip(b" \r\n"))
     body = pa.py_buffer(data)[offset : len(data) - blank_tail]

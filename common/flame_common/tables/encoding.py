@@ -35,6 +35,28 @@ def decode_table(source: str, data: bytes, encoding: str | None) -> tuple[str, l
     )
 
 
+def decode_by_line(data: bytes, encoding: str | None) -> str:
+    """Decode so that no line's bytes affect another line, and none is an error.
+
+    A byte-order mark counts first, and then `encoding`. Failing both, a line is UTF-8 if it can be,
+    and Windows-1252 if not.
+    """
+    for codec in ("utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be"):
+        first = data[:4].decode(codec, "replace")[:1]
+        if first == "\ufeff" or " " <= first <= "~":
+            return data.decode(codec, "replace")
+    named = "utf_8" if data.startswith(codecs.BOM_UTF8) else encoding and _codec(encoding)
+
+    def decoded(line: bytes) -> str:
+        try:
+            return line.decode(named or "utf_8")
+        except UnicodeError:
+            text = line.rstrip(b"\r\n")  # a broken character must not take the line's end with it
+            return text.decode(named or "cp1252", "replace") + line[len(text) :].decode()
+
+    return "".join(map(decoded, data.splitlines(keepends=True)))
+
+
 def _match(data: bytes, other: str) -> charset_normalizer.CharsetMatch | None:
     # Tables do not look like prose, and the library takes "Aβ42" for mojibake even in UTF-8. So it
     # is to rule out nothing that decodes, and Unicode comes first.

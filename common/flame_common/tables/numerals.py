@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from flame_common.tables.reading import DecimalMark
+
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
@@ -43,6 +45,16 @@ _NUMBER = re.compile(f"(?:{_LIMIT})?(?:{_WITH_POINT}|{_WITH_COMMA})(?:{_PERCENT}
 def is_number(cell: str) -> bool:
     """Say whether a stripped cell is a number or a limit under either decimal mark."""
     return _NUMBER.fullmatch(cell if cell.isascii() else cell.translate(_FULL_WIDTH)) is not None
+
+
+def unambiguous(text: str, mark: DecimalMark) -> str:
+    """Spell a number such as "1,100" so that it has one reading: as "1100" or as "1.1000"."""
+
+    def spelt(found: re.Match[str]) -> str:
+        separates_thousands = (mark, found[1]) in (("point", ","), ("comma", "."))
+        return found[2] if separates_thousands else f".{found[2]}0"
+
+    return re.sub(r"([.,])(\d{3})", spelt, text.translate(_FULL_WIDTH))
 
 
 def matches(texts: pa.Array, pattern: str) -> Mask:

@@ -9,9 +9,12 @@ from pathlib import Path
 from flame_common.errors import FlameError, suggest
 from flame_common.tables.cells import CleanTable, clean
 from flame_common.tables.delimited import as_utf_8, read_delimited
+from flame_common.tables.encoding import decode_by_line
+from flame_common.tables.isolated import read_isolated
 from flame_common.tables.limits import check_bytes, check_unpacked
 from flame_common.tables.missing import Missing
 from flame_common.tables.parquet import read_parquet
+from flame_common.tables.reading import ORDINARY, Reading
 from flame_common.tables.statistical import is_statistical, read_statistical
 from flame_common.tables.unread import refuse_unread_formats
 from flame_common.tables.workbook import read_workbook
@@ -32,6 +35,7 @@ def read_table(
     as_codes: Collection[str] = (),
     encoding: str | None = None,
     blank: Mapping[str, str] | None = None,
+    reading: Reading = ORDINARY,
 ) -> CleanTable:
     """Read delimited text, or a file of Excel, Parquet, SPSS, Stata or SAS, gzipped or not.
 
@@ -44,6 +48,7 @@ def read_table(
         as_codes: Columns to read by their codes even if the file has labels for them all.
         encoding: That of delimited text which is not Unicode.
         blank: The value that an empty cell stands for, by column.
+        reading: What is not to be inferred from the cells.
     """
     source = str(path)
     try:
@@ -51,18 +56,27 @@ def read_table(
         if data.startswith(_PARQUET):
             raw = read_parquet(source, data)
         elif data.startswith(_WORKBOOKS):
-            raw = read_workbook(source, data, sheet=sheet, names=names, expect=expect)
+            raw = read_workbook(
+                source, data, sheet=sheet, names=names, expect=expect, reading=reading
+            )
         elif is_statistical(data):
-            raw = read_statistical(source, data)
+            raw = read_statistical(source, data, isolating=reading.isolating)
+        elif reading.isolating:
+            refuse_unread_formats(source, data)
+            raw = read_isolated(source, decode_by_line(data, encoding), names=names, expect=expect)
         else:
             refuse_unread_formats(source, data)
             data, notes = as_utf_8(source, data, encoding)
             # Only the text can tell an empty cell from "NA".
             typed = [*as_text, *(blank or ())]
-            raw = read_delimited(source, data, names=names, as_text=typed, expect=expect)
+            raw = read_delimited(
+                source, data, names=names, as_text=typed, expect=expect, decimal=reading.decimal
+            )
             raw.notes.extend(notes)
         del data
-        return clean(raw, missing=missing, as_text=as_text, as_codes=as_codes, blank=blank)
+        return clean(
+            raw, missing=missing, as_text=as_text, as_codes=as_codes, blank=blank, reading=reading
+        )
     except MemoryError:
         raise FlameError(
             f"{source} does not fit in this machine's memory. "

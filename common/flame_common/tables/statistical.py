@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from flame_common.errors import FlameError
+from flame_common.system.terminal import counted
 from flame_common.tables.arrays import from_series
 from flame_common.tables.cells import RawTable
 from flame_common.tables.limits import check_shape
@@ -38,7 +40,7 @@ def is_statistical(data: bytes) -> bool:
     return any(re.match(start, data) for start, _, _ in _FORMATS)
 
 
-def read_statistical(source: str, data: bytes) -> RawTable:
+def read_statistical(source: str, data: bytes, *, isolating: bool = False) -> RawTable:
     """Read the values and their labels. Whatever the file declares to be missing is missing."""
     import pyreadstat  # few tables need it
 
@@ -51,11 +53,19 @@ def read_statistical(source: str, data: bytes) -> RawTable:
             _, about = read(io.BytesIO(data), metadataonly=True, output_format="dict")
             check_shape(source, about.number_rows or 0, len(about.column_names))
             shown = {shown or "" for shown in about.original_variable_types.values()}
-            frame, about = read(
-                io.BytesIO(data),
-                extra_date_formats=list(filter(_DATE.match, shown)),
-                extra_datetime_formats=list(filter(_DATE_AND_TIME.match, shown)),
-            )
+
+            def read_rows(start: int, count: int) -> pd.DataFrame:
+                rows: pd.DataFrame = read(
+                    io.BytesIO(data),
+                    extra_date_formats=list(filter(_DATE.match, shown)),
+                    extra_datetime_formats=list(filter(_DATE_AND_TIME.match, shown)),
+                    row_offset=start,
+                    row_limit=count,
+                )[0]
+                return rows
+
+            stated = about.number_rows if isolating else None
+            frame = _readable_rows(read_rows, 0, stated) if stated else read_rows(0, 0)
     except UnicodeError:
         raise FlameError(
             f"{source} holds text in an encoding that the file does not state. "
@@ -73,8 +83,33 @@ def read_statistical(source: str, data: bytes) -> RawTable:
     if not all(about.column_names):
         raise _damaged(source, program, "a variable has no name")
     columns = [_column(frame[name], about.readstat_variable_types[name]) for name in frame]
-    labels = {name: _of_values(frame[name], of) for name, of in about.variable_value_labels.items()}
-    return RawTable(source, list(frame.columns), columns, [], labels=labels)
+    labels = {
+        name: _of_values(of, about.readstat_variable_types[name])
+        for name, of in about.variable_value_labels.items()
+    }
+    lost = stated - len(frame) if stated else 0
+    notes = [f"{counted(lost, 'unreadable row')} left out"] if lost else []
+    return RawTable(source, list(frame.columns), columns, notes, labels=labels)
+
+
+def _readable_rows(
+    read: Callable[[int, int], pd.DataFrame], start: int, count: int
+) -> pd.DataFrame:
+    """One impossible date or broken character fails a whole reading, so its row is searched for."""
+    import pyreadstat
+
+    try:
+        return read(start, count)
+    except (OverflowError, UnicodeError):
+        pass
+    except pyreadstat.ReadstatError as error:
+        if "encoding" not in str(error):
+            raise
+    if count == 1:
+        return pd.DataFrame()
+    half = count // 2
+    parts = _readable_rows(read, start, half), _readable_rows(read, start + half, count - half)
+    return pd.concat(parts, ignore_index=True)
 
 
 def _crashes_the_library(function: str, data: bytes) -> bool:
@@ -100,7 +135,7 @@ def _column(column: pd.Series, stored_as: str) -> pa.Array:
     return from_series(column.astype("float32") if is_single else column)
 
 
-def _of_values(column: pd.Series, labels: dict[Any, str]) -> dict[Any, str]:
+def _of_values(labels: dict[Any, str], stored_as: str) -> dict[Any, str]:
     """Leave out the labels of tagged missing values such as .a, which no cell holds."""
-    is_text = isinstance(column.dtype, pd.StringDtype)
+    is_text = stored_as == "string"
     return {code: label for code, label in labels.items() if isinstance(code, str) == is_text}

@@ -44,6 +44,11 @@ def survey_header(rows: Sequence[Row], known: Collection[str]) -> SurveyHeader |
     return None
 
 
+def is_surveys(row: Row) -> bool:
+    """Whether a header's first row shows by itself that more may follow."""
+    return bool({"startdate", "responseid", "_uuid"} & set(_squeezed(row))) or row[:1] == ["V1"]
+
+
 def numbered_repeats(names: Row) -> Row:
     """REDCap's labelled export heads each column with its question, and questions recur."""
     is_labelled = any(name in ("Complete?", "Event Name") or "(choice=" in name for name in names)

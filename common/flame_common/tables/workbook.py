@@ -21,9 +21,11 @@ from flame_common.tables.arrays import cell_text, text_array
 from flame_common.tables.body import keep_patients
 from flame_common.tables.cells import RawTable
 from flame_common.tables.header import HEAD_ROWS, Row, filled, find_header, hits, top_row
+from flame_common.tables.isolated import named_header
 from flame_common.tables.keys import find_column
 from flame_common.tables.limits import check_shape, check_unpacked
 from flame_common.tables.numerals import is_number
+from flame_common.tables.reading import Reading
 from flame_common.tables.sheet_size import check_sheets
 
 Grid = list[list[Any]]
@@ -41,21 +43,32 @@ _DAMAGE = (
 
 
 def read_workbook(
-    source: str, data: bytes, *, sheet: str | None, names: Sequence[str], expect: Collection[str]
+    source: str,
+    data: bytes,
+    *,
+    sheet: str | None,
+    names: Sequence[str],
+    expect: Collection[str],
+    reading: Reading,
 ) -> RawTable:
     """Read the named sheet, or else the one sheet that best fits the expected names."""
     grids = _load(source, data, sheet)
-    chosen = _choose(source, grids, [*names, *expect])
+    chosen = _choose(source, grids, [*names, *expect], reading)
     grid = grids[chosen]
     source = f"{source}, sheet '{chosen}'"
-    margin = min(map(_indent, grid), default=0)
+    margin = 0 if reading.isolating else min(map(_indent, grid), default=0)
     grid = [row[margin:] for row in grid] if margin else grid
 
-    header = find_header(source, _head(grid), names=names, expect=expect)
+    find = named_header if reading.isolating else find_header
+    header = find(source, _head(grid), names=names, expect=expect)
     notes = [f"sheet '{chosen}'", *header.notes("row", range(1, len(grid) + 1))]
     body = grid[header.start :]
-    columns = [_column([row[at] for row in body]) for at in range(len(header.names))]
-    return keep_patients(RawTable(source, header.names, columns, notes))
+    columns = [
+        _column([row[at] if at < len(row) else "" for row in body], reading)
+        for at in range(len(header.names))
+    ]
+    raw = RawTable(source, header.names, columns, notes)
+    return keep_patients(raw, isolating=reading.isolating)
 
 
 def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
@@ -98,11 +111,12 @@ def _load(source: str, data: bytes, sheet: str | None) -> dict[str, Grid]:
         ) from None
 
 
-def _choose(source: str, grids: dict[str, Grid], known: Collection[str]) -> str:
+def _choose(source: str, grids: dict[str, Grid], known: Collection[str], reading: Reading) -> str:
     if len(grids) == 1:
         return next(iter(grids))
     heads = {title: _head(grid) for title, grid in grids.items()}
-    fits = {title: _fit(head, known) for title, head in heads.items() if any(map(filled, head))}
+    fit_of = _fit_by_names if reading.isolating else _fit
+    fits = {title: fit_of(head, known) for title, head in heads.items() if any(map(filled, head))}
     if not fits:
         raise FlameError(f"{source} is empty. Export the table again.")
     best = [title for title, fit in fits.items() if fit == max(fits.values())]
@@ -114,12 +128,17 @@ def _choose(source: str, grids: dict[str, Grid], known: Collection[str]) -> str:
     return best[0]
 
 
-def _fit(head: list[Row], known: Collection[str]) -> tuple[int, bool, bool]:
+def _fit(head: list[Row], known: Collection[str]) -> tuple[int, ...]:
     """Rank by the names found, then put tables of numbers before cover pages and codebooks."""
     at = top_row(head, known)
     below = [row for row in head[at + 1 :] if any(row)]
     has_numbers = 2 * sum(any(map(is_number, row)) for row in below) > len(below)
     return hits(head[at], known), bool(below) and filled(head[at]) > 1, has_numbers
+
+
+def _fit_by_names(head: list[Row], known: Collection[str]) -> tuple[int, ...]:
+    found = (hits(row, known) for row in head if filled(row) > 1)
+    return (next(filter(None, found), 0),)
 
 
 def _head(grid: Grid) -> list[Row]:
@@ -130,10 +149,10 @@ def _indent(row: list[Any]) -> int:
     return next((at for at, cell in enumerate(row) if cell != ""), len(row))
 
 
-def _column(cells: list[Any]) -> pa.Array:
-    if all(type(cell) is float or cell == "" for cell in cells):
+def _column(cells: list[Any], reading: Reading) -> pa.Array:
+    if not reading.isolating and all(type(cell) is float or cell == "" for cell in cells):
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
-    return text_array(cells)
+    return text_array(cells, exact=bool(reading.mark))
 
 
 def _listed(titles: Sequence[str]) -> str:
