@@ -98,7 +98,7 @@ class Database:
             for rows in result.partitions(_ROWS_AT_ONCE):
                 n_rows += len(rows)
                 check_shape(f"The result of {self.file}", n_rows, len(names))
-                columns = [text_array(cells) for cells in zip(*rows, strict=True)]
+                columns = [text_array(cells, exact=True) for cells in zip(*rows, strict=True)]
                 batches.append(pa.RecordBatch.from_arrays(columns, names))
         if not batches:
             raise FlameError(f"{self.file} gives no rows. Try it in the database's own client.")

@@ -36,7 +36,6 @@ def read_cells(
     values = readings.values(".")
     absent = np.asarray(distinct.is_null()) | (missing.among_numbers(values) & ~readings.is_limit)
     if not as_text:
-        absent |= np.isinf(values)
         is_plain = matches(distinct, _PLAIN) & (np.abs(values) < FIRST_INEXACT)
         if (is_plain | absent).all():
             return pa.array(values + 0.0, mask=absent).take(codes), remark  # with no -0.0

@@ -103,12 +103,17 @@ def read_times(column: pd.Series, settings: VisitSettings) -> Times:
     return Times(column, years[codes], is_date[codes], is_numbered[codes])
 
 
+def without_nanoseconds(texts: pd.Series) -> pd.Series:
+    """One cell with them would make pandas drop every other's date outside 1677 to 2262."""
+    return texts.str.replace(r"(\d\d[.,]\d{6})\d+", r"\1", regex=True)
+
+
 def _respelt(texts: pd.Series) -> pd.Series:
     return texts.map(respell).astype("str")
 
 
 def _dates(texts: pd.Series, order: str | None) -> Floats:
-    texts = _year_first(_respelt(texts), order)
+    texts = _year_first(without_nanoseconds(_respelt(texts)), order)
     is_iso = texts.str.fullmatch(_YEAR_FIRST)
     dates = pd.to_datetime(
         texts.where(is_iso).str.upper(), format="ISO8601", errors="coerce", utc=True

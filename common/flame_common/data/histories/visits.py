@@ -31,6 +31,7 @@ class Visits:
     conflicts: pd.DataFrame
     duplicate_rows: pd.Series
     notes: tuple[str, ...] = ()
+    strict: bool = True  # otherwise no patient's rows are an error
 
     @classmethod
     def of(
@@ -61,6 +62,7 @@ class Visits:
             pd.DataFrame(),
             pd.Series(),
             () if usable.all() else (untimed,),
+            strict,
         )
         must_agree = strict and settings.duplicates == "stop"
         return visits._merged({str(ids.name), str(times.column.name)}, must_agree)
@@ -87,6 +89,7 @@ class Visits:
             disputed if must_agree else pd.DataFrame(),
             pd.Series(rows.index[starts + 1], rows.index[starts]),
             (*self.notes, note),
+            self.strict,
         )
 
     def check_duplicates(self, names: Iterable[str]) -> None:
@@ -147,15 +150,17 @@ class Visits:
         return pd.DataFrame(last, self.frame.index[self.starts + self.counts - 1])
 
     def only_value(self, column: pd.Series) -> Any:
-        """The value of a column that must not change from visit to visit."""
+        """The value of a column that must not change from visit to visit. Unless `strict`, one
+        that does is missing.
+        """
         agreed, differs = _agreed(column, self.starts)
-        if differs.any():
+        if self.strict and differs.any():
             raise FlameError(
                 f"'{column.name}' in {self.source} differs among the visits of the patient in data "
                 f"row {column.index[self.starts[differs][0]] + 1}. Give each patient one value, "
                 "and no two patients one id."
             )
-        return agreed.array
+        return agreed.mask(differs).array
 
     def trends(self, values: Floats) -> tuple[Floats, Floats]:
         """Last minus first value, and the least-squares slope per year. Both take two values."""
