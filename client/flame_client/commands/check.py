@@ -16,6 +16,7 @@ from flame_client.site.database import Database
 from flame_client.site.policy import Policy
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import NEVER_FEATURES, Kind
+from flame_common.data.isolation import check_isolation
 from flame_common.data.mapping import MAPPING, SiteMapping
 from flame_common.data.sentinels import check_sentinels
 from flame_common.errors import FlameError
@@ -145,6 +146,7 @@ def _table(
     cohort = Cohort.read(data, study, mapping)
     cohort.check()
     check_sentinels(cohort, study.real_values, (policy or Policy()).forbids)
+    check_isolation(cohort, data, mapping, (policy or Policy()).forbids)
     if policy:
         policy.check_cohort(cohort)
     classes = ", ".join(f"{name} ({n:,})" for name, n in cohort.labels.value_counts().items())

@@ -20,12 +20,14 @@ from flame_common.study.file import read_settings, validate
 from flame_common.system.terminal import counted
 from flame_common.tables import (
     CleanTable,
+    Reading,
     clean_frame,
     column_key,
     read_table,
     to_numbers,
     value_key,
 )
+from flame_common.tables.reading import DecimalMark
 
 MAPPING = "mapping.yaml"  # in a site's kit, and beside each model that it receives
 
@@ -52,6 +54,7 @@ class _File(Settings):
     missing: Texts = ()
     columns: dict[str, Any] = Field({})
     encoding: str | None = None
+    decimal: DecimalMark | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class SiteMapping:
     # A table for a finished model may lack the target, and any column that was left out.
     is_for_model: bool = False
     encoding: str | None = None  # in place of the study's
+    decimal: DecimalMark | None = None  # likewise
     dictionary: Dictionary | None = None  # REDCap's, which is applied first
 
     @classmethod
@@ -80,7 +84,7 @@ class SiteMapping:
             _refuse_repeats(where, {code: value_key(code) for code in columns[local].values})
         _refuse_repeats(str(path), {local: column_key(local) for local in columns})
         mapping = cls(str(path), file.missing, columns, path.read_bytes(), is_for_model)
-        return replace(mapping, encoding=file.encoding, dictionary=dictionary)
+        return replace(mapping, encoding=file.encoding, decimal=file.decimal, dictionary=dictionary)
 
     def beside(self, table: Path) -> "SiteMapping":
         """With the data dictionary that lies beside a table, if one does."""
@@ -88,7 +92,11 @@ class SiteMapping:
         return replace(self, dictionary=Dictionary.read(path)) if path else self
 
     def __bool__(self) -> bool:
-        return bool(self.missing or self.columns or self.encoding or self.dictionary)
+        return self._maps or bool(self.dictionary)
+
+    @property
+    def _maps(self) -> bool:
+        return bool(self.missing or self.columns or self.encoding or self.decimal)
 
     def summary(self) -> str:
         columns = self.columns.values()
@@ -102,6 +110,8 @@ class SiteMapping:
             said.append(counted(codes, "local missing code"))
         if self.encoding:
             said.append(f"encoding {self.encoding}")
+        if self.decimal:
+            said.append(f"decimal mark: {self.decimal}")
         if self.dictionary:
             said.append(f"fields as in {self.dictionary.path.name}")
         return ", ".join(said) or "nothing is mapped"
@@ -119,11 +129,12 @@ class SiteMapping:
         as_text: Sequence[str],
         expect: Sequence[str],
         as_codes: Sequence[str] = (),
-        text_is_gap: bool = False,
+        id: str | None = None,
     ) -> CleanTable:
         """Read a table as if it had been saved with the study's names, codes and units."""
         dictionary = self.beside(path).dictionary
         headers = dictionary.headers if dictionary else list
+        reading = self._reading(study, headers(self._local([id or ""])))
         table = read_table(
             path,
             sheet=study.sheet,
@@ -134,26 +145,33 @@ class SiteMapping:
             as_codes=self._local(as_codes),
             encoding=self.encoding or study.encoding,
             blank={h: v for name, v in self._blank(study).items() for h in headers([name])},
+            reading=reading,
         )
-        table = self._described(table, dictionary, study, as_text)
-        if not (self.missing or self.columns or self.encoding):
+        table = self._described(table, dictionary, study, as_text, reading.again)
+        if not self._maps:
             return table
-        frame = self._apply(table.frame, path.name, study, as_text, text_is_gap)
+        frame = self._apply(table.frame, path.name, study, as_text, reading.again)
         return CleanTable(frame, (*table.notes, f"by {MAPPING}, {self.summary()}"))
 
     def clean_frame(
-        self, frame: pd.DataFrame, study: TableFormat, as_text: Sequence[str]
+        self, frame: pd.DataFrame, study: TableFormat, as_text: Sequence[str], id: str | None = None
     ) -> pd.DataFrame:
+        reading = self._reading(study, self._local([id or ""]))
         table = clean_frame(
             frame,
             missing=self._missing(study),
             as_text=self._local(as_text),
             blank=self._blank(study),
+            reading=reading,
         )
-        frame = self._described(table, self.dictionary, study, as_text).frame
-        return (
-            self._apply(frame, "the data frame", study, as_text, False) if self.columns else frame
-        )
+        frame = self._described(table, self.dictionary, study, as_text, reading.again).frame
+        if not self.columns:
+            return frame
+        return self._apply(frame, "the data frame", study, as_text, reading.again)
+
+    def _reading(self, study: TableFormat, ids: Sequence[str]) -> Reading:
+        isolating = isinstance(study, CohortSettings) and study.isolates_patients
+        return Reading(self.decimal or study.decimal, isolating, tuple(ids))
 
     def _described(
         self,
@@ -161,6 +179,7 @@ class SiteMapping:
         dictionary: Dictionary | None,
         study: TableFormat,
         as_text: Sequence[str],
+        reading: Reading,
     ) -> CleanTable:
         if not dictionary:
             return table
@@ -171,6 +190,7 @@ class SiteMapping:
             missing=self._missing(study),
             as_text=self._local(as_text),
             ids=self._local(ids),
+            reading=reading,
         )
         return CleanTable(new.frame, (*table.notes, *new.notes))
 
@@ -195,7 +215,7 @@ class SiteMapping:
         table: str,
         study: TableFormat,
         as_text: Sequence[str],
-        text_is_gap: bool,
+        reading: Reading,
     ) -> pd.DataFrame:
         typed = {column_key(name): name for name in frame.columns}
         names, changed = {}, {}
@@ -209,13 +229,13 @@ class SiteMapping:
             names[found] = mapping.name or found
             if mapping.values or mapping.converts:
                 column = _recoded(frame[found], mapping.values)
-                is_strict = mapping.converts and not text_is_gap
+                is_strict = mapping.converts and not reading.isolating
                 if is_strict and (stray := first_stray_text(column)):
                     raise FlameError(
                         f"{self.source} converts '{local}', but {table} has {stray} there. "
                         "Correct it, or list that text under the column's `missing`."
                     )
-                changed[names[found]] = _converted(column, mapping)
+                changed[names[found]] = _converted(column, mapping, reading)
 
         renamed = [names.get(name, name) for name in frame.columns]
         first: dict[str, str] = {}
@@ -227,7 +247,9 @@ class SiteMapping:
                 )
         frame = frame.set_axis(renamed, axis=1)
         # Codes may have become words, words numbers, and either a code for missing.
-        cleaned = clean_frame(pd.DataFrame(changed), missing=study.missing, as_text=as_text).frame
+        cleaned = clean_frame(
+            pd.DataFrame(changed), missing=study.missing, as_text=as_text, reading=reading
+        ).frame
         for name, (_, column) in zip(changed, cleaned.items(), strict=True):
             frame[name] = column.array
         return frame
@@ -252,8 +274,11 @@ def _recoded(column: pd.Series, values: dict[str, str]) -> pd.Series:
     return pd.Series(pd.array(texts, "str").take(codes, allow_fill=True), column.index)
 
 
-def _converted(column: pd.Series, mapping: ColumnMapping) -> pd.Series:
+def _converted(column: pd.Series, mapping: ColumnMapping, reading: Reading) -> pd.Series:
     if not mapping.converts:
         return column
+    if reading.mark:  # or the column's other cells would settle a value such as 1.250
+        settled = clean_frame(column.to_frame(), reading=reading).frame
+        column = settled.iloc[:, 0].set_axis(column.index)
     with np.errstate(over="ignore"):
         return pd.Series(to_numbers(column) * mapping.factor + mapping.offset, column.index)

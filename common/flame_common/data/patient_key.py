@@ -1,5 +1,6 @@
 """Finding the column that says which rows are one patient's."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from flame_common.data.columns import (
     patient_keys,
     require_column,
 )
-from flame_common.data.exports.layout import layout_of
+from flame_common.data.exports.layout import layout_of, letters
 from flame_common.data.repeats import FEWEST_GROUPS, Cells, Indices, Signs, signs_of
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
@@ -24,6 +25,7 @@ from flame_common.tables import find_columns
 
 # In a wide table the key and what describes the patient stand at either end, or are text.
 _FIRST_COLUMNS, _LAST_COLUMNS, _TEXT_COLUMNS = 100, 30, 50
+_UNCLEAR = re.compile(r"e?id$|(id)?case")  # these may number rows or admissions
 
 
 class UncertainKeyError(FlameError):
@@ -61,8 +63,9 @@ def declared_key(rows: pd.DataFrame, source: str, settings: CohortSettings) -> P
     """The key that the study or a header names. Beside a visit's id, the patient's is the one that
     repeats, whichever the study names.
     """
-    # A site's privacy budget is spent by the patient, whatever the study says.
-    if settings.rows_are_patients and not settings.isolates_patients:
+    if settings.isolates_patients:
+        return _key_by_header(rows, source, settings)
+    if settings.rows_are_patients:
         return PatientKey()
     target = find_columns(rows.columns, [settings.target])
     likely = [
@@ -84,6 +87,24 @@ def declared_key(rows: pd.DataFrame, source: str, settings: CohortSettings) -> P
         by_id = rows.groupby(named)
         likely = [named, *(name for name in likely if by_id[name].nunique().eq(1).all())]
     return PatientKey(min(likely, key=lambda name: rows[name].nunique(), default=None))
+
+
+def _key_by_header(rows: pd.DataFrame, source: str, settings: CohortSettings) -> PatientKey:
+    """A site's privacy budget is spent by the patient, whatever the study says. So a header that
+    clearly names patients comes before a study's id that does not.
+    """
+    named = []
+    if settings.id_column:
+        named = [str(require_column(rows, source, settings.id_column, "the id").name)]
+    target = find_columns(rows.columns, [settings.target])
+    likely = [name for name in rows.columns if is_named_like_patients(name) and name not in target]
+    clear = [name for name in likely if not _UNCLEAR.match(letters(name))]
+    layout = layout_of(rows.columns)
+    record = [layout.record] if layout.record and layout.bookkeeping else []
+    # `case` alone is more often a flag.
+    unclear = [name for name in likely if letters(name) != "case"]
+    ranked = [*(name for name in named if name in clear), *record, *clear, *named, *unclear]
+    return PatientKey(next(iter(ranked), None))
 
 
 def key_of_visits(rows: pd.DataFrame, source: str, settings: CohortSettings) -> str:

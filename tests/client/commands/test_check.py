@@ -213,3 +213,12 @@ def test_a_long_export_is_checked_as_the_study_will_read_it(desk):
     assert "postcode (empty)" in table
     assert "age (empty)" not in table
     assert "outcome_complete (bookkeeping)" in table
+
+
+def test_a_number_that_epsilon_would_misread_is_named_until_the_mapping_settles_it(desk):
+    table = patients(150).assign(cost=["1,100", "987.5"] * 75)
+    table.to_csv(desk.table, index=False)
+    study = update(STUDY, privacy=Privacy(epsilon=1))
+    assert is_problem(desk.check(study)["Table"], "'cost'", "`decimal`")
+    (desk.kit / "mapping.yaml").write_text("decimal: point")
+    assert desk.check(study)["Table"].startswith("OK")
