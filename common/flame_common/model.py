@@ -177,7 +177,7 @@ class Model(_FrozenClassifier):
         if not isinstance(frame, pd.DataFrame):
             raise FlameError("Pass a pandas DataFrame: features are matched by column name.")
         as_text = [*self.text_columns, *filter(None, [self.manifest.id])]
-        table = self.mapping.clean_frame(frame, self.manifest.table, as_text)
+        table = self.mapping.clean_frame(frame, self.manifest.table, as_text, self.manifest.id)
         return by_patient(self.manifest.inputs, table, source, rule_columns(self.manifest))
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:

@@ -43,6 +43,8 @@ def charge(history: SentHistory, setup: Setup, request: Request, release: str) -
         raise RefusalError(Reason.BUDGET, detail)
     if any(isinstance(f, Number) and not f.text_is_gap for f in setup.inputs.features):
         raise RefusalError(Reason.REQUEST, "A request could fail on a single patient's cell.")
+    if any(feature.is_drawn for feature in setup.inputs.features):  # by the row's position
+        raise RefusalError(Reason.REQUEST, "A request would let one patient change others' values.")
     if release in history.charges[account]:  # the very same answer again tells nothing new
         return history.charges[account][release]
     rate = request.sample_rate if isinstance(request, Gradient) else 1.0

@@ -33,7 +33,13 @@ from flame_common.data.limits import check_classes, check_features, check_values
 from flame_common.data.mapping import SiteMapping
 from flame_common.data.patient_key import PatientKey, UncertainKeyError, declared_key, find_key
 from flame_common.data.schema import Schema
-from flame_common.data.splits import Part, predefined_parts, split_independently, split_patients
+from flame_common.data.splits import (
+    Part,
+    own_parts,
+    predefined_parts,
+    split_independently,
+    split_patients,
+)
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
 from flame_common.tables import column_key, value_key
@@ -84,7 +90,7 @@ class Cohort:
             as_text=_text_columns(settings),
             expect=[settings.target, *settings.features, *settings.rule_columns],
             as_codes=as_codes,
-            text_is_gap=settings.isolates_patients,
+            id=settings.id_column,
         )
         cohort = cls.of(path.name, settings, table.frame, table.notes)
         return replace(cohort, local_names=tuple(mapping.renamed))
@@ -221,7 +227,10 @@ class Cohort:
         given = None
         if split.column:
             column = self.column(split.column, "split.column")
-            given = predefined_parts(column, self.source, self.patients, self.key.name)
+            if self.settings.isolates_patients:
+                given = own_parts(column, self.patients)
+            else:
+                given = predefined_parts(column, self.source, self.patients, self.key.name)
         if self.settings.isolates_patients:
             return split_independently(self._patient_keys(), given, split, seed)[self.patients]
         return split_patients(self.patient_strata, given, split, seed)[self.patients]

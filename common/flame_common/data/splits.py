@@ -48,6 +48,16 @@ def predefined_parts(
     return by_patient
 
 
+def own_parts(column: pd.Series, patients: NDArray[np.intp]) -> NDArray[np.int8]:
+    """As `predefined_parts`, with no cell an error: an unknown value is training, and a patient on
+    both sides is held out.
+    """
+    by_row = np.array([*_PART_BY_KEY.values(), Part.TRAIN], np.int8)
+    by_patient = np.zeros(patients.max() + 1, np.int8)
+    np.maximum.at(by_patient, patients, by_row[positions(column, _PART_BY_KEY)])
+    return by_patient
+
+
 def split_patients(
     strata: NDArray[np.intp], given: NDArray[np.int8] | None, split: Split, seed: int
 ) -> NDArray[np.int8]:

@@ -13,7 +13,7 @@ from flame_common.fitting.fusion import fuse
 from flame_common.members.base import Member, MemberState, Round, Task
 from flame_common.members.registry import members_of
 from flame_common.model import Model
-from flame_common.study import Study, TableFormat
+from flame_common.study import Study
 
 
 class Fusion(BaseModel):
@@ -39,7 +39,7 @@ class FitState(BaseModel):
             target=study.target,
             id=task.id,
             synthetic=study.synthetic,
-            table=TableFormat(**study.model_dump(include=set(TableFormat.model_fields))),
+            table=study.table_format,
             include=study.include,
             inputs=task.schema,
             architecture=study.network.architecture,

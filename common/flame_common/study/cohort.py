@@ -10,6 +10,7 @@ from flame_common.study.base import Settings, Texts
 from flame_common.study.histories import CONVERSION_CLASSES, Conversion, VisitSettings
 from flame_common.study.rules import Rules, parse_rules
 from flame_common.tables import column_key, value_key
+from flame_common.tables.reading import DecimalMark, Reading
 
 MAX_CLASSES = 50
 MAX_FOLDS = 20
@@ -105,6 +106,8 @@ class TableFormat(Settings):
     """The value that an empty cell stands for, by column, as in `{DTHFL: N}`. Unset: missing."""
     encoding: str | None = None
     """The encoding of text files that are not Unicode, such as `gbk`."""
+    decimal: DecimalMark | None = None
+    """The decimal mark in a number like 1,100. Unset: as the table shows, or under ε `either`."""
 
 
 class CohortSettings(TableFormat):
@@ -153,6 +156,16 @@ class CohortSettings(TableFormat):
         cannot be read is a missing value, not an error.
         """
         return bool(self.privacy.epsilon)
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.decimal, self.isolates_patients)
+
+    @property
+    def table_format(self) -> TableFormat:
+        """What a model keeps, so that it reads later tables as the study read its own."""
+        given = self.model_dump(include=set(TableFormat.model_fields))
+        return TableFormat(**given | {"decimal": self.reading.mark})
 
     @property
     def is_folded(self) -> bool:

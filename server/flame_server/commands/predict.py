@@ -76,6 +76,7 @@ def _read(model: Model, file: Path) -> pd.DataFrame:
         as_text=[*model.text_columns, *([manifest.id] if manifest.id else [])],
         expect=[inputs.source_column(feature) for feature in inputs.features],
         as_codes=model.number_columns,
+        id=manifest.id,
     )
     read = f"Read {file.name}: {counted(len(table.frame), 'row')}"
     log.info("%s.", "; ".join([read, *table.notes]))

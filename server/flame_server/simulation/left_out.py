@@ -10,7 +10,7 @@ from flame_common.data.columns import positions
 from flame_common.data.splits import Part
 from flame_common.study import Study
 from flame_common.tables import find_columns
-from flame_common.tables.arrays import cell_text
+from flame_common.tables.arrays import exact_text
 
 
 def with_left_out(
@@ -31,5 +31,5 @@ def with_left_out(
     # A word in a row that is left out makes text of a column that is numbers in the share.
     retyped = {name for name in cohort.table.columns if share[name].dtype != rest[name].dtype}
     ruled = find_columns(retyped, (rule.column for rule in screening.rules))
-    share = share.assign(**{name: share[name].map(cell_text).astype("str") for name in ruled})
+    share = share.assign(**{name: share[name].map(exact_text).astype("str") for name in ruled})
     return pd.concat([share, rest.assign(**dict.fromkeys(retyped - ruled, np.nan))])

@@ -1,7 +1,7 @@
 """Everything a simulation does before the first message: read, check, split and deal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +12,17 @@ from flame_common.data.cohort import PART_COLUMN, Cohort
 from flame_common.data.columns import NEVER_FEATURES, Kind, blank_class_advice, natural_order
 from flame_common.data.folds import folds_at, parts_at
 from flame_common.data.histories.outcomes import count_outcomes
+from flame_common.data.isolation import check_isolation
 from flame_common.data.limits import check_classes
-from flame_common.data.patient_key import UncertainKeyError, find_key
 from flame_common.data.sentinels import check_sentinels
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
-from flame_common.study import Privacy, Study
+from flame_common.study import Study
 from flame_common.study.defaults import resolve_defaults
 from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.tables import column_key, find_column, find_columns, value_key
+from flame_common.tables.arrays import exact_text
 from flame_server.analyses.held_out import name_held_out
 from flame_server.preprocessing import require_both_outcomes
 from flame_server.run.reference import read_reference
@@ -68,8 +69,7 @@ def stage(study: Study, scratch: Path) -> Stage:
         log.info("%s.", cohort.summary())
         cohort.check()
         check_sentinels(cohort, study.real_values)
-        if study.isolates_patients:  # the sites would silently skip a bad label or time
-            _check_strictly(cohort, path)
+        check_isolation(cohort, path)
     study, cohorts = _settle_key(study, cohorts)
     study, tables, training, placed = (
         _place_files(study, cohorts) if len(cohorts) > 1 else _deal_file(study, cohorts[0], scratch)
@@ -140,7 +140,8 @@ def _deal_file(study: Study, cohort: Cohort, scratch: Path) -> Placement:
 def _save(rows: pd.DataFrame, path: Path, study: Study) -> None:
     """The study's blanks are filled already, so what is still missing must not pass for one."""
     filled = find_columns(rows.columns, study.blank)
-    rows = rows.assign(**{name: rows[name].astype("str").fillna("NA") for name in filled})
+    texts = {name: rows[name].map(exact_text).astype("str").replace("", "NA") for name in filled}
+    rows = rows.assign(**texts)
     rows.to_parquet(path, index=False)
 
 
@@ -163,33 +164,6 @@ def _places(
     parts = rows[PART_COLUMN].to_numpy()
     places = pd.DataFrame({"file": file, "row": rows.index + 1, "site": sites, PART_COLUMN: parts})
     return places[cohort.by_file_row(np.ones(len(cohort.table), bool), 0)].sort_values("row")
-
-
-def _check_strictly(cohort: Cohort, path: Path) -> None:
-    settings = update(cohort.settings, privacy=Privacy())
-    if cohort.histories:
-        strict = Cohort.read(path, settings)
-        strict.check()
-        check_sentinels(strict, settings.real_values)
-        if strict.settings.visits != settings.visits:
-            raise FlameError(
-                "Under privacy.epsilon one date cannot show how another is read. "
-                f"Set visits.date_order={strict.settings.visits.date_order}."
-            )
-    else:
-        if cohort.screening:
-            replace(cohort.screening, settings=settings).check()
-        strict = Cohort(cohort.source, settings, cohort.table)
-        _ = strict.labels
-        check_sentinels(strict, settings.real_values)
-        key = find_key(cohort.table, cohort.source, settings)
-        if key.is_merged:
-            raise FlameError(
-                f"'{key.name}' in {cohort.source} seems to be given in each patient's first row "
-                "only. Under privacy.epsilon one row cannot show whose another is. Fill it down."
-            )
-        if key.is_found or key.doubt:
-            raise UncertainKeyError(cohort.source, key.doubt or str(key.name))
 
 
 def _settle_classes(study: Study, training: Sequence[Cohort], everyone: Sequence[Cohort]) -> Study:
@@ -246,7 +220,7 @@ def _pool(cohorts: Sequence[Cohort]) -> pd.DataFrame:
         tables.append(rows[rows[PART_COLUMN] != Part.TEST].rename(columns=column_key))
     pool: pd.DataFrame = pd.concat(tables)
     for name in pool.columns[pool.dtypes == np.dtype(object)]:  # numbers here and text there
-        pool[name] = pool[name].map(value_key, na_action="ignore").astype("str")
+        pool[name] = pool[name].map(exact_text, na_action="ignore").astype("str")
     return pool
 
 

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -14,10 +15,11 @@ from flame_common.data.exports.layout import letters
 from flame_common.errors import FlameError
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import counted, some
-from flame_common.tables import CleanTable, clean_frame, find_columns, value_key
+from flame_common.tables import CleanTable, Reading, clean_frame, find_columns, value_key
 from flame_common.tables.arrays import cell_text
 from flame_common.tables.encoding import decode
 from flame_common.tables.missing import Missing
+from flame_common.tables.reading import ORDINARY
 from flame_common.tables.system_headers import unnumbered
 
 DICTIONARY = "dictionary.csv"  # in a site's kit, and beside a model
@@ -94,6 +96,7 @@ class Dictionary:
         missing: Missing,
         as_text: Collection[str],
         ids: Collection[str],
+        reading: Reading = ORDINARY,
     ) -> CleanTable:
         """Give the columns their variable names, and categories their labels.
 
@@ -106,7 +109,8 @@ class Dictionary:
             if own.choices and (is_labelled or not own.is_category):
                 frame[typed] = _recoded(frame[typed], {v: k for k, v in own.choices.items()})
         frame = frame.rename(columns={typed: own.name for typed, own in fields.items()})
-        frame = clean_frame(frame, missing=missing, as_text=as_text).frame
+        clean = partial(clean_frame, missing=missing, as_text=as_text, reading=reading)
+        frame = clean(frame).frame
         fields = {own.name: own for own in fields.values() if own.name in frame}
         for name, own in fields.items():
             if own.is_category:
@@ -121,7 +125,7 @@ class Dictionary:
         notes = [f"{counted(len(fields), 'column')} described by {self.path.name}"]
         if withheld:
             notes.append(f"emptied as identifiers or free text: {some(withheld)}")
-        return CleanTable(clean_frame(frame, missing=missing, as_text=as_text).frame, tuple(notes))
+        return CleanTable(clean(frame).frame, tuple(notes))
 
     def _match(self, headers: list[str]) -> tuple[dict[str, Field], bool]:
         """Each header's field, and whether the headers are labels."""

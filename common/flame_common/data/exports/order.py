@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from flame_common.data.columns import patient_keys
 from flame_common.data.exports.layout import Layout
 from flame_common.data.histories.events import event_number, event_years
-from flame_common.data.histories.times import Floats
+from flame_common.data.histories.times import Floats, without_nanoseconds
 from flame_common.data.histories.visits import Indices, Mask
 from flame_common.tables import to_numbers
 from flame_common.tables.arrays import cell_text
@@ -152,8 +152,9 @@ def _days(texts: pd.Series) -> Floats:
     """Dates such as 2020-03-31, which is how REDCap exports them whatever the form shows."""
     if not (is_date := texts.str.match(r"\d{4}-\d\d-\d\d", na=False)).any():
         return np.full(len(texts), np.nan)
+    texts = without_nanoseconds(texts)
     dates = pd.to_datetime(texts.where(is_date), format="ISO8601", errors="coerce", utc=True)
-    return np.asarray((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), np.float64)
+    return np.asarray((dates - pd.Timestamp("1970", tz="UTC")) / np.timedelta64(1, "D"), np.float64)
 
 
 def _latest_dates(table: pd.DataFrame) -> NDArray[np.float64]:

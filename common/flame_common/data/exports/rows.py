@@ -11,7 +11,7 @@ from flame_common.data.histories.times import read_times, with_date_order
 from flame_common.data.histories.visits import Indices, Mask
 from flame_common.study import CohortSettings
 from flame_common.system.terminal import some
-from flame_common.tables import clean_frame, find_column, find_columns
+from flame_common.tables import Reading, clean_frame, find_column, find_columns
 
 _TICKS = {"Unchecked": "0", "Checked": "1"}
 _SAVED_FORM = (1, 2, "1", "2", "Unverified", "Complete")
@@ -24,9 +24,8 @@ def read_export(
     layout = layout_of(rows.columns)
     notes = [f"an export of {layout.system}"] if layout.system else []
     if layout.system == "REDCap":
-        rows = _with_ticks(
-            rows, find_columns(rows.columns, [settings.target, *settings.categorical])
-        )
+        as_text = find_columns(rows.columns, [settings.target, *settings.categorical])
+        rows = _with_ticks(rows, as_text, settings.reading.again)
     if not layout.record or rows.empty:
         return rows, tuple(notes)
     if (box := find_column(rows.columns, settings.target)) and is_checkbox(box):
@@ -46,11 +45,11 @@ def read_export(
     return filled, tuple(notes)
 
 
-def _with_ticks(rows: pd.DataFrame, as_text: Collection[str]) -> pd.DataFrame:
+def _with_ticks(rows: pd.DataFrame, as_text: Collection[str], reading: Reading) -> pd.DataFrame:
     """A labelled export's boxes become the 0 and 1 of a raw one."""
     boxes = [name for name in rows.columns if is_checkbox(name) and name not in as_text]
     texts = rows[boxes].select_dtypes(exclude="number")
-    ticks = clean_frame(texts.replace(_TICKS)).frame.set_index(rows.index)
+    ticks = clean_frame(texts.replace(_TICKS), reading=reading).frame.set_index(rows.index)
     return _with(rows, {name: ticks[name] for name in ticks.columns})
 
 
