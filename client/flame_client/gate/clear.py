@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flame_client.answers import alone, labels, private
+from flame_client.answers import alone, hospitals, labels, private
 from flame_client.answers.description import describe, usable_columns
 from flame_client.gate.guard import Guard
 from flame_client.gate.label_key import deal_key
@@ -14,6 +14,7 @@ from flame_client.site.session import Session
 from flame_common.computations.alone import Comparison, TrainAlone
 from flame_common.computations.control import Deliver, Receipt
 from flame_common.computations.histories import CanScore
+from flame_common.computations.hospitals import OwnFigures, Released
 from flame_common.computations.labels import DealKey, Describe, NameLabels, Notify
 from flame_common.computations.private import NameLevels
 from flame_common.model import Model
@@ -51,6 +52,9 @@ def respond(guard: Guard, session: Session, order: Order) -> Outgoing:
             return in_clear(Receipt())
         case TrainAlone():
             return in_clear(_compare(policy, session, request))
+        case OwnFigures():
+            may_release = _may_release(policy, session)
+            return in_clear(hospitals.release(request, session) if may_release else Released())
         case NameLevels():
             named = [name for name in request.columns if name != order.setup.cohort.target]
             policy.check_features(session.cohort, named)
@@ -78,7 +82,10 @@ def _compare(policy: Policy, session: Session, request: TrainAlone) -> Compariso
         log.exception("This site's own model could not be trained. The study goes on.")
         return Comparison()
     session.site.note_comparison(session, comparison)
-    patients = len(np.unique(session.scored_rows.patients))
-    may_release = policy.release_metrics and not session.setup.cohort.privacy.epsilon
-    may_release = may_release and patients >= policy.min_patients
-    return comparison.released() if may_release else Comparison()
+    return comparison.released() if _may_release(policy, session) else Comparison()
+
+
+def _may_release(policy: Policy, session: Session) -> bool:
+    if not policy.release_metrics or session.setup.cohort.privacy.epsilon:
+        return False
+    return len(np.unique(session.scored_rows.patients)) >= policy.min_patients

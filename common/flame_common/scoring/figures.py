@@ -117,6 +117,7 @@ class Hospitals(TypedDict):
     figures: dict[str, AcrossHospitals]  # roc_auc, observed_expected and calibration_slope
     released: dict[str, dict[str, Figure]]  # by site and figure, where the site's policy allows
     withheld: str | None  # why there are no figures at all
+    are_dealt: bool  # a simulation's sites, drawn from one table
 
 
 class HeadlineAuc(Figure):

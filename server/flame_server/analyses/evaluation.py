@@ -5,7 +5,9 @@ from flame_common.members.base import Task
 from flame_common.model import Model
 from flame_common.scoring import Protection, score_model
 from flame_common.scoring.figures import Figures
+from flame_common.scoring.hospitals import headline_auc
 from flame_common.system.terminal import log
+from flame_server.analyses.hospitals import compare_hospitals
 from flame_server.analyses.subgroups import add_subgroups
 from flame_server.federation.federation import Federation
 
@@ -19,4 +21,7 @@ def evaluate(federation: Federation, task: Task, model: Model) -> Figures | None
         except QuorumError as error:  # the overall figures stand without them
             log.warning("There are no figures by subgroup. %s", error)
             figures["lost_subgroups"] = True
+        if figures["sites"] > 1:
+            figures["hospitals"] = compare_hospitals(figures, federation, model, task.study)
+        figures["headline_auc"] = headline_auc(figures)
     return figures

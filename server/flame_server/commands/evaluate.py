@@ -76,7 +76,10 @@ def evaluate_file(
         "excluded": cohort.screening.by_rule() if cohort.screening else {},
         "unlabelled": cohort.unlabelled,
         "conversion": conversion,
+        "event": figures["event"],
+        "risk_class": figures["risk_class"],
         "models": figures["models"],
+        "curves": figures["curves"],
         "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name)],
     }
     evaluation["recalibrated_to"] = earlier.file if earlier and not cross_validates else None

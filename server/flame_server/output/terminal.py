@@ -6,8 +6,11 @@ from typing import Any
 from flame_common.data.histories.outcomes import describe_outcomes
 from flame_common.data.schema import Number
 from flame_common.system.terminal import log, some
+from flame_server.output.pages import percent
+from flame_server.output.readings import on_calibration, on_hospitals, on_net_benefit
 from flame_server.preprocessing import Prepared
 from flame_server.storage.metrics import Metrics
+from flame_server.storage.record import Json
 
 _METRICS = {
     "accuracy": "Accuracy",
@@ -19,6 +22,16 @@ _METRICS = {
     "kappa": "Kappa",
     "mcc": "MCC",
     "roc_auc": "ROC-AUC",
+    "brier": "Brier score",
+}
+_OF_RISK_CLASS = {
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "observed_expected": "Observed / expected",
+    "calibration_intercept": "Calibration intercept",
+    "calibration_slope": "Calibration slope",
 }
 
 
@@ -56,7 +69,13 @@ def as_table(rows: Iterable[Sequence[object]]) -> str:
 def _figure(value: float | None, interval: Sequence[float] | None = None) -> str:
     if value is None:
         return "–"
-    return f"{value:.3f}" + (f" ({interval[0]:.2f}–{interval[1]:.2f})" if interval else "")
+    return f"{value:z.3f}" + (f" ({_between(interval)})" if interval else "")
+
+
+def _between(interval: Sequence[float]) -> str:
+    low, high = interval
+    digits = 2 if high - low >= 0.02 else 3 if high - low >= 0.002 else 4
+    return f"{low:.{digits}f}{' to ' if low < 0 else '–'}{high:.{digits}f}"
 
 
 def show_results(metrics: Metrics) -> None:
@@ -79,11 +98,14 @@ def show_results(metrics: Metrics) -> None:
             metrics["privacy"]["delta"],
         )
     if test:
-        show_figures(test, "test rows", metrics["classes"])
+        what = "cross-validated rows" if metrics.get("fold_rows") else "test rows"
+        show_figures(dict(test), what, metrics["classes"])
     else:
         log.info("There are no test rows, so there are no test figures.")
     if held_out := metrics.get("held_out"):
-        show_figures(held_out, f"rows held out at {some(held_out['names'])}", metrics["classes"])
+        show_figures(
+            dict(held_out), f"rows held out at {some(held_out['names'])}", metrics["classes"]
+        )
     if sites := metrics.get("sites_alone"):
         _show_sites_alone(sites)
     if metrics["pooled_rows"]:
@@ -92,14 +114,28 @@ def show_results(metrics: Metrics) -> None:
         log.info("The data are synthetic, so these figures say nothing about real patients.")
 
 
-def show_figures(test: Mapping[str, Any], what: str, classes: Sequence[str]) -> None:
+def show_figures(test: Json, what: str, classes: Sequence[str]) -> None:
     log.info("\nOn %s %s, with 95%% intervals:", f"{test['rows']:,}", what)
     models = test["models"]
-    figures = (
-        [title, *(_figure(model[key], model["intervals"][key]) for model in models.values())]
-        for key, title in _METRICS.items()
-    )
-    log.info("%s", as_table([["", *models], *figures]))
+    titles = dict(_METRICS)
+    if "hospitals" in test and not test["hospitals"]["are_dealt"]:
+        titles["roc_auc"] = "ROC-AUC, hospitals pooled"
+
+    def rows(titles: Mapping[str, str], indent: str = "") -> list[list[str]]:
+        found = [
+            [
+                indent + title,
+                *(_figure(m.get(key), m["intervals"].get(key)) for m in models.values()),
+            ]
+            for key, title in titles.items()
+        ]
+        return [row for row in found if set(row[1:]) != {"–"} or row[0] == titles.get("roc_auc")]
+
+    table = as_table([["", *models], *rows(titles), *(of_class := rows(_OF_RISK_CLASS, "  "))])
+    lines = table.split("\n")
+    if of_class:  # apart from the table, which a long name would widen
+        lines.insert(-len(of_class), f"For '{test['risk_class']}':")
+    log.info("%s", "\n".join(lines))
     fused, keys = models["fused"], ("precision", "recall", "f1")
     header = ["Fused", "Rows", "Precision", "Recall", "F1", "Predicted as:", *classes]
     by_class = (
@@ -109,10 +145,46 @@ def show_figures(test: Mapping[str, Any], what: str, classes: Sequence[str]) -> 
         )
     )
     log.info("%s\n", as_table([header, *by_class]))
+    _show_reading(test)
     if absent := [f"'{name}'" for name, row in fused["per_class"].items() if not row["support"]]:
         log.warning(
             "No row is of %s, so these figures cannot show whether it is found.", some(absent)
         )
+
+
+def _show_reading(test: Json) -> None:
+    """What the table alone would let a reader get wrong."""
+    fused = test["models"]["fused"]
+    supports = {name: row["support"] for name, row in fused["per_class"].items()}
+    commonest = max(supports, key=supports.__getitem__)
+    if everyone := sum(supports.values()):
+        log.info(
+            "It is right for %s, and always answering '%s' would be for %s.",
+            percent(fused["accuracy"]),
+            commonest,
+            percent(supports[commonest] / everyone),
+        )
+    for say in (on_calibration, on_net_benefit, on_hospitals):
+        if sentence := say(test):
+            log.info("%s", sentence)
+    across = test.get("hospitals", {}).get("figures", {})
+    rows = [
+        [
+            (_METRICS | _OF_RISK_CLASS)[name],
+            each["sites"],
+            _figure(each["mean"]["value"], each["mean"]["interval"]),
+            *(
+                [_figure(s["tau"]), percent(s["i_squared"]), _between(s["prediction"])]
+                if (s := each["spread"])
+                else ["–"] * 3
+            ),
+        ]
+        for name, each in across.items()
+        if each["mean"]
+    ]
+    if rows:
+        header = ["Within a hospital", "Sites", "Mean", "Tau", "I-squared", "At a new hospital"]
+        log.info("%s\n", as_table([header, *rows]))
 
 
 def _show_sites_alone(sites: dict[str, Any]) -> None:

@@ -86,6 +86,7 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         "Placements",
         "RiskMoments",
         "CalibrationStep",
+        "HospitalTerms",
         "GroupSizes",
         "GroupConfusions",
     }

@@ -133,6 +133,17 @@ def test_a_runs_figures_are_those_of_flame_evaluate_on_its_test_rows(tmp_path, s
     assert_same_figures(run.metrics["test"]["models"], local["models"])
 
 
+def test_flame_evaluate_takes_the_studys_event_whichever_class_is_rarer_in_the_file(tmp_path):
+    table = patients(400).replace({"stage": {"CN": "nodule", "MCI": "nodule", "AD": "cyst"}})
+    run = study_on(tmp_path, table, sites=1, **LINEAR)
+    mostly_cysts = table[(table["stage"] == "cyst") | (table.index < 40)]
+    found = evaluate_file(run.folder, *save(tmp_path, mostly_cysts), tmp_path / "e.json")
+    assert run.metrics["test"]["event"] == found["event"] == "cyst"
+    ill, risk = mostly_cysts["stage"] == "cyst", run.model.predict_proba(mostly_cysts)[:, 0]
+    assert found["models"]["fused"]["observed_expected"] == pytest.approx(ill.sum() / risk.sum())
+    assert found["curves"]["cyst"]["decision"]["net_benefit"]
+
+
 def test_a_held_out_hospital_gives_the_figures_of_its_file(run, tmp_path):
     held_out = run.metrics["held_out"]
     assert (held_out["rows"], held_out["sites"], held_out["names"]) == (200, 1, ["hospital-3"])

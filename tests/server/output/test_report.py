@@ -14,10 +14,12 @@ from flame_common.scoring import score_classifier
 from flame_common.scoring.predictions import Predictions
 from flame_server.output import report
 from flame_server.output.charts import drawing
+from flame_server.output.readings import on_calibration, on_net_benefit
 from flame_server.output.report.event import event_of
 from flame_server.output.report.finding import class_rows, find
 from support.local import kind_of, study_on
 from support.pages import STORED, Dashboard, copy_of, hostile_run
+from support.scores import risks
 from support.tables import patients
 
 TREES_ONLY = {"network__model": "none", "trees__rounds": 2, "sites": 2, "report__enabled": True}
@@ -88,6 +90,21 @@ def test_a_named_event_opens_with_discrimination_and_both_kinds_of_mistake():
 def test_the_event_is_what_the_labels_say_or_else_the_rarer_class(classes, event):
     for rows in ([90, 10], [10, 90]) if event != "cyst" else ([90, 10],):
         assert event_of({"classes": classes, "rows": {"train": rows}}) == event
+
+
+@pytest.mark.parametrize(
+    ("model", "phrases"),
+    [
+        ({"shift": 1.5}, ["risks are too low", "1 is ideal", "beats treating all or none at"]),
+        ({"shift": -1, "slope": 0.5}, ["risks are too high", "too extreme"]),
+        ({"slope": 2}, ["too moderate"]),
+        ({"slope": -1}, ["Over no range of thresholds"]),
+    ],
+)
+def test_the_finding_says_which_way_the_risks_are_off(model, phrases):
+    test = scored(*risks(0, 1500, **model), ("well", "ill"))
+    text = f"{on_calibration(test)} {on_net_benefit(test)}"
+    assert [phrase for phrase in phrases if phrase not in text] == [], text
 
 
 def test_repeating_each_patients_row_does_not_narrow_a_classs_interval():
@@ -175,8 +192,8 @@ def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
     run = hostile_run(tmp_path_factory.getbasetemp())
     page, text = (run.folder / "report.html").read_text(), words_of(run.folder)
     expected = (
-        "finding cohort members classes curves convergence fusion sites subgroups features odds "
-        "card"
+        "finding cohort members classes curves calibration decisions hospitals convergence fusion "
+        "sites subgroups features odds card"
     )
     assert re.findall(r'<section id="(.*?)"', page) == expected.split()
     assert re.findall(r'<a href="#(.*?)"', page) == expected.split()[1:]
@@ -184,7 +201,9 @@ def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
     for name, model in run.metrics["test"]["models"].items():
         low, high = model["intervals"]["macro_f1"]
         assert f"{model['macro_f1']:.3f} ({low:.2f}–{high:.2f})" in text, name
-    assert "McNemar" in text
+        low, high = model["intervals"]["brier"]
+        assert f"{model['brier']:.3f} ({low:.3f} to {high:.3f})" in text, name
+    assert "McNemar" in text and "Decision curve for" in text and "A new hospital" in text
     assert "Secure aggregation on" in text and "Differential privacy off" in text
 
 

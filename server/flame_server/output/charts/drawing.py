@@ -46,6 +46,7 @@ class Series:
     key: Key
     x: Sequence[float]
     y: Sequence[float]
+    intervals: Sequence[Sequence[float]] | None = None  # the low ends of y, and the high
 
 
 @dataclass(frozen=True)
@@ -107,23 +108,30 @@ def lines(
     y_label: str,
     *,
     note: str = "",
-    shares: bool = False,
+    shares: float = 0,
     diagonal: bool = False,
     from_zero: bool = False,
     marked_x: float | None = None,
+    y_limits: tuple[float, float] | None = None,
 ) -> Chart:
-    """With `shares`, both axes run from 0 to 100%."""
+    """With `shares`, both axes run from 0 to that share."""
     with _axes(_SQUARE, _SQUARE - 30) if shares else _axes() as axes:
         if diagonal:
             axes.plot((0, 1), (0, 1), color=GREY, linewidth=1, linestyle=":")
         if marked_x is not None:
             axes.axvline(marked_x, color=INK, linewidth=1, linestyle=":")
         for each in reversed(series):  # the first ends up on top
-            style = each.key.style
+            style, tint = each.key.style, each.key.colour
+            if each.intervals:
+                lows, highs = each.intervals
+                if style == "joined":
+                    axes.vlines(each.x, lows, highs, tint, linewidth=1)
+                else:
+                    axes.fill_between(each.x, lows, highs, color=tint, alpha=0.15, linewidth=0)
             axes.plot(
                 each.x,
                 each.y,
-                color=each.key.colour,
+                color=tint,
                 linewidth=1.8 if len(each.x) < 500 else 1.1,
                 linestyle="--" if style == "dashed" else "-",
                 marker="o" if style == "joined" or len(each.x) == 1 else "",
@@ -139,10 +147,13 @@ def lines(
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         low, high = axes.get_ylim()
         if shares:
-            axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
+            limits = -0.015 * shares, 1.015 * shares
+            axes.set(xlim=limits, ylim=limits)
             for axis in (axes.xaxis, axes.yaxis):
-                axis.set_major_locator(MultipleLocator(0.25))
-                axis.set_major_formatter(PercentFormatter(1, 0))
+                axis.set_major_locator(MultipleLocator(shares / 4))
+                axis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+        elif y_limits:
+            axes.set(ylim=y_limits, xmargin=0)
         elif from_zero:
             axes.set_ylim(0, high)
         elif high - low < 0.01:  # a flat line must not look like a climb
@@ -189,8 +200,9 @@ def dots(
     note: str = "",
     marked_x: float | None = None,
     shares: bool = False,
+    limits: tuple[float, float] = (-0.02, 1.02),
 ) -> Chart:
-    """A row for each label, with its values and their intervals."""
+    """A row for each label, with its values and their intervals, which end at the `limits`."""
     height = _ROW * (1.5 if len(rows) <= 5 else 1)
     with _labelled_rows([label for label, _ in rows], x_label, height) as axes:
         if marked_x is not None:
@@ -204,7 +216,9 @@ def dots(
                     axes.plot(mark.interval, (place, place), color=mark.key.colour, linewidth=2)
                 axes.plot(mark.value, place, "o", color=mark.key.colour, markersize=8)
         low, high = axes.get_xlim()
-        axes.set_xlim(max(low - 0.02, -0.02), min(high + 0.02, 1.02))
+        values = [mark.value for _, marks in rows for mark in marks]
+        least, most = min(limits[0], min(values) - 0.02), max(limits[1], max(values) + 0.02)
+        axes.set_xlim(max(low - 0.02, least), min(high + 0.02, most))
         if shares:
             axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
         return Chart(title, _svg(axes), _keys([m for _, marks in rows for m in marks]), note)

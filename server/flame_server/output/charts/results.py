@@ -2,7 +2,7 @@
 
 from flame_server.output.charts.drawing import Chart, Key, Mark, Series, bars, colour, dots, lines
 from flame_server.output.charts.style import BLUE, GREY, PALETTE
-from flame_server.output.pages import count, listed, named
+from flame_server.output.pages import named
 from flame_server.storage.record import Json
 
 MOST_FEATURES = 15
@@ -23,27 +23,26 @@ def members(test: Json) -> list[Chart]:
     return charts
 
 
-def curves(test: Json, event: str | None) -> list[Chart]:
+def shown_curves(test: Json, event: str | None) -> Json:
     """Of two classes the event, as the other's curves mirror it. Of very many, the commonest."""
     by_class, stored = test["models"]["fused"]["per_class"], test.get("curves", {})
     by_size = sorted(stored, key=lambda name: by_class[name]["support"], reverse=True)
     shown = [event] if event in stored else by_size[: len(PALETTE)]
-    roc, precision, calibration = [], [], []
-    for index, name in enumerate(name for name in stored if name in shown):
-        curve, auc, tint = stored[name], by_class[name]["roc_auc"], colour(index)
+    return {name: curve for name, curve in stored.items() if name in shown}
+
+
+def curves(test: Json, event: str | None) -> list[Chart]:
+    by_class, shown = test["models"]["fused"]["per_class"], shown_curves(test, event)
+    roc, precision = [], []
+    for index, (name, curve) in enumerate(shown.items()):
+        auc, tint = by_class[name]["roc_auc"], colour(index)
         key = Key(f"{name} ({auc:.2f})" if auc is not None else name, tint)
         roc.append(Series(key, curve["false_positive_rate"], curve["recall"]))
         if (average := curve["average_precision"]) is not None:
             key = Key(f"{name} ({average:.2f})", tint)
             precision.append(Series(key, curve["recall"], curve["precision"]))
-        if (bands := curve["calibration"])["rows"]:
-            key = Key(name, tint, "joined")
-            calibration.append(Series(key, bands["predicted"], bands["observed"]))
     if not shown:
         return []
-    sizes = ""
-    if event in stored and (rows := stored[event]["calibration"]["rows"]):
-        sizes = f" From the left, the points hold {listed([count(each) for each in rows])} rows."
     charts = [
         lines(
             "ROC",
@@ -51,7 +50,7 @@ def curves(test: Json, event: str | None) -> list[Chart]:
             "Other rows wrongly flagged",
             "Found (sensitivity)",
             note="In brackets, the area under the curve. The dotted line is chance.",
-            shares=True,
+            shares=1,
             diagonal=True,
         ),
         lines(
@@ -65,17 +64,7 @@ def curves(test: Json, event: str | None) -> list[Chart]:
                 if len(precision) < len(roc)
                 else ""
             ),
-            shares=True,
-        ),
-        lines(
-            "Calibration",
-            calibration,
-            "Probability that the model gave",
-            "How often it was so",
-            note="On the dotted line, a probability can be taken at its word. "
-            f"Bands with too few rows are left out.{sizes}",
-            shares=True,
-            diagonal=True,
+            shares=1,
         ),
     ]
     return [chart for chart in charts if chart.legend]  # the page explains one with no curve

@@ -17,6 +17,9 @@ _NAMES = {
     "weighted_f1": "Weighted F1",
     "roc_auc": "ROC-AUC",
     "mcc": "MCC",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "observed_expected": "Observed / expected",
     "train": "Training",
     "fedavg": "FedAvg",
     "fedprox": "FedProx",
@@ -44,7 +47,7 @@ def span(shares: Sequence[float]) -> str:
 
 
 def figure(value: float | None, digits: int = 3) -> str:
-    return "–" if value is None else f"{value:.{digits}f}".replace("-", "−")
+    return "–" if value is None else f"{value:z.{digits}f}".replace("-", "−")
 
 
 def ratio(value: float | None) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.system.terminal import counted
 from flame_server.output.pages import count, figure, listed, named, percent
+from flame_server.output.readings import on_calibration, on_hospitals, on_net_benefit, pools_unseen
 from flame_server.storage.record import Json
 
 _FEW_ROWS = 30
@@ -33,6 +34,7 @@ class Finding:
     weakest: ClassRow | None = None
     event: ClassRow | None = None  # of two classes, with the other
     other: ClassRow | None = None
+    auc: Json | None = None  # the `HeadlineAuc`
 
 
 def patient_interval(
@@ -91,19 +93,22 @@ def find(metrics: Json, event: str | None) -> Finding:
     classes = class_rows(test, is_noisy=is_noisy)
     present = [each for each in classes if each.rows]
     weakest = min(present, key=lambda each: each.recall or 0, default=None)
-    rows = ("about " if is_noisy else "") + counted(test["rows"], "test row")
+    kind = "cross-validated row" if metrics.get("fold_rows") else "test row"
+    rows = ("about " if is_noisy else "") + counted(test["rows"], kind)
     case = next((each for each in classes if each.name == event), None)
     other = next((each for each in classes if case and each is not case), None)
-    if case and fused["intervals"]["roc_auc"]:
+    auc = _headline_auc(test)
+    if case and auc:
         what = (
             question(metrics) if metrics.get("conversion") else f"“{metrics['target']} = {event}”"
         )
-        headline = f"The model predicts {what} with {_auc(fused)}, on {rows}."
-        if fused["intervals"]["roc_auc"][0] <= 0.5:
+        headline = f"The model predicts {what} with {_auc(auc, test)}, on {rows}."
+        if auc["interval"][0] <= 0.5:
             headline += " That may be no better than chance."
+        where = " at one hospital" if auc["within_hospitals"] else ""
         points = {
-            "How good": f"Of two patients, only one of them “{event}”, it gives that one the "
-            f"higher risk {percent(fused['roc_auc'])} of the time. Chance does so half the time.",
+            "How good": f"Of two patients{where}, only one of them “{event}”, it gives that one "
+            f"the higher risk {percent(auc['value'])} of the time. Chance does so half the time.",
             "Its answers": f"They are right for {percent(fused['accuracy'])} of the rows. "
             + _how_good(fused, present),
         }
@@ -114,6 +119,9 @@ def find(metrics: Json, event: str | None) -> Finding:
         )
         points = {"How good": _how_good(fused, present)}
     points |= {
+        "Its risks": on_calibration(test),
+        "Acting on it": on_net_benefit(test),
+        "Between hospitals": on_hospitals(test),
         "How sure": _how_sure(fused, classes, is_noisy),
         "What it misses": _both_mistakes(case, other)
         if case and other and case.rows and other.rows and (case.mistakes or other.mistakes)
@@ -124,12 +132,24 @@ def find(metrics: Json, event: str | None) -> Finding:
         else _elsewhere(metrics.get("held_out")),
     }
     said = {topic: text for topic, text in points.items() if text}
-    return Finding(headline, said, weakest, case, other)
+    return Finding(headline, said, weakest, case, other, auc)
 
 
-def _auc(model: Json) -> str:
-    low, high = (figure(end, 2) for end in model["intervals"]["roc_auc"])
-    return f"a ROC-AUC of {figure(model['roc_auc'], 2)} ({low} to {high})"
+def _headline_auc(scored: Json) -> Json | None:
+    """None too if the noise swamps it. Earlier releases stored only the pooled one."""
+    fused = scored["models"]["fused"]
+    if not (interval := fused["intervals"]["roc_auc"]):
+        return None
+    pooled = {"value": fused["roc_auc"], "interval": interval, "within_hospitals": False}
+    return scored.get("headline_auc") or pooled
+
+
+def _auc(auc: Json, scored: Json) -> str:
+    low, high = (figure(end, 2) for end in auc["interval"])
+    where = " within a hospital" if auc["within_hospitals"] else ""
+    if pools_unseen(scored):
+        where = " over the hospitals pooled"
+    return f"a ROC-AUC of {figure(auc['value'], 2)} ({low} to {high}){where}"
 
 
 def _best_guess(classes: list[ClassRow]) -> tuple[str, float]:
@@ -224,9 +244,10 @@ def _elsewhere(held_out: Json | None) -> str:
     fused = held_out["models"]["fused"]
     low, high = map(percent, fused["intervals"]["accuracy"])
     present = [each for each in class_rows(held_out, is_noisy=True) if each.rows]
-    has_auc = f"has {_auc(fused)}, and " if fused["intervals"]["roc_auc"] else ""
-    return (
+    has_auc = f"has {_auc(auc, held_out)}, and " if (auc := _headline_auc(held_out)) else ""
+    overall = (
         f"On {counted(held_out['rows'], 'row')} from {counted(held_out['sites'], 'site')} that "
         f"took no part in training, it {has_auc}is right for {percent(fused['accuracy'])} "
         f"({low} to {high}){_against_guessing(present)}."
     )
+    return " ".join(filter(None, [overall, on_calibration(held_out), on_hospitals(held_out)]))

@@ -1,0 +1,91 @@
+"""Calibration, net benefit and hospitals' figures in plain words, for the report and terminal."""
+
+from itertools import groupby
+
+from flame_server.output.pages import figure, listed, percent
+from flame_server.storage.record import Json
+
+
+def on_calibration(scored: Json) -> str:
+    fused = scored["models"]["fused"]
+    if not (ratio := fused.get("observed_expected")):
+        return ""
+    (low, high), expected = fused["intervals"]["observed_expected"], fused["mean_risk"]
+    text = (
+        f"The mean risk of “{scored['risk_class']}” is {percent(expected)}, against "
+        f"{percent(min(ratio * expected, 1))} observed"
+    )
+    if low > 1 or high < 1:
+        text += f", so its risks are too {'low' if low > 1 else 'high'}"
+    text += "."
+    if (slope := fused["calibration_slope"]) is not None:
+        low, high = fused["intervals"]["calibration_slope"]
+        text += f" The calibration slope is {figure(slope, 2)} ({_between([low, high])})"
+        if high < 1:
+            return f"{text}, so its risks are too extreme."
+        return f"{text}, so its risks are too moderate." if low > 1 else f"{text}, and 1 is ideal."
+    return text
+
+
+def on_net_benefit(scored: Json) -> str:
+    """Names the longest run of thresholds at which the model beats both other policies."""
+    if not (curve := scored.get("curves", {}).get(scored.get("risk_class"), {}).get("decision")):
+        return ""
+    is_better = [
+        low > 0 and benefit > treat_all + 1e-4
+        for low, benefit, treat_all in zip(
+            curve["low"], curve["net_benefit"], curve["treat_all"], strict=True
+        )
+    ]
+    by_run = groupby(zip(is_better, curve["thresholds"], strict=True), lambda pair: pair[0])
+    runs = [[threshold for _, threshold in run] for wins, run in by_run if wins]
+    if len(longest := max(runs, key=len, default=[])) < 3:
+        return "Over no range of thresholds does acting on it clearly beat treating all or none."
+    return (
+        f"In these rows, acting on its risk of “{scored['risk_class']}” beats treating all or none "
+        f"at thresholds from {percent(longest[0])} to {percent(longest[-1])}."
+    )
+
+
+def pools_unseen(scored: Json) -> bool:
+    """Whether the AUC pools real hospitals, with none within a hospital to check it against."""
+    if not (hospitals := scored.get("hospitals")) or hospitals["are_dealt"]:
+        return False
+    return not hospitals["figures"].get("roc_auc", {}).get("mean")
+
+
+def on_hospitals(scored: Json) -> str:
+    hospitals, pooled = scored.get("hospitals"), scored["models"]["fused"]["roc_auc"]
+    if not hospitals or hospitals["are_dealt"] or pooled is None:
+        return ""
+    across, pooled = hospitals["figures"], figure(pooled, 2)
+    if pools_unseen(scored):
+        why = hospitals["withheld"] or across["roc_auc"]["withheld"]
+        return (
+            f"The ROC-AUC of {pooled} pools the hospitals, which flatters it if their rates "
+            f"differ. That within a hospital is not given. {why}"
+        )
+    auc = across["roc_auc"]
+    text = f"ROC-AUC is {figure(auc['mean']['value'], 2)} within a hospital, and {pooled} pooled."
+    if auc["sites"] < scored["sites"]:
+        text += f" The first covers the {auc['sites']} of {scored['sites']} with enough patients."
+    if scored["headline_auc"]["within_hospitals"]:
+        text += " Pooling also credits the model for telling the hospitals apart."
+    released = hospitals["released"].values()
+    ranges = [
+        f"{title} runs from {_between([min(values), max(values)])}"
+        for name, title in (("roc_auc", "ROC-AUC"), ("observed_expected", "observed over expected"))
+        for values in [[own[name]["value"] for own in released if name in own]]
+        if len(values) > 1
+    ]
+    if ranges:
+        text += f" At the hospitals that released theirs, {listed(ranges)}."
+    if auc["spread"]:
+        text += f" At a new hospital, expect a ROC-AUC of {_between(auc['spread']['prediction'])}."
+    if (spread := across["observed_expected"]["spread"]) and spread["i_squared"] >= 0.5:
+        text += " Its calibration differs between hospitals, so check it at each before use."
+    return text
+
+
+def _between(interval: list[float]) -> str:
+    return " to ".join(figure(end, 2) for end in interval)
