@@ -52,7 +52,8 @@ def test_every_site_gets_the_report_and_tables_and_can_draw_the_report_again(fin
 def test_no_site_gets_anothers_own_figures(finished):
     run, received, _ = finished
     full, shared = (json.loads((f / "metrics.json").read_text()) for f in (run, received[1]))
-    assert shared["test"] == full["test"]
+    assert list(full["test"]["hospitals"].pop("released")) == ["site-001"]
+    assert not shared["test"]["hospitals"].pop("released") and shared["test"] == full["test"]
     assert full["sites_alone"] and "sites_alone" not in shared
     assert full["held_out"] and not shared["held_out"]
     for private in ("only_here", "Each site alone"):

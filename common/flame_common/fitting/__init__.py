@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from flame_common.data.event import event_among
 from flame_common.data.manifest import Calibration, Manifest
 from flame_common.fitting.folds import Fits, as_if_stratified
 from flame_common.fitting.fusion import fuse
@@ -42,6 +43,7 @@ class FitState(BaseModel):
             table=study.table_format,
             include=study.include,
             inputs=task.schema,
+            event=event_among(task.schema.classes, task.rows["train"]),
             architecture=study.network.architecture,
             **fusion.model_dump(exclude={"record"}),
         )

@@ -18,7 +18,8 @@ from support.transcript import record
 # tests/client/test_privacy.py checks these against their sensitivity.
 UNDER_EPSILON = {"Survey", "Histograms", "Gradient"}
 # Counts of one digit, and capped counts, may well miss every odd patient.
-NARROW = {"CountDigits", "CountDifferences", "CountLabels"}
+# So may a count of sites.
+NARROW = {"CountDigits", "CountDifferences", "CountLabels", "HospitalTerms"}
 # Rules exclude most odd patients, who then move only these.
 OF_RULES = {"ScreenRules", "CountExcluded"}
 EVERYTHING = {"linear__enabled": True, "importance_rows": 60, "trees__rounds": 4}
@@ -47,6 +48,7 @@ STUDIES = {
         lambda rows: with_repeats(rows).replace({"stage": {"AD": "MCI"}}),
         {"linear__enabled": True, "network__model": "none", "trees__mode": "none"},
     ),
+    "hospitals": (with_flags, {"site_column": "b", "network__model": "none"}),
     "rules": (with_repeats, {"include": ["age >= 60", "a in (0, 1)"], "trees__mode": "none"}),
     "visits": (
         with_visits,
@@ -65,7 +67,8 @@ STUDIES = {
 def transcripts(tmp_path_factory):
     def run(name):
         make, settings = STUDIES[name]
-        settings = {**settings, "network__rounds": 1, "network__kelm_features": 32, "sites": 2}
+        settings = {**settings, "network__rounds": 1, "network__kelm_features": 32}
+        settings |= {} if "site_column" in settings else {"sites": 2}
         return study_on(tmp_path_factory.mktemp("bounds"), make(200), **settings)
 
     return {name: record(lambda name=name: run(name))[1] for name in STUDIES}

@@ -15,6 +15,7 @@ from flame_server.output.report import notices
 from flame_server.output.report.event import event_of
 from flame_server.output.report.finding import class_rows, find, patient_interval, question
 from flame_server.output.report.protections import protections_of
+from flame_server.output.report.risks import risk_charts
 from flame_server.storage.record import Json, RunRecord
 
 _MOST_ODDS = 10
@@ -68,6 +69,8 @@ def report_of(run: RunRecord) -> str:
             "subgroups": results.subgroups(test) if test else None,
             "held_out": results.curves(held_out, event) if held_out else [],
             "held_out_subgroups": results.subgroups(held_out) if held_out else None,
+            "risks": risk_charts(test, event),
+            "held_out_risks": risk_charts(held_out, event),
             "convergence": training.convergence([run]),
             "fusion": training.fusion_search(metrics["fusion"]),
             "sites_alone": results.sites_alone(alone) if alone else None,

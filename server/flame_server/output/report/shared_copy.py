@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 import yaml
 
 from flame_common.computations.control import MAX_RESULT_BYTES, RESULT_FILES
+from flame_common.scoring.hospitals import without_own_figures
 from flame_common.system.terminal import log
 from flame_server.output.report import report_of
 from flame_server.preprocessing.agreement import AT_TOO_FEW_SITES
@@ -47,6 +48,9 @@ def _metrics(metrics: Json) -> Json:
     fewest = max(metrics.get("scope", {}).get("min_sites", 0), 2)
     if held_out and held_out["sites"] < fewest:
         shared["held_out"] = None
+    for key in ("test", "held_out"):
+        if shared.get(key):
+            shared[key] = without_own_figures(shared[key], fewest)
     names_a_site = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, metrics['sites']))})(?!\w)")
     shared["warnings"] = [*(w for w in metrics["warnings"] if not names_a_site.search(w)), _NOTICE]
     shared["left_out"] = {
