@@ -9,16 +9,16 @@ import itertools
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize, nnls
+from torch.nn import Linear
 
 from flame_common.computations.inference import PatientLoss
 from flame_common.computations.linear import LinearLoss
 from flame_common.computations.network import KernelMoments, Train
 from flame_common.computations.preprocessing import CLASS_BINS, Moments, n_groups
 from flame_common.computations.trees import HESSIAN_SCALE, Grow
+from flame_common.networks import build_network
 from flame_common.trees.splits import Walk
 from support.transcript import of_kind
-
-FIRST_LAYER = 512  # units of dnn5
 
 
 def explained(candidates, truths, class_means):
@@ -59,9 +59,11 @@ def from_hessians(seen, columns, combination):
 
 
 def first_layer_updates(seen):
-    size = len(seen[-1].setup.inputs.input_names)
-    updates = (each.totals["update"] for each in of_kind(seen, Train) if not each.request.refit)
-    return [update[: FIRST_LAYER * size].reshape(FIRST_LAYER, size) for update in updates]
+    rounds = [each for each in of_kind(seen, Train) if not each.request.refit]
+    network = build_network(rounds[0].request.network, rounds[0].setup.inputs)
+    first = next(layer for layer in network.module.modules() if isinstance(layer, Linear)).weight
+    start = first.storage_offset()
+    return [each.totals["update"][start:][: first.numel()].reshape(first.shape) for each in rounds]
 
 
 def from_network(seen, columns, combination):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from flame_common.computations.together import Together, own_part
 from flame_common.protocol.requests import Setup, SumRequest
 from flame_common.protocol.sums import Totals
 from flame_server.federation.federation import Federation
@@ -15,6 +16,7 @@ class Seen:
     setup: Setup
     totals: Totals
     sites: int
+    model: int | None = None  # under cross-validation
 
 
 def record(study):
@@ -26,7 +28,9 @@ def record(study):
         arrays = {name: array.copy() for name, array in request.arrays.items()}
         kept = {name: values.copy() for name, values in totals.items()}
         asked = request.model_copy(update={"arrays": arrays})
-        seen.append(Seen(asked, federation.setup, kept, federation.answered))
+        for model, own in asked.requests.items() if type(asked) is Together else [(None, asked)]:
+            found = kept if model is None else own_part(model, kept)
+            seen.append(Seen(own, federation.setup, found, federation.answered, model))
         return totals
 
     with pytest.MonkeyPatch.context() as patch:

@@ -25,6 +25,8 @@ from flame_common.protocol.sums import Measured
 from flame_common.study import Architecture
 from flame_common.system.terminal import PASSING, log
 
+_FRESH_PASSES, _MOST_WEAR = 20, 9
+
 
 @answer.register
 def _kernel_moments(request: KernelMoments, session: Session) -> Answer:
@@ -120,7 +122,9 @@ def _train_round(request: Train, session: Session) -> Answer:
     patients = len(np.unique(rows.patients))
     # With more inputs than patients, the updates of many rounds come to span the patients' rows.
     crowding = max(1, 3 * len(session.setup.inputs.input_features) / sum(request.class_counts))
-    own_part = crowding / patients**0.5
+    # After many passes a network has learnt most patients, and its updates are of the odd few.
+    wear = np.clip(request.round * settings.local_epochs / _FRESH_PASSES, 1, _MOST_WEAR) ** 0.5
+    own_part = crowding * float(wear) / patients**0.5
     # A mean holds each patient in equal part. Noise on that scale cannot turn a variance negative.
     in_buffers = np.where(buffers, np.abs(request.arrays["weights"][len(moved) :] + buffers), 0)
     found = {

@@ -12,6 +12,7 @@ from flame_common.networks.kelm import PlainInputs
 from flame_common.networks.plugin import Plugin
 from flame_common.networks.sequence import SequenceNetwork
 from flame_common.networks.shape import Shape
+from flame_common.networks.stepped import StepNet
 from flame_common.study.network_catalogue import KELM_VARIANTS, plugins
 
 _FUSION_WEIGHTS = (0.4, 0.6)  # of the LSTM and the Transformer
@@ -37,6 +38,7 @@ def build_module(
         return Plugin(plugins()[model], shape, dropout)
     layer = nn.LayerNorm if norm == "layer" else nn.BatchNorm1d
     builders: dict[str, Callable[[], Network]] = {
+        "stepnet": lambda: StepNet(shape, dropout=dropout),
         "dnn5": lambda: dnn(256, 256, 128, 128, 64),
         "dnn3": lambda: dnn(512, 256, 128),
         "resnet": lambda: dense.ResNet(shape, norm=layer, dropout=dropout),

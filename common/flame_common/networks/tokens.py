@@ -15,30 +15,40 @@ _SHARPNESS = 30.0  # a step rises within a fifteenth of a standard deviation
 _PLAIN_SHARE = 0.15
 
 
-class Steps(nn.Module):
-    """(rows, columns) to (rows, columns, d_out): each value, and a soft step at each threshold.
+class CutOffs(nn.Module):
+    """Each column's thresholds. It has none until `place` gives it some."""
 
-    These are the target-aware bins of Gorishniy et al. (2022), with edges that go on learning.
-    A column has no steps until `place` gives it some.
-    """
-
-    d_out = 1 + MAX_THRESHOLDS
     thresholds: Tensor
-    sharpness: Tensor
-    plain_share: Tensor
+    sharpness: Tensor  # 0 for a threshold that is not used
 
     def __init__(self, n_columns: int) -> None:
         super().__init__()
-        # Weight decay then pulls a threshold back to where it was found, not towards the mean.
-        self.shifts = nn.Parameter(torch.zeros(n_columns, MAX_THRESHOLDS))
         self.register_buffer("thresholds", torch.zeros(n_columns, MAX_THRESHOLDS))
         self.register_buffer("sharpness", torch.zeros(n_columns, MAX_THRESHOLDS))
-        self.register_buffer("plain_share", torch.ones(1))
 
     def place(self, thresholds: NDArray[np.float64]) -> None:
         """NaN marks a step that is not used."""
         self.thresholds.copy_(torch.from_numpy(np.nan_to_num(thresholds)))
         self.sharpness.copy_(torch.from_numpy(_SHARPNESS * ~np.isnan(thresholds)))
+
+
+class Steps(CutOffs):
+    """(rows, columns) to (rows, columns, d_out): each value, and a soft step at each threshold.
+
+    These are the target-aware bins of Gorishniy et al. (2022), with edges that go on learning.
+    """
+
+    d_out = 1 + MAX_THRESHOLDS
+    plain_share: Tensor
+
+    def __init__(self, n_columns: int) -> None:
+        super().__init__(n_columns)
+        # Weight decay then pulls a threshold back to where it was found, not towards the mean.
+        self.shifts = nn.Parameter(torch.zeros(n_columns, MAX_THRESHOLDS))
+        self.register_buffer("plain_share", torch.ones(1))
+
+    def place(self, thresholds: NDArray[np.float64]) -> None:
+        super().place(thresholds)
         self.plain_share.fill_(_PLAIN_SHARE if self.sharpness.any() else 1)
 
     def forward(self, values: Tensor) -> Tensor:

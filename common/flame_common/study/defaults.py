@@ -3,9 +3,9 @@
 from flame_common.errors import FlameError
 from flame_common.study import Study, TreeSettings
 from flame_common.study.file import update
+from flame_common.study.network_catalogue import recipe_of
 
 _WARM_START_EPOCHS = 20
-_SERVER_MOMENTUM = 0.8
 
 
 def resolve_trees(trees: TreeSettings, mode: str) -> TreeSettings:
@@ -20,6 +20,8 @@ def resolve_trees(trees: TreeSettings, mode: str) -> TreeSettings:
 
 def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
     network, trees, epsilon = study.network, study.trees, study.privacy.epsilon
+    if epsilon and "model" not in network.model_fields_set:
+        network = update(network, model="dnn5")
     has_network = network.model != "none"
     has_rows = (may_pool and not epsilon) or bool(trees.reference)
     mode = trees.mode or (
@@ -41,7 +43,9 @@ def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
         study = update(study, split=study.split.single("A study that pools rows"))
     momentum = network.server_momentum
     if momentum is None:  # SCAFFOLD's variates lag a round, and momentum makes that oscillate
-        momentum = 0.0 if network.strategy == "scaffold" else _SERVER_MOMENTUM
+        momentum = (
+            0.0 if network.strategy == "scaffold" else recipe_of(network.model).server_momentum
+        )
     if epsilon and (mode == "none" or not has_network):
         # Only fusion would use validation rows, so they train instead.
         study = update(study, split=update(study.split, validation=0.0))

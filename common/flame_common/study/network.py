@@ -8,7 +8,9 @@ from flame_common.errors import suggest
 from flame_common.study.base import Settings
 from flame_common.study.network_catalogue import (
     RECIPES,
+    ClassWeights,
     OptimiserName,
+    Score,
     is_installed,
     network_names,
     recipe_of,
@@ -19,12 +21,12 @@ _DEFINED_FOR_SGD = ("fednova", "scaffold")
 
 
 class Architecture(Settings):
-    model: Annotated[str, StringConstraints(to_lower=True)] = "dnn5"
+    model: Annotated[str, StringConstraints(to_lower=True)] = "stepnet"
     """The federated network: one of those in [Networks](networks.md), or `none`."""
     norm: Literal["layer", "batch"] = "layer"
     """Normalisation after each hidden layer of a fully connected network."""
     dropout: float | None = Field(None, ge=0, le=0.95)
-    """Share of units dropped in training. Unset: the model's own, 0.15 for `dnn5`."""
+    """Share of units dropped in training. Unset: the model's own."""
 
 
 class NetworkSettings(Architecture):
@@ -42,22 +44,22 @@ class NetworkSettings(Architecture):
     """Stop after this many rounds with no better validation score; 0 never. Unset: 20 to 4."""
     keep: Literal["best", "last"] = "best"
     """Which round's network is kept."""
-    score: Literal["macro_f1", "loss"] = "macro_f1"
-    """The validation score that `patience` and `keep` go by."""
+    score: Score | None = None
+    """The validation score that `patience` and `keep` go by. Unset: the model's own."""
     learning_rate: float | None = Field(None, gt=0)
     """Step size. Unset: the model's own for the optimiser."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """Momentum of SGD, or Adam's β₁; it restarts each round."""
     server_momentum: float | None = Field(None, ge=0, lt=1)
-    """Momentum from round to round; 0 is the strategy as published. Unset: 0.8, SCAFFOLD 0."""
+    """Momentum from round to round; 0 is the strategy as published. Unset: the model's own."""
     weight_decay: float = Field(1e-4, ge=0)
     """L2 penalty."""
     clip_norm: float = Field(1.0, ge=0)
     """Largest norm of a step's gradient; 0 does not clip."""
     proximal_mu: float = Field(0.01, ge=0)
     """FedProx's μ."""
-    class_weights: Literal["global", "site", "none"] = "global"
-    """Balance the loss by the federation's class counts, by each site's own, or not at all."""
+    class_weights: ClassWeights | None = None
+    """Balance the loss by all sites' class counts, each site's own, or not. Unset: by the model."""
     warm_start_epochs: int | None = Field(None, ge=0)
     """Epochs on the coordinator's rows before round 1. Unset: 20 with `trees.reference`, else 0."""
     kelm_gamma: float | None = Field(None, gt=0)
@@ -84,7 +86,11 @@ class NetworkSettings(Architecture):
                 f"network.strategy={self.strategy} works out gradients from the size of SGD's "
                 "steps. Leave network.optimiser unset, or use fedavg or fedprox."
             )
-        if private and not recipe_of(self.model).can_be_private:
+        if (
+            private
+            and "model" in self.model_fields_set
+            and not recipe_of(self.model).can_be_private
+        ):
             covered = " or ".join(name for name in RECIPES if RECIPES[name].can_be_private)
             raise ValueError(
                 f"privacy.epsilon cannot cover network.model={self.model}: FLAME does not bound "
@@ -107,6 +113,8 @@ class TrainingSettings(NetworkSettings):
     batch_size: int = Field(ge=1)
     patience: int = Field(ge=0)
     learning_rate: float = Field(gt=0)
+    score: Score = "macro_f1"
+    class_weights: ClassWeights = "global"
 
     @property
     def pretraining_rounds(self) -> int:

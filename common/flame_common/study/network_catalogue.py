@@ -8,6 +8,8 @@ from typing import Literal
 PLUGIN_GROUP = "flame.networks"
 MAX_THRESHOLDS = 7  # that a network with learnt cut-offs places on one input
 OptimiserName = Literal["sgd", "adam"]
+ClassWeights = Literal["global", "site", "none"]
+Score = Literal["macro_f1", "loss"]
 
 
 @dataclass(frozen=True)
@@ -17,11 +19,14 @@ class Recipe:
     optimiser: OptimiserName = "adam"
     adam_rate: float = 1e-3
     sgd_rate: float = 0.02
+    server_momentum: float = 0.8
     batch_size: int = 64
     local_epochs: int = 1
     rounds: int = 50
     patience: int = 12
     dropout: float = 0.1
+    class_weights: ClassWeights = "global"
+    score: Score = "macro_f1"
     pretraining_rounds: int = 0
     can_be_private: bool = False  # whether Opacus can clip each row's gradient
     reads_visits: bool = False
@@ -47,6 +52,16 @@ KELM_VARIANTS = (
     "kelm",
 )
 RECIPES = {
+    "stepnet": Recipe(
+        optimiser="sgd",
+        adam_rate=3e-3,
+        sgd_rate=0.1,
+        server_momentum=0.5,
+        rounds=30,
+        patience=6,
+        class_weights="none",
+        score="loss",
+    ),
     "dnn5": _DNN,
     "dnn3": _DNN,
     "resnet": replace(_DNN, can_be_private=False),

@@ -1,5 +1,7 @@
 """Cross-validation, from the sites' folds to the figures."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,8 @@ from flame_common.errors import FlameError
 from flame_common.study import Split
 from flame_server.preprocessing import folds
 from flame_server.run import coordinator
-from support.local import kind_of, study_on
+from support.local import kind_of, model_files, study_on
+from support.sites import deploy, make_sites, set_policy
 from support.tables import STAGES, patients
 
 FOLDED = {"split__test": None, "network__model": "none", "linear__enabled": True}
@@ -41,7 +44,7 @@ def test_everyone_is_tested_once_in_stratified_folds(n_folds):
 
 def test_the_figures_are_those_of_each_row_under_its_folds_model(tmp_path, fitted):
     table = patients(500)
-    run = study_on(tmp_path, table, classes=STAGES, **FOLDED | {"network__model": "dnn5"})
+    run = study_on(tmp_path, table, classes=STAGES, **FOLDED | {"network__model": "stepnet"})
     (model,), fold = fitted, pd.read_csv(run.folder / "split.csv")["fold"].to_numpy() - 1
     probabilities, predicted = np.zeros((500, 3)), np.zeros(500, object)
     for number, own in enumerate(model.folds):
@@ -59,7 +62,7 @@ def test_the_figures_are_those_of_each_row_under_its_folds_model(tmp_path, fitte
 
 def test_a_folds_labels_decide_nothing_about_its_model(tmp_path, fitted):
     tables = [patients(200, seed) for seed in range(3)]
-    settings = FOLDED | {"network__model": "dnn5", "privacy__cell_noise": 0}
+    settings = FOLDED | {"network__model": "stepnet", "privacy__cell_noise": 0}
     split = pd.read_csv(study_on(tmp_path / "a", *tables, **settings).folder / "split.csv")
     for table, (_, own) in zip(tables, split.groupby("file"), strict=True):
         rows = own["row"][own["fold"] == 3] - 1
@@ -143,3 +146,30 @@ def test_a_site_whose_own_sums_show_keeps_its_few_out_of_them():
 def test_folds_that_cannot_be_had_are_refused(tmp_path, settings, words):
     with pytest.raises(FlameError, match=words):
         study_on(tmp_path, patients(), split__folds=5, **FOLDED | settings)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("Train", 2), ("Grow", 13), ("Sweep", 1)])
+def test_a_resumed_cross_validation_gives_the_same_model_and_figures(tmp_path, kind, count):
+    sites, asked = make_sites(tmp_path, [patients(120, seed) for seed in range(3)]), []
+    settings = FOLDED | {"network__model": "stepnet"}
+
+    def crash(site, message, answer):
+        if site == 1 and kind_of(message) == "Together":
+            asked.append(json.loads(message.content["fields"]["request"])["kind"])
+        if asked.count(kind) == count:
+            raise KeyboardInterrupt
+        return answer()
+
+    whole = deploy(tmp_path / "whole", sites, **settings)
+    with pytest.raises(KeyboardInterrupt):
+        deploy(tmp_path / "resumed", sites, crash, **settings)
+    assert deploy(tmp_path / "resumed", sites, **settings)["test"] == whole["test"]
+    assert model_files(tmp_path / "resumed") == model_files(tmp_path / "whole")
+
+
+def test_a_hospital_is_left_out_in_turn_only_with_its_consent(tmp_path):
+    sites = make_sites(tmp_path, [patients(120, seed) for seed in range(3)], allow_site_folds=True)
+    assert deploy(tmp_path / "all", sites, split__folds="sites", **FOLDED)["test"]["rows"] == 360
+    set_policy(sites[1], release_metrics=True)
+    with pytest.raises(FlameError, match="site-002 does not allow split.folds=sites"):
+        deploy(tmp_path / "one", sites, split__folds="sites", federation__wait=0, **FOLDED)

@@ -22,6 +22,8 @@ def resolve_network(settings: NetworkSettings, training_rows: int) -> TrainingSe
     defaults = {
         "dropout": recipe.dropout,
         "optimiser": optimiser,
+        "score": recipe.score,
+        "class_weights": recipe.class_weights,
         "learning_rate": recipe.adam_rate if optimiser == "adam" else recipe.sgd_rate,
         "rounds": max(_FEWEST_ROUNDS, round(recipe.rounds * brevity)),
         "local_epochs": max(1, round(recipe.local_epochs * brevity)),

@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from flame_common.data.manifest import Manifest
 from flame_common.members.base import Member, MemberState, Round, Task
-from flame_common.members.network.defaults import settings_for
+from flame_common.members.network.defaults import resolve_network, settings_for
 from flame_common.study import Study
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class NetworkMember(Member):
         return 1e-9 * n_inputs + 4e-11 * multiplications(predictor, n_inputs)
 
     def is_class_balanced(self, study: Study) -> bool:
-        return study.network.class_weights != "none"
+        return resolve_network(study.network, 0).class_weights != "none"
 
     def planned_rounds(self, task: Task) -> int:
         return settings_for(task).rounds

@@ -18,7 +18,7 @@ from flame_common.members.network.strategies.dp_sgd import DpSgd
 from flame_common.members.network.strategies.fedavg import FedAvg
 from flame_common.networks import build_network, load_network
 from flame_common.networks.base import FlatNetwork
-from flame_common.networks.tokens import Steps
+from flame_common.networks.tokens import CutOffs
 from flame_common.networks.trainer import train
 from flame_common.study.file import update
 from flame_common.study.network import TrainingSettings
@@ -86,7 +86,7 @@ def _strategy(task: Task, settings: TrainingSettings, network: FlatNetwork) -> F
 def _prepare(task: Task, settings: TrainingSettings, network: FlatNetwork) -> Iterator[Round]:
     """Place the learnt cut-offs, if the network has them, and warm it on the reference rows."""
     for layer in network.module.modules():
-        if isinstance(layer, Steps):
+        if isinstance(layer, CutOffs):
             layer.place(find_thresholds(task.ask, sum(task.rows["train"]), task.setup.cell_noise))
             yield Round("thresholds")
     if (reference := task.reference) and (epochs := settings.warm_start_epochs):
