@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from test_reconstruction import (
+
+from e2e.test_reconstruction import (
     HIDDEN,
     NOTHING,
     cohort,
@@ -12,7 +13,6 @@ from test_reconstruction import (
     inputs_of,
     run,
 )
-
 from flame_common.computations.linear import LinearLoss
 from support import reconstruction as rebuild
 from support.transcript import of_kind
@@ -40,7 +40,7 @@ def test_classes_of_one_and_of_six_do_not_give_their_patients_away(tmp_path):
 @pytest.mark.parametrize("protected", [True, False])
 def test_no_two_models_differ_by_one_patient_of_a_small_class(tmp_path, protected):
     table = cohort(6)
-    table.loc[[0, 5, 10, 15, 20], "stage"] = "few"  # all at one site, so one in each fold
+    table.loc[range(0, 35, 5), "stage"] = "few"  # seven at one site, so some folds have one
     brief = {"network__model": "none", "trees__mode": "none", "classes": ["AD", "CN", "few"]}
     seen = run(tmp_path, table, protected=protected, **FOLDS, **brief)
     first = {}

@@ -171,5 +171,5 @@ def test_a_hospital_is_left_out_in_turn_only_with_its_consent(tmp_path):
     sites = make_sites(tmp_path, [patients(120, seed) for seed in range(3)], allow_site_folds=True)
     assert deploy(tmp_path / "all", sites, split__folds="sites", **FOLDED)["test"]["rows"] == 360
     set_policy(sites[1], release_metrics=True)
-    with pytest.raises(FlameError, match="site-002 does not allow split.folds=sites"):
+    with pytest.raises(FlameError, match=r"site-002: does not allow split\.folds=sites"):
         deploy(tmp_path / "one", sites, split__folds="sites", federation__wait=0, **FOLDED)
