@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -72,6 +73,19 @@ def test_a_sites_page_has_its_own_patients_figures(finished):
     assert page.count(f"<td>{np.mean(aucs):.3f}</td>") >= 2
     assert "interval of the gain" in page and "too few test patients" not in page
     assert "was held out of training" in (received[3] / OWN_PAGE).read_text()
+
+
+def test_a_site_sees_its_exact_column_of_table_1_which_stays_with_it(finished):
+    run, received, tables = finished
+    assert (received[1] / "table1.csv").read_bytes() == (run / "table1.csv").read_bytes()
+    overall = pd.read_csv(run / "table1.csv").query("characteristic == 'volume'")["Overall"]
+    for folder, table in zip(received, tables, strict=True):
+        page, gaps = (folder / OWN_PAGE).read_text(), table["volume"].isna()
+        own = f"{table['volume'].mean():,.0f} ({table['volume'].std():,.0f})"
+        assert f"<td>{own}</td><td>{overall.iloc[0]}</td>" in page
+        assert f"<td>{gaps.sum()} ({gaps.mean():.1%})</td><td>{overall.iloc[2]}</td>" in page
+        assert "<td>240</td><td>720</td>" in page
+        assert not [f for f in run.iterdir() if f.is_file() and own.encode() in f.read_bytes()]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from flame_client.answers.alone import OwnComparison
 from flame_client.answers.own_figures import FEWEST_PATIENTS, Scored, intervals
 from flame_client.results.inert import HEAD
+from flame_client.results.own_table import own_table
 from flame_client.site.session import Session
 from flame_common.model import Model
 
@@ -35,7 +36,7 @@ def _comparison_beside(folder: Path) -> OwnComparison | None:
     return OwnComparison.model_validate(stored)
 
 
-def own_page(folder: Path, session: Session, model: Model) -> str:
+def own_page(folder: Path, session: Session, model: Model, metrics: bytes | None) -> str:
     test = session.scored_rows.of_known_class()
     scored = Scored.of(model, test) if len(test.labels) else None
     comparison = _comparison_beside(folder)
@@ -56,5 +57,7 @@ def own_page(folder: Path, session: Session, model: Model) -> str:
         scored=scored,
         intervals=intervals(scored) if scored else {},
         comparison=comparison,
+        is_folded=bool(session.scored_rows.folds),
+        table1=own_table(session, metrics),
         verdict=verdict(comparison) if comparison else "",
     )

@@ -4,9 +4,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.data.columns import Kind, judge_name
+from flame_common.data.columns import Kind, judge_name, number_patients
+from flame_common.study import CohortSettings
 
 _CHANCE = 0.01  # that any two different patients of a table are taken for copies
+
+
+def patients_of(rows: pd.DataFrame, key: str | None, settings: CohortSettings) -> NDArray[np.intp]:
+    """Each row's patient, numbered by first appearance. Without a key, only copies share one."""
+    if key is not None:
+        return number_patients(rows[key])
+    if settings.isolates_patients or settings.rows_are_patients:
+        return np.arange(len(rows))
+    return pd.factorize(first_copies(rows))[0]
 
 
 def first_copies(rows: pd.DataFrame) -> NDArray[np.intp]:

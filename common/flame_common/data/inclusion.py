@@ -14,9 +14,9 @@ from flame_common.data.columns import (
     judge_column,
     judge_name,
     level_positions,
-    patient_keys,
     require_column,
 )
+from flame_common.data.copies import patients_of
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
 from flame_common.study.rules import ORDERINGS, Rule, as_number, parse_rules
@@ -110,11 +110,20 @@ class Screening:
 
     @cached_property
     def patients(self) -> NDArray[np.intp]:
-        alone = np.arange(len(self.rows))
-        if self.key is None:
-            return alone
-        codes = pd.factorize(patient_keys(self.rows[self.key]))[0]
-        return np.where(codes < 0, len(codes) + alone, codes)
+        return patients_of(self.rows, self.key, self.settings)
+
+    @property
+    def excluded_patients(self) -> NDArray[np.intp]:
+        """How many patients each rule takes the last row of."""
+        last_failed = pd.Series(self.failed).groupby(self.patients).max()
+        return np.bincount(last_failed, minlength=len(self.rules) + 1)[:-1]
+
+    @property
+    def unlabelled_patients(self) -> int:
+        """Those with rows that meet the rules, and no label in any of them."""
+        if (self.labelled | ~self.kept).all():
+            return 0
+        return self.count_patients(self.kept) - self.count_patients(self.kept & self.labelled)
 
     def count_patients(self, rows: Mask) -> int:
         return len(np.unique(self.patients[rows]))

@@ -3,12 +3,16 @@
 import pandas as pd
 import pytest
 
-from flame_common.computations.inclusion import CountExcluded, ScreenRules
+from flame_common.computations.inclusion import CountExcluded, CountFlow, ScreenRules
 from flame_common.errors import FlameError
+from flame_common.study import Study
 from flame_server.commands.evaluate import evaluate_file
 from flame_server.commands.predict import predict_file
+from flame_server.output.charts.flow import boxes_of
 from flame_server.output.report import write_report
+from flame_server.preprocessing import prepare
 from flame_server.preprocessing.inclusion import count_exclusions, step_starts
+from flame_server.storage.record import RunRecord
 from support.local import model_files, study_on
 from support.sites import audit_entries, federate, make_sites, set_policy
 from support.tables import patients, save
@@ -42,8 +46,9 @@ def test_a_dealt_table_accounts_for_every_row(run, table):
     assert sum(map(sum, metrics["rows"].values())) == eligible(table)["stage"].count()
     write_report(run.folder)
     page = (run.folder / "report.html").read_text()
-    assert f'“age &gt;= 65”</th><td class="text">{young} rows' in page
-    assert f'No label</th><td class="text">{metrics["unlabelled"]} rows' in page
+    assert f"Excluded: {young} patients" in page and "“age &gt;= 65”" in page
+    assert f"No outcome recorded: {metrics['unlabelled']}<" in page
+    assert "500 patients, in 500 rows" in page
 
 
 def test_rules_give_the_model_of_a_table_that_was_filtered_by_hand(run, table, tmp_path):
@@ -102,10 +107,58 @@ def test_histories_count_patients(tmp_path):
     assert metrics["unlabelled"] == (table["age"][:30] >= 64).sum()
 
 
+def flow_of(run):
+    return [list(box.lines) for box in boxes_of(RunRecord(run.folder).refresh())]
+
+
+def test_a_long_table_is_counted_in_patients(tmp_path):
+    first = patients(400).assign(visit=1)
+    later = first.assign(visit=2, age=first["age"] + 3)
+    first.loc[:199, "stage"], later.loc[:39, "stage"] = None, None
+    table = pd.concat([first, later])
+    run = study_on(tmp_path, table, id="patient_id", include=RULES, sites=3, **FAST)
+    old = table.query("age >= 65")
+    n_old, n_eligible, n_analysed = (
+        rows["patient_id"].nunique()
+        for rows in (old, eligible(table), eligible(table).dropna(subset="stage"))
+    )
+    read, young, smokers, kept, lost, analysed, split = flow_of(run)
+    assert read[1] == "400 patients, in 800 rows"
+    assert young[0] == f"Excluded: {400 - n_old} patients"
+    assert smokers[0] == f"Excluded: {n_old - n_eligible} patients"
+    assert kept[1] == f"{n_eligible} patients"
+    assert lost[1] == f"No outcome recorded: {n_eligible - n_analysed}"
+    assert analysed[0] == f"Analysed: {n_analysed} patients"
+    for box in (analysed, split):
+        assert sum(int(line.split()[-1]) for line in box[1:]) == n_analysed
+    assert run.metrics["table1"]["patients"][0] == n_analysed
+
+
+def test_the_flow_of_a_conversion_study_with_folds_and_a_held_out_site(tmp_path):
+    table = patients(600).assign(stage="MCI", ward=[*"abcd"] * 150)
+    later = table.assign(year=3, stage=["MCI"] * 300 + ["AD"] * 300)[40:]
+    settings = {"id": "patient_id", "visits": {"time": "year", "unit": "years"}, **FAST}
+    settings |= {"conversion": {"years": 3, "to_stage": ["AD"]}, "site_column": "ward"}
+    settings |= {"split__test": None, "split__folds": 2, "split__held_out": ["d"]}
+    run = study_on(tmp_path, pd.concat([table.assign(year=0), later]), **settings)
+    read, lost, analysed, split, held_out = flow_of(run)
+    assert read[1] == "450 patients, in 870 visits" and lost[1] == "Follow-up too short: 30"
+    assert analysed == ["Analysed: 420 patients", "stable: 195", "converted: 225"]
+    assert split[0] == "Cross-validation: 2 folds"
+    assert held_out[0] == "Held out: 140 further patients"
+
+
+def test_the_rows_read_do_not_count_a_few_excluded_patients(sites):
+    federation = federate(sites, include=["age != 104"])
+    prepared, seen = record(lambda: prepare(federation, Study(target="stage")))
+    assert prepared.flow.rows is None and "rows" not in of_kind(seen, CountFlow)[0].totals
+
+
 def test_under_epsilon_nobody_is_counted(tmp_path):
     private = {"privacy__epsilon": 8, "trees__mode": "none", "network__rounds": 1}
     run, seen = record(lambda: study_on(tmp_path, patients(600), include=RULES, sites=1, **private))
     assert [step["excluded"] for step in run.metrics["exclusions"]] == [None]
+    assert run.metrics["flow"] is None and "table1" not in run.metrics
     assert not of_kind(seen, ScreenRules) + of_kind(seen, CountExcluded)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.data.columns import patient_keys
+from flame_common.data.columns import number_patients
 from flame_common.data.exports.layout import Layout
 from flame_common.data.histories.events import event_number, event_years
 from flame_common.data.histories.times import Floats, without_nanoseconds
@@ -115,9 +115,8 @@ def _column(table: pd.DataFrame, name: str | None) -> pd.Series:
 
 
 def _patients(table: pd.DataFrame, record: str, site: str | None) -> Indices:
-    """A row with no id stands alone, and two hospitals in one file may have used the same id."""
-    ids = pd.factorize(patient_keys(table[record]))[0]
-    ids = np.where(ids < 0, len(ids) + np.arange(len(ids)), ids)
+    """Two hospitals in one file may have used the same id."""
+    ids = number_patients(table[record])
     sites = pd.factorize(_column(table, site).groupby(ids).ffill().groupby(ids).bfill())[0]
     return pd.factorize(ids * (len(ids) + 1) + sites + 1)[0]
 
