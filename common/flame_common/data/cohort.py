@@ -22,7 +22,7 @@ from flame_common.data.columns import (
     require_column,
     retyped,
 )
-from flame_common.data.copies import first_copies
+from flame_common.data.copies import patients_of
 from flame_common.data.exports.layout import layout_of
 from flame_common.data.exports.rows import read_export
 from flame_common.data.folds import Places, parts_at, place_by_id, place_evenly
@@ -195,16 +195,7 @@ class Cohort:
 
     @cached_property
     def patients(self) -> NDArray[np.intp]:
-        """Each row's patient, numbered by first appearance. A row with no id stands alone,
-        but for its copies in a table that has no id at all.
-        """
-        if self.key.name is None:
-            if self.settings.isolates_patients or self.settings.rows_are_patients:
-                return np.arange(len(self.table))
-            return pd.factorize(first_copies(self.table))[0]
-        ids = self.table[self.key.name]
-        codes = pd.factorize(patient_keys(ids))[0]
-        return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+        return patients_of(self.table, self.key.name, self.settings)
 
     @cached_property
     def _first_rows(self) -> NDArray[np.intp]:

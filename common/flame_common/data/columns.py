@@ -169,6 +169,12 @@ def patient_keys(ids: pd.Series) -> pd.Series:
     return ids if ids.dtype == np.float64 else ids.str.casefold()
 
 
+def number_patients(ids: pd.Series) -> NDArray[np.intp]:
+    """Each row's patient, numbered by first appearance. A row with no id stands alone."""
+    codes = pd.factorize(patient_keys(ids))[0]
+    return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+
+
 def is_countable(values: pd.Series) -> bool:
     """Whether it holds text or whole numbers."""
     if values.dtype != np.float64:

@@ -12,6 +12,7 @@ from flame_common.computations.subgroups import GroupConfusions, Grouping, Group
 from flame_common.data.schema import Category, Feature, Schema
 from flame_common.errors import FlameError, suggest
 from flame_common.model import Model
+from flame_common.numerics.counts import nearest_counts
 from flame_common.numerics.metrics import Floats, label_metrics
 from flame_common.scoring.figures import Figures, GroupFigures
 from flame_common.scoring.uncertainty import wilson_interval
@@ -164,7 +165,7 @@ def group_figures(
     accuracy = float(np.clip(np.trace(counts) / rows, 0, 1))
     slopes = (np.eye(len(counts)) - accuracy)[is_possible] / rows
     interval = wilson_interval(accuracy * patients, patients, noise * float(np.linalg.norm(slopes)))
-    confusion = np.rint(_nearest_counts(counts, rows))
+    confusion = nearest_counts(counts.ravel(), rows).round().reshape(len(counts), -1)
     return {
         "rows": round(rows),
         "accuracy": accuracy,
@@ -172,10 +173,3 @@ def group_figures(
         "macro_f1": float(label_metrics(confusion)["macro_f1"]),
         "confusion": confusion.astype(np.int64).tolist(),
     }
-
-
-def _nearest_counts(noisy: Floats, total: float) -> Floats:
-    """The Euclidean projection onto counts that are not negative and add up to `total`."""
-    largest = np.sort(noisy, axis=None)[::-1]
-    excess = ((np.cumsum(largest) - total) / np.arange(1, noisy.size + 1)).max()
-    return np.asarray(np.maximum(noisy - excess, 0))

@@ -18,7 +18,7 @@ from flame_server.preprocessing.agreement import Draft, agree
 from flame_server.preprocessing.census import settle_scope
 from flame_server.preprocessing.folds import rows_by_part, settle_folds
 from flame_server.preprocessing.histories import fit_sequences
-from flame_server.preprocessing.inclusion import Exclusion, count_exclusions
+from flame_server.preprocessing.inclusion import Exclusion, Flow, count_exclusions, count_flow
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import FeatureFit
 
@@ -31,6 +31,7 @@ class Prepared(Settings):
     rows: dict[str, tuple[int, ...]]  # by part, then class; under ε, noisy training patients
     fold_rows: tuple[dict[str, tuple[int, ...]], ...] = ()  # the same for each fold's model
     exclusions: tuple[Exclusion, ...] = ()
+    flow: Flow | None = None
     unlabelled: int = 0
     left_out: dict[str, str]  # column: why
     warnings: tuple[str, ...]
@@ -75,6 +76,7 @@ def prepare(federation: Federation, study: Study) -> Prepared:
     exclusions = count_exclusions(federation.sum, federation.setup)
     found = method.fit(federation, draft, study)
     found |= {"conversion": conversion, "exclusions": exclusions}
+    found["flow"] = count_flow(federation.sum, federation.setup, exclusions)
     found["scope"] = federation.setup.scope
     prepared = Prepared(sites=federation.sites, min_sites=min_sites, id=draft.id, **found)
     _require_features(prepared.inputs, prepared.left_out)

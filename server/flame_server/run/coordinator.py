@@ -25,6 +25,7 @@ from flame_server.analyses.odds_ratios import write_odds_ratios
 from flame_server.analyses.subgroups import plan_groupings
 from flame_server.federation.federation import Federation
 from flame_server.output import terminal
+from flame_server.output.table1 import write_table1
 from flame_server.preprocessing import Prepared, prepare
 from flame_server.preprocessing.census import settle_scope
 from flame_server.run.checkpoint import Checkpoint
@@ -166,6 +167,7 @@ def _fit_and_analyse(
     folder.flush()
     metrics = gather_metrics(task, checkpoint, model, pooled=bool(config.get("pooled")))
     write_odds_ratios(folder.path, metrics)
+    write_table1(folder.path, metrics)
     folder.write_metrics(metrics)
     terminal.show_results(metrics)
 

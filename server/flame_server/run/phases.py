@@ -15,6 +15,7 @@ from flame_server.analyses.held_out import evaluate_held_out
 from flame_server.analyses.importance import global_importance
 from flame_server.analyses.inference import infer
 from flame_server.analyses.sites_alone import compare_with_sites_alone
+from flame_server.analyses.table1 import describe_patients
 from flame_server.federation.federation import Federation
 from flame_server.run.checkpoint import Checkpoint
 
@@ -51,6 +52,8 @@ ANALYSES = (
     # After the evaluation, since it learns from the test rows too.
     Analysis("odds ratios", "inference", infer, lambda study: study.has_linear),
     Analysis("importance", "importance", global_importance, lambda s: s.importance_rows != 0),
+    # The last sums, so that their noise can allow for any site that has missed one.
+    Analysis("table 1", "table1", describe_patients),
     # After the last sum, so that a site which is slow at this cannot cost the study its quorum.
     Analysis(
         "sites alone",

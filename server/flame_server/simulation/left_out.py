@@ -21,7 +21,13 @@ def with_left_out(
     if cohort.histories or not screening:  # histories are dealt with everyone in them
         return share
     rest = screening.rows[~(screening.kept & screening.labelled)]
+    if rest.empty:
+        return share
     hosts = np.full(len(rest), [study.split.holds_out(name) for name in names].index(False))
+    # A patient's rows stay together, or the patient flow would count them at two sites.
+    patients = pd.Series(screening.patients, screening.rows.index)
+    hosts[patients[rest.index].isin(patients[cohort.table.index])] = -1
+    hosts[patients[rest.index].isin(patients[share.index])] = site
     if study.site_column:
         own = positions(rest[str(cohort.column(study.site_column, "the site").name)], names)
         hosts = np.where(own < 0, hosts, own)

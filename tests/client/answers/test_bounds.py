@@ -19,7 +19,7 @@ from support.transcript import record
 UNDER_EPSILON = {"Survey", "Histograms", "Gradient"}
 # Counts of one digit, and capped counts, may well miss every odd patient.
 # So may a count of sites.
-NARROW = {"CountDigits", "CountDifferences", "CountLabels", "HospitalTerms"}
+NARROW = {"CountDigits", "CountDifferences", "CountLabels", "CountRanges", "HospitalTerms"}
 # Rules exclude most odd patients, who then move only these.
 OF_RULES = {"ScreenRules", "CountExcluded"}
 EVERYTHING = {"linear__enabled": True, "importance_rows": 60, "trees__rounds": 4}

@@ -122,4 +122,4 @@ def test_the_run_publishes_its_phases_as_it_goes(tmp_path):
     status = json.loads((run.folder / "status.json").read_text())
     logged = [json.loads(line)["phase"] for line in (run.folder / "rounds.jsonl").open()]
     assert status["phases"] == [phase for phase in dict.fromkeys(logged) if phase != "bins"]
-    assert status["phase"] == "importance"
+    assert status["phase"] == "table 1"

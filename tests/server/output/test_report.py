@@ -192,8 +192,8 @@ def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
     run = hostile_run(tmp_path_factory.getbasetemp())
     page, text = (run.folder / "report.html").read_text(), words_of(run.folder)
     expected = (
-        "finding cohort members classes curves calibration decisions hospitals convergence fusion "
-        "sites subgroups features odds card"
+        "finding cohort table1 members classes curves calibration decisions hospitals convergence "
+        "fusion sites subgroups features odds card"
     )
     assert re.findall(r'<section id="(.*?)"', page) == expected.split()
     assert re.findall(r'<a href="#(.*?)"', page) == expected.split()[1:]
@@ -293,7 +293,8 @@ def test_all_that_was_left_out_is_named_with_the_reason(tmp_path):
         assert name in text and why[1:] in text, (name, why)
     assert "All but the same as MMSE_low" in text
     assert all(warning in text for warning in run.metrics["warnings"])
-    assert "No label 1 row" in text and "Too few training patients to learn Class “FTD”" in text
+    assert "No outcome recorded: 1" in text
+    assert "Too few training patients to learn Class “FTD”" in text
     assert_card(run.folder, ["as one of AD, CN, MCI."], ["FTD,"])
 
 

@@ -10,12 +10,14 @@ from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
 from flame_server.output.charts import results, training
+from flame_server.output.charts.flow import flow_chart
 from flame_server.output.pages import render
 from flame_server.output.report import notices
 from flame_server.output.report.event import event_of
 from flame_server.output.report.finding import class_rows, find, patient_interval, question
 from flame_server.output.report.protections import protections_of
 from flame_server.output.report.risks import risk_charts
+from flame_server.output.table1 import excerpt_of
 from flame_server.storage.record import Json, RunRecord
 
 _MOST_ODDS = 10
@@ -61,6 +63,8 @@ def report_of(run: RunRecord) -> str:
         omissions=notices.omissions(run, metrics),
         standings=_standings(alone or {}),
         protections=protections_of(run),
+        flow=flow_chart(run),
+        table1=excerpt_of(metrics),
         class_rows=class_rows,
         strongest_odds=_strongest_odds,
         charts={
