@@ -48,6 +48,7 @@ STUDIES = {
         lambda rows: with_repeats(rows).replace({"stage": {"AD": "MCI"}}),
         {"linear__enabled": True, "network__model": "none", "trees__mode": "none"},
     ),
+    "folds": (with_flags, {"split__test": None, "network__model": "none", "trees__rounds": 2}),
     "hospitals": (with_flags, {"site_column": "b", "network__model": "none"}),
     "rules": (with_repeats, {"include": ["age >= 60", "a in (0, 1)"], "trees__mode": "none"}),
     "visits": (
