@@ -1,0 +1,147 @@
+"""Each patient's part in the derivatives of a log likelihood, for three kinds of regression.
+
+`inputs` is (patients, terms), in any basis, and `predictor` is each patient's linear predictor.
+With `by_site` the patients have an intercept of their own, which is profiled out.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+from scipy.special import expit, logit
+
+from flame_common.numerics.newton import Floats
+
+Flags = NDArray[np.bool_]
+
+LARGEST_RESIDUAL = 6.0  # of least squares
+# A patient whose hazard outweighed their risk sets would move every other patient's terms.
+_MOST_EXPECTED_EVENTS, _MOST_REDUCTIONS = 12.0, 40
+_LOWEST_LOG_HAZARD = -30.0  # beside the highest
+
+
+class Contributions(NamedTuple):
+    """Arrays with a row for each patient, which add up to the site's figures."""
+
+    scores: Floats  # the gradient
+    roots: Floats  # their outer products are the information matrix, or for Cox nearly
+    information: Floats  # its diagonal, exactly
+    checks: Mapping[str, Floats]  # what else the regression needs
+
+
+Likelihood = Callable[[Floats, Floats], Contributions]  # of the inputs and the predictor
+
+
+def logistic(inputs: Floats, predictor: Floats, events: Flags, *, by_site: bool) -> Contributions:
+    if by_site and (events.all() or not events.any()):  # the intercept alone fits one class exactly
+        return _nothing(inputs)
+    if by_site:
+        start, reach = logit(events.mean()), np.abs(predictor).max() + 1
+        predictor = predictor + brentq(
+            lambda own: expit(predictor + own).sum() - events.sum(), start - reach, start + reach
+        )
+    risks = expit(predictor)
+    return _generalised_linear(inputs, events - risks, risks * (1 - risks), by_site)
+
+
+def least_squares(
+    inputs: Floats, predictor: Floats, values: Floats, *, by_site: bool
+) -> Contributions:
+    """As for a residual variance of 1. The check "dispersion" is each squared residual."""
+    residuals = values - predictor
+    if by_site and len(values):
+        residuals = residuals - brentq(  # Huber's mean, which no one patient moves far
+            lambda own: _held(residuals - own).sum(), residuals.min() - 1, residuals.max() + 1
+        )
+    residuals = _held(residuals)
+    found = _generalised_linear(inputs, residuals, np.ones(len(values)), by_site)
+    return found._replace(checks={"dispersion": residuals**2})
+
+
+def _held(residuals: Floats) -> Floats:
+    return residuals.clip(-LARGEST_RESIDUAL, LARGEST_RESIDUAL)
+
+
+def _generalised_linear(
+    inputs: Floats, residuals: Floats, variances: Floats, by_site: bool
+) -> Contributions:
+    if by_site and variances.any():
+        inputs = inputs - np.average(inputs, axis=0, weights=variances)
+    roots = inputs * np.sqrt(variances)[:, None]
+    return Contributions(inputs * residuals[:, None], roots, roots**2, {})
+
+
+def _nothing(inputs: Floats, *checks: str) -> Contributions:
+    zeros = np.zeros_like(inputs)
+    return Contributions(zeros, zeros, zeros, dict.fromkeys(checks, zeros))
+
+
+def cox(inputs: Floats, predictor: Floats, times: Floats, events: Flags) -> Contributions:
+    """One stratum's partial likelihood, with ties as in Efron (1977).
+
+    For a cause-specific hazard, a competing event is no event. The scores are score residuals. The
+    check "drift" is each Schoenfeld residual times the standardised rank of its time (Grambsch and
+    Therneau, 1994): under proportional hazards its sum has about the variance of the score.
+    """
+    if not events.any():
+        return _nothing(inputs, "drift")
+    sets, ones = _RiskSets(times, events), np.ones((len(times), 1))
+    hazards = np.exp(np.maximum(predictor - predictor.max(), _LOWEST_LOG_HAZARD))[:, None]
+    for _ in range(_MOST_REDUCTIONS):
+        totals = sets.at_risk(hazards)
+        expected = hazards * sets.while_at_risk(1 / totals)
+        if expected.max() <= 1.01 * _MOST_EXPECTED_EVENTS:
+            break
+        hazards = hazards / np.maximum(expected / _MOST_EXPECTED_EVENTS, 1)
+
+    totals = sets.at_risk(hazards)
+    means = sets.at_risk(hazards * inputs) / totals
+    expected, first, second = (
+        hazards * sets.while_at_risk(each / totals)
+        for each in (ones[: len(means)], means, means**2)
+    )
+    schoenfeld = events[:, None] * inputs - sets.own(means)
+    ranks = sets.own(np.arange(len(means), dtype=float)[:, None] - (len(means) - 1) / 2)
+    surplus = expected * inputs - first
+    return Contributions(
+        scores=schoenfeld - surplus,
+        roots=surplus / np.sqrt(np.where(expected > 0, expected, 1)),
+        information=expected * inputs**2 - 2 * inputs * first + second,
+        checks={"drift": schoenfeld * ranks / (ranks[events].std() or 1)},
+    )
+
+
+class _RiskSets:
+    """Sums between a row for each patient and a row for each event, the latter in order of time."""
+
+    def __init__(self, times: Floats, events: Flags) -> None:
+        distinct, self._of_patient = np.unique(times, return_inverse=True)
+        self._times, self._events = len(distinct), events[:, None]
+        self._of_event = np.sort(self._of_patient[events])
+        self._ties = np.bincount(self._of_event, minlength=self._times)[:, None]
+        earlier = np.arange(events.sum()) - np.searchsorted(self._of_event, self._of_event)
+        self._gone = earlier[:, None] / self._ties[self._of_event]  # the share of the tied patients
+
+    def at_risk(self, of_patients: Floats) -> Floats:
+        """For each event, the sum over the patients who were at risk of it."""
+        later = self._by_time(self._of_patient, of_patients)[::-1].cumsum(axis=0)[::-1]
+        tied = self._by_time(self._of_patient, of_patients * self._events)
+        return np.asarray(later[self._of_event] - self._gone * tied[self._of_event])
+
+    def while_at_risk(self, of_events: Floats) -> Floats:
+        """For each patient, the sum over the events that they were at risk of."""
+        so_far = self._by_time(self._of_event, of_events).cumsum(axis=0)
+        missed = self._by_time(self._of_event, of_events * self._gone)
+        return np.asarray(so_far[self._of_patient] - self._events * missed[self._of_patient])
+
+    def own(self, of_events: Floats) -> Floats:
+        """For each patient, the mean over the events that tie with theirs; 0 if they had none."""
+        means = self._by_time(self._of_event, of_events) / np.maximum(self._ties, 1)
+        return np.asarray(self._events * means[self._of_patient])
+
+    def _by_time(self, places: NDArray[np.intp], values: Floats) -> Floats:
+        sums = np.zeros((self._times, values.shape[1]))
+        np.add.at(sums, places, values)
+        return sums
