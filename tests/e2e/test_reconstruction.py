@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flame_common.computations.inference import PatientLoss
 from flame_common.computations.linear import LinearLoss
 from flame_server.preprocessing.statistics import FeatureFit
 from support import reconstruction as rebuild
 from support.local import kind_of
 from support.sites import deploy, make_sites
 from support.tables import QUICK
-from support.transcript import of_kind, record
+from support.transcript import record
 
 NOTHING = 0.1
 EACH = 4  # patients planted in each way
@@ -91,7 +90,7 @@ def from_lone_values(folder, **options):
     seen = run(folder, table, **options)
     inputs, found = inputs_of(seen, table)[table["part"] == "train"], {}
     for way, patients in planted.items():
-        for attack in (rebuild.from_hessians, rebuild.from_network):
+        for attack in (rebuild.from_hessians, rebuild.from_curvatures, rebuild.from_network):
             candidates = []
             for patient, names in patients.items():
                 names = [name for name in names if name in inputs]
@@ -224,7 +223,7 @@ def from_a_dropout(folder, seed, kind, count):
     sites = [small, *(others[first::4] for first in range(4))]
     brief = {"network__rounds": 1, "trees__rounds": 10}  # the attack reads neither's later sums
     seen = run(folder, table, sites=sites, intercept=intercept, federation__wait=0, **brief)
-    gradients = [*of_kind(seen, LinearLoss), *of_kind(seen, PatientLoss)]
+    gradients = [each for each in seen if each.request.about is LinearLoss]
     assert seen[-1].sites == 4
     assert len({each.sites for each in gradients}) == 1
     with_it = rebuild.class_sums_of_histograms(seen, label=0)

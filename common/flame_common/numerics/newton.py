@@ -33,12 +33,18 @@ class Noise:
 
 
 class Descent:
-    """Ends once a step would gain no more than `tolerance`, or than noise would seem to."""
+    """Ends once a step would gain no more than `tolerance`, or than noise would seem to.
 
-    def __init__(self, start: Floats, solve: Solve, noise: Noise, tolerance: float) -> None:
+    A caller that has only gradients gives a loss of NaN, and the `longest` step in any one weight.
+    """
+
+    def __init__(
+        self, start: Floats, solve: Solve, noise: Noise, tolerance: float, longest: float = np.inf
+    ) -> None:
         self.trial = start
         self.is_done = False
         self._solve, self._noise, self._tolerance = solve, noise, tolerance
+        self._longest = longest
         self._accepted = Point(start, np.inf, np.zeros_like(start))
         self._pairs: list[tuple[Floats, Floats]] = []  # steps, and the gradient's change over each
         self._scale = 1.0
@@ -51,16 +57,26 @@ class Descent:
         """The mean of the steps taken near the noise floor, or else the last accepted weights."""
         return np.asarray(np.mean(self._estimates or [self._accepted.weights], axis=0))
 
+    @property
+    def averaged(self) -> int:
+        """How many steps `weights` is the mean of."""
+        return len(self._estimates)
+
     def advance(self, loss: float, gradient: Floats) -> bool:
         """Choose the next trial, given the sums at this one. False if it was a step too far."""
         last = self._accepted
         step = self.trial - last.weights
         before, after = np.vdot(step, last.gradient), np.vdot(step, gradient)
+        least_slope = _SIGNIFICANT * np.linalg.norm(step * self._noise.gradient)
+        if np.isnan(loss):  # as if it were quadratic
+            has_risen = after + before > least_slope
+        else:
+            has_risen = loss - last.loss > _SIGNIFICANT * self._noise.loss
         # A convex loss that still slopes down has fallen, whatever its noisy value says.
-        if after > 0 and loss - last.loss > _SIGNIFICANT * self._noise.loss:
+        if after > 0 and has_risen:
             self.trial = last.weights + step * np.clip(before / (before - after), 0.02, 0.5)
             return False
-        if after - before > _SIGNIFICANT * np.linalg.norm(step * self._noise.gradient):
+        if after - before > least_slope:
             change = gradient - last.gradient
             self._pairs.append((step, change))
             self._scale = float((after - before) / np.vdot(change, self._solve(change)))
@@ -70,7 +86,7 @@ class Descent:
 
     def _step_from(self, point: Point) -> None:
         step = self._inverse_hessian(point.gradient)
-        self.trial = point.weights - step
+        self.trial = point.weights - step / max(np.abs(step).max() / self._longest, 1)
         decrement = np.vdot(step, point.gradient) - self._tolerance
         floor = np.mean([np.vdot(n, self._inverse_hessian(n)) for n in self._samples_of_noise])
         self._estimates = [*self._estimates, self.trial] if decrement <= _NEAR_FLOOR * floor else []

@@ -1,6 +1,6 @@
-"""The linear member as odds ratios, and the run's file of odds ratios."""
+"""The linear member as odds ratios, and the run's file of the unpenalised regression."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,16 @@ from flame_server.output.csv import write_csv
 from flame_server.storage.metrics import Metrics
 
 _LARGEST_LOG = 700  # beyond it a float overflows
-_PENALISED = "from the penalised predictor, and so shrunk towards 1"
-_COLUMNS = (
+# For each family, the name of its file and of its rows in metrics.json.
+TABLES = {"logistic": "odds_ratios", "cox": "hazard_ratios", "least squares": "coefficients"}
+COLUMNS = (
     *("input", "class", "against", "baseline_level", "per_unit", "per_deviation"),
     *("low", "high", "p_value", "note"),
 )
+
+
+def ratio_of(log: float) -> float:
+    return float(np.exp(np.clip(log, -_LARGEST_LOG, _LARGEST_LOG)))
 
 
 def odds_ratios(
@@ -55,9 +60,7 @@ def odds_ratios(
             "class": schema.classes[other],
             "against": schema.classes[first],
             "baseline_level": baseline,
-            "per_unit": float(
-                np.exp(np.clip(log / numbers.get(name, 1), -_LARGEST_LOG, _LARGEST_LOG))
-            ),
+            "per_unit": ratio_of(log / numbers.get(name, 1)),
             "per_deviation": float(np.exp(log)) if baseline is None else None,
         }
         for name, baseline, by_class in [*effects, *levels]
@@ -66,11 +69,8 @@ def odds_ratios(
 
 
 def write_odds_ratios(run: Path, metrics: Metrics) -> None:
-    """The unpenalised regression's, or the linear member's in a study that has no such fit."""
-    if inference := metrics.get("inference"):
-        ratios = inference["odds_ratios"]
-    elif linear := metrics["linear"]:
-        ratios = [ratio | {"note": _PENALISED} for ratio in linear["odds_ratios"]]
-    else:
-        return
-    write_csv(run / "odds_ratios.csv", pd.DataFrame(ratios, columns=_COLUMNS))
+    """Never the linear member's ratios, which its penalty shrinks by an unknown amount."""
+    inference: Mapping[str, Any] = metrics.get("inference") or {}
+    for name in inference.keys() & TABLES.values():
+        rows = inference[name] or [{"note": inference["withheld"]}]
+        write_csv(run / f"{name}.csv", pd.DataFrame(rows, columns=COLUMNS))

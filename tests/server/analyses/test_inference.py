@@ -1,5 +1,9 @@
 """Odds ratios over a federation, against a pooled fit by scikit-learn and the textbook's errors."""
 
+import html
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,12 +11,23 @@ from scipy.special import expit
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
-from flame_common.computations.inference import PatientLoss
+from flame_client.answers import summands
+from flame_client.site.session import Session, Site
+from flame_common.computations.inference import (
+    RegressionCounts,
+    RegressionCurvature,
+    RegressionInformation,
+    RegressionSum,
+)
+from flame_common.data.cohort import PART_COLUMN, Cohort
+from flame_common.data.splits import Part
 from flame_common.errors import FlameError
+from flame_common.numerics import likelihoods
 from flame_common.study import Study
+from flame_server.analyses.inference import Contrast
 from flame_server.run.phases import phases_of
 from support.local import kind_of, study_on
-from support.tables import patients
+from support.regressions import efron, maximum
 from support.transcript import of_kind, record
 
 LINEAR = {"network__model": "none", "trees__mode": "none", "linear__enabled": True, "sites": 3}
@@ -49,12 +64,19 @@ def assert_as_pooled(found, table, terms=None, within=0.25, widths=0.05):
     risks = pooled.fit(terms, table["stage"]).predict_proba(terms)
     design = np.column_stack([terms, np.ones(len(terms))])
     errors = np.linalg.inv(design.T * risks.prod(axis=1) @ design).diagonal()[:-1] ** 0.5
-    found, logs = found.loc[terms.columns], pooled.coef_[0]
+    shown = ~terms.columns.str.startswith("site")
+    found, logs, errors = found.loc[terms.columns[shown]], pooled.coef_[0, shown], errors[shown]
     assert (np.abs(np.log(found["per_unit"]) - logs) < within * errors).all()
     width = np.log(found["high"] / found["low"]).to_numpy()
     assert width == pytest.approx(2 * norm.ppf(0.975) * errors, rel=widths)
     assert ((found["p_value"] < 0.05) == ((found["low"] > 1) | (found["high"] < 1))).all()
     return 2 * norm.sf(np.abs(logs) / errors)
+
+
+def assert_near(found, estimates, errors):
+    assert (np.abs(found["per_unit"] - estimates) < 0.25 * errors).all()
+    widths = (found["high"] - found["low"]) / errors
+    assert widths.to_numpy() == pytest.approx(2 * norm.ppf(0.975), rel=0.05)
 
 
 def test_without_noise_it_is_the_pooled_fit_of_every_patient(tmp_path):
@@ -64,17 +86,19 @@ def test_without_noise_it_is_the_pooled_fit_of_every_patient(tmp_path):
     assert found["p_value"].to_numpy() == pytest.approx(p_values, rel=0.05)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_with_noise_neither_the_penalty_nor_the_seed_matters(tmp_path, seed):
+@pytest.mark.parametrize(
+    ("seed", "settings"), [(0, {"linear__penalty": 1000}), (1, {"split__test": None})]
+)
+def test_with_noise_neither_the_penalty_nor_the_split_matters(tmp_path, seed, settings):
     table = trial()
-    (run, found), seen = record(lambda: run_on(tmp_path, table, seed=seed, linear__penalty=1000))
+    (run, found), seen = record(lambda: run_on(tmp_path, table, seed=seed, **settings))
     assert_as_pooled(found, table)
     assert found["baseline_level"].dropna().tolist() == ["control", "a", "a"]
     counts = table["stage"].value_counts()
     assert run.metrics["inference"]["patients"] == [counts["no"], counts["yes"]]
-    own = [each.request for each in of_kind(seen, PatientLoss)]
-    assert [request.hessian for request in own].count("full") == 1
-    assert [each.request for each in seen[-len(own) :]] == own  # after the test figures
+    assert len(of_kind(seen, RegressionCurvature)) <= 3
+    phases = phases_of(Study(target="stage"))
+    assert phases.index("odds ratios") > phases.index("evaluation")
 
 
 def test_repeated_rows_do_not_narrow_the_intervals(tmp_path):
@@ -84,23 +108,73 @@ def test_repeated_rows_do_not_narrow_the_intervals(tmp_path):
     assert "one row of each patient" in run.metrics["inference"]["cautions"][0]
 
 
-def test_a_separating_flag_has_no_figure_and_leaves_the_others_sound(tmp_path):
+def test_a_separating_flag_gets_a_prior_and_is_labelled(tmp_path):
     table = trial()
-    is_marked = (table["stage"] == "yes") & (table.index % 8 == 0)
-    run, found = run_on(tmp_path, table.assign(mark=np.where(is_marked, "yes", "no")))
-    assert found.loc["mark = yes", ["per_unit", "low", "high", "p_value"]].isna().all()
-    assert "no finite estimate" in found.loc["mark = yes", "note"]
-    assert "'mark = yes'" in run.metrics["inference"]["cautions"][0]
-    assert_as_pooled(found, table[~is_marked])
+    table["mark"] = ((table["stage"] == "yes") & (table.index % 8 == 0)) * 1
+    run, found = run_on(tmp_path, table, report__enabled=True)
+    assert "prior" in found.loc["mark", "note"] and found["note"].count() == 1
+    assert "mark †" in (run.folder / "report.html").read_text()
+    terms, events = terms_of(table).assign(intercept=1, mark=table["mark"]), table["stage"] == "yes"
+
+    def posterior(at):
+        predictor = terms.to_numpy() @ at
+        return (events.to_numpy() * predictor - np.logaddexp(0, predictor)).sum() - at[-1] ** 2 / 8
+
+    logs, errors = (pd.Series(each, terms.columns)[found.index] for each in maximum(posterior, 7))
+    assert_near(np.log(found[["per_unit", "low", "high"]]), logs, errors)
 
 
-def test_an_input_that_others_nearly_determine_is_left_out_and_named(tmp_path):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_counts_decide_which_terms_are_left_out(tmp_path, seed):
+    table, rng = trial(), np.random.default_rng(1)
+    table["either"] = (table["smokes"] | (table["arm"] == "drug")) * 1
+    table["both"] = table["smokes"] + (table["arm"] == "drug") - table["either"]
+    table.loc[:1, "both"] = 1 - table["both"][:2]
+    flags = pd.DataFrame({f"of {count}": rng.permutation(900) < count for count in (9, 16, 25)})
+    table = table.join(flags.map({False: "no", True: "yes"}.get))
+    _, found = run_on(
+        tmp_path, *(table[first::3] for first in range(3)), seed=seed, sites=None, split__test=None
+    )
+    found.index = found.index.str.removesuffix(" = yes")
+    assert "determine" in found.loc["both", "note"]
+    assert found["per_unit"].count() == 8
+    kept = flags[["of 16", "of 25"]].astype(float).join(table["either"])
+    assert_as_pooled(found, table, terms_of(table).join(kept))
+
+
+def test_a_rare_first_level_is_not_the_reference(tmp_path):
     table = trial()
-    table["score"] = table["age"] / 20 + 2 * table["smokes"] + (table["arm"] == "drug")
-    run, found = run_on(tmp_path, table)
-    (lost,) = found.index[found["per_unit"].isna()]
-    assert f"Nothing is adjusted for '{lost}'" in run.metrics["inference"]["cautions"][0]
-    assert_as_pooled(found, table, terms_of(table).join(table["score"]).drop(columns=lost), 0.25)
+    table.loc[:8, "grade"] = "0"
+    _, found = run_on(tmp_path, table, split__test=None)
+    assert found.loc[["grade = b", "grade = c"], "baseline_level"].eq("a or 0").all()
+    assert "fewer than 10" in found.loc["grade = 0", "note"]
+    assert_as_pooled(found, table, terms_of(table).drop(columns="grade = a"))
+
+
+def test_numbers_beyond_the_models_limits_count_in_their_own_score_alone(tmp_path):
+    table = trial()
+    table.loc[table.index[table["stage"] == "yes"][:3], "age"] = [-5.5, 2.5, 8.5]
+    (_, found), seen = record(lambda: run_on(tmp_path, table, privacy__cell_noise=0))
+    assert_as_pooled(found, table, within=0.1, widths=0.02)
+    assert np.count_nonzero(of_kind(seen, RegressionInformation)[-1].totals["beyond"]) == 1
+
+
+def test_the_odds_are_of_the_reports_event(tmp_path):
+    table = trial()
+    _, found = run_on(tmp_path, table.replace({"stage": {"yes": "died", "no": "survived"}}))
+    assert found["class"].eq("died").all()
+    assert_as_pooled(found, table)
+
+
+def test_adjusted_for_hospital_it_is_the_fit_with_an_intercept_for_each(tmp_path):
+    table, rng = trial(), np.random.default_rng(3)
+    site = (rng.random(900) < 0.15 + 0.6 * (table["stage"] == "yes")) * 1 + table["smokes"]
+    tables = (table[site == at] for at in range(3))
+    settings = {"sites": None, "report__adjust_for": ["age", "arm", "grade"]}
+    run, found = run_on(tmp_path, *tables, report__adjust_for_site=True, **settings)
+    sites = pd.get_dummies(site, prefix="site", drop_first=True, dtype=float)
+    assert_as_pooled(found, table, terms_of(table).drop(columns="smokes").join(sites))
+    assert run.metrics["inference"]["by_site"]
 
 
 def test_named_columns_alone_are_adjusted_for_and_the_report_shows_them(tmp_path):
@@ -129,13 +203,15 @@ def test_a_column_with_drawn_values_is_left_out(tmp_path):
     [
         (lambda t: t.assign(stage=np.where(t.index < 9, "yes", "no")), "fewer than 10"),
         (lambda t: t.assign(stage=np.where(t["arm"] == "drug", "yes", "no")), "separate"),
+        (lambda t: t.assign(stage=np.where(t["age"] > 60, "yes", "no")), "separate"),
     ],
 )
 def test_without_a_sound_fit_there_is_a_reason_and_no_figure(tmp_path, change, reason):
     run, found = run_on(tmp_path, change(trial(300)), split__test=0, report__enabled=True)
     assert found[["per_unit", "low", "high", "p_value"]].isna().all(axis=None)
     assert found["note"].str.contains(reason).all()
-    assert run.metrics["inference"]["withheld"] in (run.folder / "report.html").read_text()
+    page = html.unescape((run.folder / "report.html").read_text())
+    assert run.metrics["inference"]["withheld"] in page
 
 
 def test_a_few_test_patients_of_a_class_do_not_join(tmp_path):
@@ -148,23 +224,116 @@ def test_a_few_test_patients_of_a_class_do_not_join(tmp_path):
 
 def test_a_site_that_has_left_since_the_linear_member_ends_the_phase(tmp_path):
     def leave(site, message, answer):
-        return None if site == 1 and kind_of(message) == "PatientLoss" else answer()
+        return None if site == 1 and kind_of(message) == "RegressionCounts" else answer()
 
-    run, found = run_on(tmp_path, trial(), sites=5, intercept=leave, federation__wait=0)
+    settings = LINEAR | {"sites": 5, "federation__wait": 0, "report__enabled": True}
+    run = study_on(tmp_path, trial(), intercept=leave, **settings)
     assert "odds ratios phase was skipped" in run.metrics["warnings"][-1]
-    assert found["low"].isna().all() and found["note"].str.contains("penalised").all()
+    assert not (run.folder / "odds_ratios.csv").exists()
+    assert "odds ratios</caption>" not in (run.folder / "report.html").read_text()
 
 
-def test_three_classes_keep_the_predictors_ratios_and_epsilon_has_none(tmp_path):
-    _, found = run_on(tmp_path, patients())
-    assert found["per_unit"].notna().all() and found["note"].str.contains("penalised").all()
+def test_each_of_more_classes_is_compared_with_the_first(tmp_path):
+    table = trial(1500)
+    table.loc[(table["stage"] == "no") & (table.index % 3 == 0), "stage"] = "unsure"
+    run, found = run_on(tmp_path, table, report__enabled=True)
+    assert found["against"].eq("no").all()
+    for stage in ("unsure", "yes"):
+        assert_as_pooled(found[found["class"] == stage], table[table["stage"].isin(["no", stage])])
+    assert (run.folder / "report.html").read_text().count("Odds ratio (log scale)") == 2
+
+
+def test_epsilon_has_none():
     assert "odds ratios" in phases_of(Study(target="stage"))
     assert "odds ratios" not in phases_of(Study(target="stage", privacy={"epsilon": 1}))
 
 
-def test_further_rows_with_no_test_patients_to_hide_them_give_no_sums(tmp_path):
-    table = trial().assign(part=lambda rows: np.where(rows.index % 5, "train", "validation"))
-    table = pd.concat([table, table[:60].assign(age=50.0)])
-    (run, found), seen = record(lambda: run_on(tmp_path, table, split__column="part"))
+def test_a_few_patients_further_rows_with_no_test_patients_to_hide_them_give_no_sums(tmp_path):
+    table = trial()
+    further = pd.concat([table[table["stage"] == "no"][:60], table[table["stage"] == "yes"][:2]])
+    table = pd.concat([table, further.assign(age=50.0)])
+    (run, found), seen = record(lambda: run_on(tmp_path, table, split__test=None))
     assert "several rows" in run.metrics["inference"]["withheld"]
-    assert found["per_unit"].isna().all() and not of_kind(seen, PatientLoss)
+    assert found["per_unit"].isna().all()
+    assert [each.request.terms for each in of_kind(seen, RegressionCounts)] == [()]
+    assert not any(isinstance(each.request, RegressionSum) for each in seen)
+
+
+def with_outcome(table, family):
+    """Three sites' tables, whose column `value` is a time with ties or a continuous outcome."""
+    rng, site = np.random.default_rng(2), table.index % 3
+    predictor = terms_of(table) @ [0.02, -0.7, 0.3, 0.8, 0] + site / 2
+    if family == "cox":  # smoking harms early and protects late
+        times = (rng.exponential(size=len(table)) / np.exp(predictor - 2)) ** (1 + table["smokes"])
+        table = table.assign(value=np.ceil(4 * times).clip(upper=12), stage="yes")
+        table.loc[(times > 3) | (rng.random(len(table)) < 0.2), "stage"] = "no"
+    else:
+        table = table.assign(value=predictor + 0.2 * rng.normal(size=len(table)))
+    return [table[site == at] for at in range(3)]
+
+
+def likelihood_of(request, rows):
+    if request.family == "logistic":
+        return partial(likelihoods.logistic, events=rows.labels == 1, by_site=request.by_site)
+    values = rows.table["value"].to_numpy(float)
+    if request.family == "cox":
+        return partial(likelihoods.cox, times=values, events=rows.labels == request.event)
+    values = values / request.scale
+    return partial(likelihoods.least_squares, values=values, by_site=request.by_site)
+
+
+def run_as(folder, monkeypatch, contrast):
+    monkeypatch.setattr("flame_server.analyses.inference.contrasts_of", lambda _: [contrast])
+    monkeypatch.setattr("flame_client.answers.inference._likelihood", likelihood_of)
+    monkeypatch.setattr("flame_common.computations.inference._ANSWERED", (contrast.family,))
+    tables, columns = with_outcome(trial(), contrast.family), ["age", "arm", "grade", "smokes"]
+    settings = {"sites": None, "report__adjust_for": columns, "report__adjust_for_site": True}
+    run = study_on(folder, *tables, **LINEAR | settings, report__enabled=True)
+    return run, tables, (run.folder / "report.html").read_text()
+
+
+def test_hazard_ratios_are_those_of_a_stratified_cox_model(tmp_path, monkeypatch):
+    run, tables, page = run_as(tmp_path, monkeypatch, Contrast("cox", 1, (0,)))
+    strata = [
+        (own["value"].to_numpy(), own["stage"].to_numpy() == "yes", terms_of(own).to_numpy())
+        for own in tables
+    ]
+    pooled = maximum(lambda at: sum(efron(*outcome, terms @ at) for *outcome, terms in strata), 5)
+    found = pd.read_csv(run.folder / "hazard_ratios.csv")
+    assert_near(np.log(found[["per_unit", "low", "high"]]), *pooled)
+    assert "changes over time for 'smokes' (" in run.metrics["inference"]["cautions"][0]
+    assert "p for proportional hazards" in page and "Hazard ratio (log scale)" in page
+
+
+def test_coefficients_are_those_of_least_squares(tmp_path, monkeypatch):
+    run, tables, page = run_as(tmp_path, monkeypatch, Contrast("least squares", None, (0, 1), 1))
+    table = pd.concat(tables)
+    design = np.column_stack([terms_of(table), np.eye(3)[table.index % 3]])
+    slopes, (squares,), *_ = np.linalg.lstsq(design, table["value"])
+    errors = (np.linalg.inv(design.T @ design).diagonal() * squares / (900 - 8)) ** 0.5
+    found = pd.read_csv(run.folder / "coefficients.csv")
+    assert_near(found, slopes[:5], errors[:5])
+    assert f"<td>−{-found['per_unit'][1]:.3f}</td>" in page
+
+
+@pytest.mark.parametrize("family", ["logistic", "cox", "least squares"])
+def test_one_more_patient_stays_within_the_bounds_by_site(tmp_path, monkeypatch, family):
+    event = None if family == "least squares" else 1
+    contrast = Contrast(family, event, (0,) if event else (0, 1), None if event else 1)
+    (_, (table, *_), _), seen = record(lambda: run_as(tmp_path, monkeypatch, contrast))
+    table = table[:60].assign(**{PART_COLUMN: int(Part.TRAIN)}).astype({"patient_id": float})
+    odd = [
+        table[:1].assign(patient_id=-1, age=age, smokes=1.0, stage=stage, value=value)
+        for age, stage, value in product([-1e9, 1e9], ["no", "yes"], [0.0, 1e3])
+    ]
+    last = {type(each.request): each for each in seen if isinstance(each.request, RegressionSum)}
+    for each in last.values():
+        cohorts = (
+            Cohort.of("table", each.setup.cohort, pd.concat([table, added], ignore_index=True))
+            for added in [table[:0], *odd]
+        )
+        site = Site(tmp_path, tmp_path)
+        before, *after = (summands(each.request, Session(site, each.setup, c)) for c in cohorts)
+        for name, summand in each.request.summands(each.setup.inputs).items():
+            changes = np.abs([own[name] - before[name] for own in after])
+            assert changes.any() and (changes <= summand.bound * 1.001).all(), name

@@ -1,162 +1,174 @@
-"""Odds ratios with intervals, from an unpenalised regression that predicts for nobody."""
+"""Effects with intervals, from an unpenalised regression that predicts for nobody."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
-from flame_common.computations.linear import hessian_form
-from flame_common.data.schema import Feature, Number
+from flame_common.computations.inference import MOST_TERMS, Family, RegressionCounts
+from flame_common.data.event import event_among
+from flame_common.data.schema import Number
 from flame_common.members.base import Task
 from flame_common.model import Model
+from flame_common.protocol.sums import Totals
 from flame_common.system.terminal import counted, some
-from flame_server.analyses.inference.design import Design, Term, plan_design
-from flame_server.analyses.inference.fit import Fit, Regression
+from flame_server.analyses.inference.design import Design, Plan, plan_design
+from flame_server.analyses.inference.fit import NoFitError, Regression
+from flame_server.analyses.inference.table import blank_row, cautions_on, rows_of
+from flame_server.analyses.odds_ratios import TABLES
 from flame_server.federation.federation import Federation
-from flame_server.storage.metrics import Inference
 
 _FEWEST_EVENTS = 10
 _FEWEST_A_PARAMETER, _ENOUGH_A_PARAMETER = 2, 10
-_MOST_PARAMETERS = 100
-_WIDEST_ERROR = 2.0  # of a log odds ratio: the interval's ends are then 2,500 times apart
-_LARGEST_LOG = 700  # beyond it a float overflows
-_SEPARATED_LOSS = 2.0  # in nats, over all patients
+_MOST_CLASSES = 6  # the reference class's patients are in the sums for each of the others
 _FEWER = "Name fewer columns under report.adjust_for."
-_UNKNOWN = "too few patients, or nearly determined by other inputs"
-_LEFT_OUT = f"left out of the regression: {_UNKNOWN}"
-_SEPARATES = "no finite estimate: on one side, all or nearly all patients have the same outcome"
+_COUNTED = {
+    "logistic": "patients with the rarer outcome",
+    "cox": "events",
+    "least squares": "patients",
+}
 
 
-def infer(federation: Federation, task: Task, model: Model) -> Inference | None:
-    """None for more than two classes, whose Hessian the sites do not send whole."""
-    if len(task.schema.classes) != 2:
-        return None
-    design = plan_design(task.study, task.schema)
-    found: Inference = {
-        "odds_ratios": [],
-        "parameters": len(design.terms),
-        "withheld": None,
-        "cautions": [],
+@dataclass(frozen=True)
+class Contrast:
+    """What one regression explains. Classes are given by their positions."""
+
+    family: Family
+    event: int | None  # None for a continuous outcome
+    against: tuple[int, ...]  # the classes of the regression's other patients
+    outcome_unit: float | None = None  # a continuous outcome's standard deviation
+
+
+def contrasts_of(task: Task) -> list[Contrast]:
+    """With more than two classes, each is compared with the first alone (Begg and Gray, 1984)."""
+    classes = task.schema.classes
+    if event := event_among(classes, task.rows["train"]):
+        return [Contrast("logistic", classes.index(event), (1 - classes.index(event),))]
+    rare = task.setup.scope.rare_classes
+    first = next(at for at in range(len(classes)) if at not in rare)
+    return [Contrast("logistic", at, (first,)) for at in range(len(classes)) if at != first]
+
+
+def infer(federation: Federation, task: Task, model: Model) -> dict[str, Any]:
+    plan, contrasts = plan_design(task.study, task.schema), contrasts_of(task)
+    family, classes = contrasts[0].family, task.schema.classes
+    by_site = task.study.report.adjust_for_site or family == "cox"
+    rows: list[dict[str, Any]] = []
+    cautions: list[str] = []
+    found: dict[str, Any] = {TABLES[family]: rows, "cautions": cautions, "by_site": by_site}
+    if reason := _why_none(task, plan, contrasts):
+        return found | {"parameters": 0, "withheld": reason}
+
+    counts, reasons = _count(task, plan.flags), []
+    designs = [_design(plan, contrast, counts) for contrast in contrasts]
+    for contrast, design in zip(contrasts, designs, strict=True):
+        try:
+            own = _rows(task, contrast, design, by_site)
+            notes = [*cautions_on(own), *_on_few_events(contrast, design)]
+        except NoFitError as error:
+            own, notes = [blank_row(design, t, str(error)) for t in design.listed], [str(error)]
+            reasons += notes
+        event = None if contrast.event is None else classes[contrast.event]
+        against = classes[contrast.against[0]] if family == "logistic" else None
+        rows += [row | {"class": event, "against": against} for row in own]
+        cautions += [f"For '{event}': {note}" if len(contrasts) > 1 else note for note in notes]
+
+    withheld = reasons[0] if len(reasons) == len(contrasts) else None
+    cautions[:] = [] if withheld else [*cautions, *_cautions(task, plan, federation.answered)]
+    return found | {
+        "patients": counts["patients"].astype(int).tolist(),
+        "parameters": max(len(design.terms) for design in designs),
+        "withheld": withheld,
     }
-    if isinstance(fit := _sound_fit(task, design, found), str):
-        found["withheld"] = fit
-        figures = [{"note": fit} for _ in design.terms]
-    else:
-        found["cautions"] = list(_cautions(task, design, fit, min(found["patients"])))
-        if federation.answered < task.sites:
-            absent = counted(task.sites - federation.answered, "site")
-            found["cautions"].append(f"The regression lacks the patients of {absent}.")
-        figures = [_row(design, fit, at) for at in range(len(design.terms))]
-    against, event = task.schema.classes
-    found["odds_ratios"] = [
-        {"input": term.name, "class": event, "against": against, "baseline_level": term.baseline}
-        | dict.fromkeys(["per_unit", "per_deviation", "low", "high", "p_value", "note"])
-        | own
-        for term, own in zip(design.terms, figures, strict=True)
-    ]
-    return found
 
 
-def _sound_fit(task: Task, design: Design, found: Inference) -> Fit | str:
-    """Or why there is none. The patients are counted into `found`."""
-    if not design.terms:
+def _why_none(task: Task, plan: Plan, contrasts: list[Contrast]) -> str | None:
+    if not plan.columns:
         return "Every column has values that were drawn at random, in place of missing ones."
-    if hessian_form(task.setup, sum(task.class_counts())) != "full":
-        return (
-            "The study has so many inputs that the sums for intervals could give patients away. "
-            "List fewer columns under features."
-        )
-    if len(design.terms) > _MOST_PARAMETERS:
-        return f"The regression would have {_size(design)}. {_FEWER}"
-    refit, with_test = _parts(task)
-    if task.setup.scope.rows_a_patient > 1 and not (with_test and all(task.rows.get("test", [0]))):
-        # The linear member's gradient less this one would be the further rows of a few patients.
-        return "Some patients have several rows, and there are too few test patients to hide them."
-    regression = Regression(task, design, refit=refit, with_test=with_test)
-    found["patients"], events = regression.patients, min(regression.patients)
-    if events < _FEWEST_EVENTS:
-        return f"The rarer outcome has fewer than {_FEWEST_EVENTS} patients."
-    if events < _FEWEST_A_PARAMETER * len(design.terms):
-        return f"{events} patients with the rarer outcome are too few for {_size(design)}. {_FEWER}"
-    fit = regression.fit()
-    if fit.loss < _SEPARATED_LOSS:
-        return "The inputs separate the two outcomes completely. Does one give the outcome away?"
-    return fit if fit.has_converged else f"The regression did not converge. {_FEWER}"
+    if len(contrasts) >= _MOST_CLASSES:
+        return f"The study has more than {_MOST_CLASSES} classes."
+    if (size := sum(max(len(terms) - 1, 1) for terms in plan.columns)) > MOST_TERMS:
+        return f"The regression would have {size:,} parameters. {_FEWER}"
+    if task.setup.scope.rows_a_patient > 1:
+        # The linear member's gradient less this one is the further rows and the test patients.
+        counts = _count(task, ())
+        hidden = counts["repeated"] + counts["tested"]
+        if ((counts["repeated"] > 0) & (hidden < task.setup.scope.min_patients)).any():
+            return "So few patients of a class have several rows that subtraction could show them."
+    return None
 
 
-def _parts(task: Task) -> tuple[bool, bool]:
+def _parts(task: Task) -> dict[str, Any]:
     """Whether the validation and the test patients join. A few would show by subtraction."""
     scope = task.setup.scope
     is_thin = any(0 < rows < scope.min_rows for rows in task.rows.get("test", ()))
-    return not scope.thin_classes, not is_thin
+    return {"refit": not scope.thin_classes, "with_test": not is_thin}
 
 
-def _row(design: Design, fit: Fit, at: int) -> dict[str, Any]:
-    term, estimate = design.terms[at], fit.estimates.get(at)
-    if at in fit.separated:
-        return {"note": _SEPARATES}
-    if not estimate:
-        return {"note": _LEFT_OUT}
-    if estimate.error > _WIDEST_ERROR:
-        return {"note": _UNKNOWN}
-    # A level that was left out has joined the reference.
-    joined = (t.level for t in _left_out(design, fit) if t.feature == term.feature and t.level)
-    baseline = term.baseline and " or ".join([term.baseline, *joined])
-    log, margin = estimate.coefficient, stdtrit(estimate.degrees, 0.975) * estimate.error
-    logs = np.array([log, log - margin, log + margin]) / term.scale
-    per_unit, low, high = np.exp(logs.clip(-_LARGEST_LOG, _LARGEST_LOG)).tolist()
-    return {
-        "baseline_level": baseline,
-        "per_unit": per_unit,
-        "per_deviation": float(np.exp(log)) if baseline is None else None,
-        "low": low,
-        "high": high,
-        "p_value": float(2 * stdtr(estimate.degrees, -abs(log) / estimate.error)),
-    }
+def _count(task: Task, terms: tuple[int, ...]) -> Totals:
+    totals = task.ask(RegressionCounts(terms=terms, **_parts(task)))
+    return {name: np.rint(counts).clip(0) for name, counts in totals.items()}
 
 
-def _left_out(design: Design, fit: Fit) -> list[Term]:
-    return [t for at, t in enumerate(design.terms) if at not in [*fit.estimates, *fit.separated]]
+def _design(plan: Plan, contrast: Contrast, counts: Totals) -> Design:
+    sides = [list(contrast.against), *([] if contrast.event is None else [[contrast.event]])]
+    patients, having = (
+        np.array([counts[name][side].sum(axis=0) for side in sides])
+        for name in ("patients", "having")
+    )
+    return Design.of(plan, patients, having, needs_both=contrast.family == "logistic")
 
 
-def _cautions(task: Task, design: Design, fit: Fit, events: int) -> Iterator[str]:
-    if separated := [repr(design.terms[at].name) for at in fit.separated]:
-        yield (
-            f"There is no finite odds ratio for {some(separated, 30)}, as all or nearly all "
-            "patients on one side have the same outcome. The other inputs' are still adjusted."
+def _rows(task: Task, contrast: Contrast, design: Design, by_site: bool) -> list[dict[str, Any]]:
+    """Raises `NoFitError` where no sound fit exists."""
+    if design.events < _FEWEST_EVENTS:
+        raise NoFitError(f"There are fewer than {_FEWEST_EVENTS} {_COUNTED[contrast.family]}.")
+    if design.giveaway:
+        raise NoFitError(
+            f"'{design.giveaway}' separates the outcomes completely. If it gives the outcome away, "
+            "list it under ignore."
         )
-    if left_out := _left_out(design, fit):
-        yield (
-            f"Nothing is adjusted for {some([repr(term.name) for term in left_out], 30)}. Each has "
-            "too few patients, or is too nearly determined by other inputs, to be measured through "
-            "the noise that protects patients. Choose the columns with report.adjust_for."
-        )
-    if events < _ENOUGH_A_PARAMETER * len(design.terms):
-        yield (
-            f"There are only {events} patients with the rarer outcome for {_size(design)}, so "
-            f"the odds ratios tend to lie too far from 1. {_FEWER}"
-        )
-    for part, joins in zip(("validation", "test"), _parts(task), strict=True):
+    if not design.terms:
+        raise NoFitError("No input varies among enough patients.")
+    if design.events < _FEWEST_A_PARAMETER * len(design.terms):
+        raise NoFitError(f"{_only(contrast, design)}. {_FEWER}")
+    fields = {"family": contrast.family, "event": contrast.event, "by_site": by_site}
+    classes = (*contrast.against, *([] if contrast.event is None else [contrast.event]))
+    try:
+        estimates = Regression(task, design, classes=classes, **fields, **_parts(task)).fit()
+    except NoFitError as error:
+        raise NoFitError(f"{error} {_FEWER}") from None
+    return list(rows_of(design, estimates, contrast.outcome_unit))
+
+
+def _only(contrast: Contrast, design: Design) -> str:
+    size = counted(len(design.terms), "parameter")
+    return f"There are only {design.events} {_COUNTED[contrast.family]} for {size}"
+
+
+def _on_few_events(contrast: Contrast, design: Design) -> Iterator[str]:
+    is_few = design.events < _ENOUGH_A_PARAMETER * len(design.terms)
+    if is_few and contrast.event is not None:
+        yield f"{_only(contrast, design)}, so the ratios tend to lie too far from 1. {_FEWER}"
+
+
+def _cautions(task: Task, plan: Plan, answered: int) -> Iterator[str]:
+    for part, joins in zip(("validation", "test"), _parts(task).values(), strict=True):
         if not joins:
             yield f"The {part} patients are left out, as too few of them have one of the outcomes."
     if task.setup.scope.rows_a_patient > 1:
         yield "A patient's rows are not independent, so only one row of each patient is used."
-    if design.drawn:
+    if plan.drawn:
         yield (
-            f"Nothing is adjusted for {some([repr(name) for name in design.drawn], 12)}, which "
+            f"Nothing is adjusted for {some([repr(name) for name in plan.drawn], 12)}, which "
             "some sites lack far more often than others."
         )
-    if filled := [repr(f.name) for f in design.features if f.gaps and _is_filled(f)]:
+    features = (terms[0].feature for terms in plan.columns)
+    if filled := [repr(f.name) for f in features if f.gaps and (isinstance(f, Number) or f.mode)]:
         yield (
             f"Missing values of {some(filled, 12)} are read as the median or the commonest level, "
             "and the intervals do not allow for that."
         )
-
-
-def _is_filled(feature: Feature) -> bool:
-    return isinstance(feature, Number) or feature.mode is not None
-
-
-def _size(design: Design) -> str:
-    return counted(len(design.terms), "parameter")
+    if answered < task.sites:
+        yield f"The regression lacks the patients of {counted(task.sites - answered, 'site')}."

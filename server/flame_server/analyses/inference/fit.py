@@ -1,148 +1,204 @@
-"""Maximum likelihood for two classes from noisy sums, and how far each coefficient is known.
+"""Maximum likelihood from noisy sums, and how far each coefficient is known.
 
-The whole Hessian is asked for once, since each further one would wear down the noise that hides a
-patient's row in it. For the same reason it is not measured by differences of gradients.
+The steps are the same for every family. The whole information matrix has too much noise to be
+inverted for standard errors, so it only shows in which direction to measure each one.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
-from flame_common.computations.inference import PatientLoss
-from flame_common.computations.linear import HessianForm
-from flame_common.data.schema import Category, Schema
+from flame_common.computations.inference import (
+    INTERCEPT,
+    RegressionCurvature,
+    RegressionInformation,
+    RegressionScore,
+    RegressionSum,
+)
 from flame_common.members.base import Task
-from flame_common.numerics.newton import Descent, Floats, Noise, Point
+from flame_common.numerics.newton import Descent, Floats, Noise
 from flame_common.protocol.sums import Totals
-from flame_server.analyses.inference.curvature import Curvature
+from flame_server.analyses.inference.curvature import Curvature, Gauge
 from flame_server.analyses.inference.design import Design
 
-# A normal prior this wide, on a log odds ratio, moves no coefficient that the data determine. It
-# keeps a separated one finite, so that the others can converge.
-_PRIOR_DEVIATION = 10.0
-# A flag separates if its log odds ratio has run this far, and its patients' variances add to less.
-_SEPARATED_LOG, _SEPARATED_INFORMATION = 3.0, 0.8
-_ROUGH_TOLERANCE, _TOLERANCE = 0.02, 1e-4  # for the Newton decrement, in nats
-_SETTLED = 0.05  # beyond the noise; no coefficient is then a quarter of a standard error away
-_MOST_SUMS = 9  # in each of the two stages
-_LEAST_NOISE = 1e-6
-_FORMS: tuple[HessianForm, ...] = ("full", "diagonal")
+# Standard deviations of normal priors. The faint one moves no coefficient that the data determine,
+# and lets the others converge when one runs off. The other is for a term that separates.
+_FAINT_PRIOR, SEPARATED_PRIOR = 20.0, 2.0
+FEWEST_APART = 5  # patients who tell a term apart from the earlier ones
+_ROUGH_TOLERANCE, _TOLERANCE = 0.05, 1e-4  # for the Newton decrement
+_LONGEST_STEP, _MOST_STEPS = 2.0, 25
+_LITTLE_NOISE, _MOST_AVERAGED = 0.05, 12  # in standard errors; and steps to bring it there
+_LITTLE_DOUBT = 0.2  # of such a count, as a share
+_STEADY_SURPLUS, _MOST_SURPLUS = 0.03, 0.6  # its standard deviation, and its mean
+# A fit separates if it leaves so little of the information at the start, worth so few events.
+_LEAST_SHARE, _FEWEST_IN_DOUBT = 0.25, 10
+_SIGNIFICANT = 4  # standard deviations of noise
+_TOO_NOISY = "The noise that protects patients is too much for so many parameters."
+
+
+class NoFitError(Exception):
+    """Its text says why, for the report."""
 
 
 @dataclass(frozen=True)
 class Estimate:
     coefficient: float
-    error: float  # the standard error, with the noise in the gradient
-    degrees: float  # of freedom, that the noise in the Hessian leaves, as Satterthwaite's
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A term that has no estimate and is not separated was left out of the regression."""
-
-    estimates: dict[int, Estimate]  # by the term's position
-    separated: list[int]
-    loss: float
-    has_converged: bool
+    error: float  # the standard error, with the noise in the score
+    degrees: float  # of freedom, that the noise in the information leaves, as Satterthwaite's
+    checks: dict[str, float] = field(default_factory=dict)
 
 
 class Regression:
-    """Making one costs the first sum, which counts the patients."""
+    """`fields` are those of a `RegressionSum`, apart from its terms."""
 
-    def __init__(self, task: Task, design: Design, *, refit: bool, with_test: bool) -> None:
-        self._task, self._design, self._refit, self._with_test = task, design, refit, with_test
-        # A category's inputs are redundant. Least squares over them averages some noise away.
-        self._to_weights = np.linalg.pinv(design.coding).T.astype(np.float64)
-        self._prior = np.append(np.full(len(design.terms), _PRIOR_DEVIATION**-2), 0)
-        counts = task.class_counts()
-        self._start = np.append(np.zeros(len(design.terms)), np.log(counts[1] / counts[0]))
-        # How the noise in each input's gradient, a mean over two classes, reaches each term's.
-        self._slope_noise = self._to_weights.T * self._noise("gradient")[:, 0, 0] / np.sqrt(2)
-        self._first = self._ask(self._start)
-        self.patients: list[int] = np.rint(self._first["patients"]).astype(int).tolist()
+    def __init__(self, task: Task, design: Design, **fields: Any) -> None:
+        self._task, self._design = task, design
+        self._request = RegressionScore(terms=(), **fields)
+        self._is_normal = self._request.family == "least squares"
+        self._intercept = [] if self._request.by_site else [INTERCEPT]
+        self._use([*self._intercept, *(term.position for term in design.terms)])
 
-    def fit(self) -> Fit:
-        """Come near the optimum, measure the curvature there, and finish with the terms that it
-        resolves. Separated terms stay where they are, as their patients no longer matter."""
-        schema, every = self._task.schema, list(range(len(self._start)))
-        products = self._to_weights.T @ _mean_products(schema) @ self._to_weights
-        guess = products * np.prod(self.patients) / sum(self.patients) + np.diag(self._prior)
-        rough, _ = self._descend(self._start, every, guess, _ROUGH_TOLERANCE, self._first)
+    def fit(self) -> dict[int, Estimate]:
+        """By each term's position. One that earlier terms determine is left out."""
+        products = self._without_determined()
+        design, terms = self._design, self._request.terms
+        separated = np.isin(terms, design.separated)
+        prior = np.where(separated, SEPARATED_PRIOR, _FAINT_PRIOR) ** -2
+        start, guess = np.zeros(len(terms)), products
+        if self._is_normal:
+            prior = np.full(len(terms), 1e-9)  # the coefficients can be any size
+        elif self._request.family == "cox":
+            guess = products * design.share_of_events
+        else:
+            guess = products * design.share_of_events * (1 - design.share_of_events)
+            start[: len(self._intercept)] = -np.log(1 / design.share_of_events - 1)
 
-        sent = {str(form): self._ask(rough, form)["hessian"] for form in _FORMS}
-        noise = {str(form): self._noise("hessian", form) + _LEAST_NOISE for form in _FORMS}
-        curvature = Curvature.of(schema, self._to_weights, sent, noise)
-        separated = self._separated(rough, curvature.hessian)
-        curvature = replace(curvature, hessian=curvature.hessian + np.diag(self._prior))
-        kept = curvature.resolved([at for at in every if at not in separated])
-        curvature = curvature.among(kept)
+        rough, _ = self._descend(start, guess + np.diag(prior), prior, is_final=False)
+        if self._is_normal:
+            rough = self._in_residual_units(rough)
+        for curvature in self._curvatures(guess, prior, coefficients=rough):
+            if curvature.is_clear and curvature.surplus().std(axis=0).max() < _STEADY_SURPLUS:
+                break
+        kept = np.linalg.solve(guess, curvature.positive - np.diag(prior)).diagonal().mean()
+        if kept < min(_LEAST_SHARE, _FEWEST_IN_DOUBT / design.events):
+            raise NoFitError("The inputs separate the outcomes, or all but do.")
+        best, averaged = self._descend(rough, curvature.positive, prior, is_final=True)
+        estimates = self._estimates(best, averaged, curvature, prior)
+        return {at: each for at, each in zip(terms, estimates, strict=True) if at != INTERCEPT}
 
-        start = np.where(np.isin(every, [*kept, *separated]), rough, 0)
-        best, last = self._descend(start, kept, curvature.hessian, _TOLERANCE, self._ask(start))
-        inverse, slope_noise = np.linalg.inv(curvature.hessian), self._slope_noise[kept]
-        errors = np.sqrt(inverse.diagonal() + np.square(inverse @ slope_noise).sum(axis=1))
-        doubt = ((curvature.draws @ inverse) * inverse).sum(axis=1).var(axis=0)
-        estimates = map(Estimate, best[kept], errors, 2 * inverse.diagonal() ** 2 / doubt)
-        by_chance = np.vdot(slope_noise, inverse @ slope_noise)
-        return Fit(
-            dict(zip(kept[:-1], estimates, strict=False)),
-            separated,
-            last.loss,
-            has_converged=bool(last.gradient @ inverse @ last.gradient < _SETTLED + 10 * by_chance),
-        )
-
-    def _separated(self, coefficients: Floats, hessian: Floats) -> list[int]:
-        own = hessian.diagonal() - hessian[-1] ** 2 / hessian[-1, -1]
-        return [
-            at
-            for at, term in enumerate(self._design.terms)
-            if abs(coefficients[at]) * term.step > _SEPARATED_LOG
-            and own[at] < _SEPARATED_INFORMATION * term.step**2
-        ]
+    def _without_determined(self) -> Floats:
+        """Leave out each term that the earlier ones determine for all but a few patients, and
+        return the others' sums of products. The outcome has no say in this."""
+        terms, guess = np.array(self._request.terms), self._design.products(bool(self._intercept))
+        # No direction is magnified until one patient would fill it.
+        floor = np.full(len(terms), max(FEWEST_APART, 1 / self._gauge.leverage))
+        for products in self._curvatures(guess, floor):
+            residuals, surplus = products.residuals(FEWEST_APART - 0.5)
+            sizes = products.least_along(residuals).clip(2 * FEWEST_APART)
+            if (surplus < _LITTLE_DOUBT * sizes).all():
+                break
+        totals = self._ask(RegressionInformation, basis=residuals.T / np.sqrt(sizes))
+        kept = np.flatnonzero(totals["information"] * sizes - surplus > FEWEST_APART - 0.5)
+        if len(kept) <= len(self._intercept):
+            raise NoFitError("No input varies among enough patients.")
+        self._use(terms[kept].tolist())
+        return np.asarray(products.positive[np.ix_(kept, kept)])
 
     def _descend(
-        self, start: Floats, free: list[int], hessian: Floats, tolerance: float, totals: Totals
-    ) -> tuple[Floats, Point]:
-        """The optimum over the `free` terms, and the last point tried. `totals` are at `start`."""
-        noise = Noise(float(self._noise("loss")), np.linalg.norm(self._slope_noise[free], axis=1))
-        inverse, at = np.linalg.inv(hessian), start.copy()
-        descent = Descent(start[free], lambda gradient: inverse @ gradient, noise, tolerance)
-        for sums in range(1, _MOST_SUMS + 1):
-            slopes = self._to_weights.T @ np.diff(totals["gradient"][:, 0])[:, 0] / 2
-            pull = self._prior * at
-            last = Point(at[free], totals["loss"][0] + pull @ at / 2, (slopes + pull)[free])
-            descent.advance(last.loss, last.gradient)
-            if descent.is_done or sums == _MOST_SUMS:
+        self, start: Floats, hessian: Floats, prior: Floats, *, is_final: bool
+    ) -> tuple[Floats, int]:
+        """The optimum, and how many steps it is the mean of."""
+        inverse, noise = np.linalg.inv(hessian), self._noise(RegressionScore, "score")
+        noisiest = (np.square(inverse * noise).sum(axis=1) / inverse.diagonal()).max()
+        wanted = min(noisiest / _LITTLE_NOISE**2, _MOST_AVERAGED) if is_final else 0
+        tolerance = _TOLERANCE if is_final else _ROUGH_TOLERANCE
+        longest = np.inf if self._is_normal else _LONGEST_STEP
+        descent = Descent(start, inverse.__matmul__, Noise(0, noise), tolerance, longest)
+        for _ in range(_MOST_STEPS):
+            score = self._ask(RegressionScore, coefficients=descent.trial)["score"]
+            descent.advance(np.nan, prior * descent.trial - score)
+            if descent.is_done and descent.averaged >= wanted:
                 break
-            at[free] = descent.trial
-            totals = self._ask(at)
-        at[free] = descent.weights
-        return at, last
+        if is_final and not descent.averaged:
+            raise NoFitError("The regression did not converge.")
+        return descent.weights, descent.averaged
 
-    def _noise(self, name: str, hessian: HessianForm | None = None) -> Floats:
-        summands = self._request(self._start, hessian).summands(self._task.schema)
-        return np.asarray(self._task.setup.noise(summands[name]))
+    def _in_residual_units(self, coefficients: Floats) -> Floats:
+        """Rescale the outcome, so that the limit on a residual and the noise follow the fit."""
+        basis = np.zeros((len(coefficients),) * 2)
+        totals = self._ask(RegressionInformation, coefficients=coefficients, basis=basis)
+        scale = self._deviation(totals)
+        self._request = self._request.model_copy(update={"scale": scale})
+        return coefficients / scale
 
-    def _ask(self, coefficients: Floats, hessian: HessianForm | None = None) -> Totals:
-        return self._task.ask(self._request(coefficients, hessian))
-
-    def _request(self, coefficients: Floats, hessian: HessianForm | None) -> PatientLoss:
-        halves = np.outer(self._to_weights @ coefficients, [-0.5, 0.5])
-        return PatientLoss(
-            arrays={"weights": halves[:, None].astype(np.float32)},
-            hessian=hessian,
-            refit=self._refit,
-            with_test=self._with_test,
+    def _deviation(self, totals: Totals) -> float:
+        noise = float(self._noise(RegressionInformation, "dispersion"))
+        return float(
+            np.sqrt(max(float(totals["dispersion"]), noise, 1e-6) / self._residual_degrees)
         )
 
+    @property
+    def _residual_degrees(self) -> float:
+        intercepts = self._task.sites if self._request.by_site else 0
+        return max(self._design.patients - len(self._request.terms) - intercepts, 1)
 
-def _mean_products(schema: Schema) -> Floats:
-    """Of the inputs, as they would be if the columns were independent."""
-    owners = np.append(schema.input_features, -1)
-    means, squares = (owners == -1).astype(float), np.ones(len(owners))
-    for at, feature in enumerate(schema.features):
-        if isinstance(feature, Category):
-            own = np.flatnonzero(owners == at)
-            shares = np.maximum(feature.shares or np.ones(len(feature.levels)), 0.01)
-            means[own] = squares[own] = (shares / max(shares.sum(), 1))[-len(own) :]
-    return np.where(owners[:, None] == owners, np.diag(squares), np.outer(means, means))
+    def _estimates(
+        self, best: Floats, averaged: int, curvature: Curvature, prior: Floats
+    ) -> list[Estimate]:
+        surplus, inverse = curvature.surplus(), np.linalg.inv(curvature.positive)
+        if surplus.mean(axis=0).max() > _MOST_SURPLUS:
+            raise NoFitError(_TOO_NOISY)
+        basis = inverse / np.sqrt(inverse.diagonal())
+        totals = self._ask(RegressionInformation, coefficients=best, basis=basis)
+        information = totals["information"].clip(0) + prior @ basis**2
+        variances = inverse.diagonal() * (1 + surplus.mean(axis=0)) / information
+        noise = self._noise(RegressionInformation, "information")
+        doubt = (noise / information) ** 2 + surplus.var(axis=0) + 1e-12
+        inverse = inverse / np.sqrt(np.outer(information, information))
+
+        # One more step, for the numbers that some patients have beyond the model's limits.
+        noise = self._noise(RegressionInformation, "beyond")
+        is_beyond = np.abs(totals["beyond"]) > _SIGNIFICANT * noise
+        best = best + inverse @ (totals["beyond"] * is_beyond)
+        in_score = self._noise(RegressionScore, "score") ** 2 / averaged + noise**2 * is_beyond
+        if self._is_normal:
+            variances *= self._deviation(totals) ** 2
+            doubt += 2 / self._residual_degrees
+        errors = np.sqrt(variances + inverse**2 @ in_score)
+
+        scale = self._request.scale
+        estimates = list(map(Estimate, best * scale, errors * scale, 2 / doubt))
+        if "drift" in totals:
+            spread = np.sqrt(information + self._noise(RegressionInformation, "drift") ** 2)
+            for each, p_value in zip(
+                estimates, 2 * ndtr(-abs(totals["drift"]) / spread), strict=True
+            ):
+                each.checks["proportional_hazards_p"] = float(p_value)
+        return estimates
+
+    def _use(self, terms: Sequence[int]) -> None:
+        self._request = self._request.model_copy(update={"terms": tuple(terms)})
+        noise = float(self._noise(RegressionCurvature, "curvature")[0])
+        self._gauge = Gauge(len(terms), self._design.patients, noise)
+        if self._gauge.is_swamped:
+            raise NoFitError(_TOO_NOISY)
+
+    def _curvatures(self, guess: Floats, known: Floats, **arrays: Floats) -> Iterator[Curvature]:
+        def ask(basis: Floats) -> Floats:
+            return self._ask(RegressionCurvature, basis=basis, **arrays)["curvature"]
+
+        return self._gauge.measurements(ask, guess, known)
+
+    def _noise(self, kind: type[RegressionSum], name: str) -> Floats:
+        request = self._as(kind, coefficients=np.zeros(len(self._request.terms)))
+        return np.asarray(self._task.setup.noise(request.summands(self._task.schema)[name]))
+
+    def _ask(self, kind: type[RegressionSum], **arrays: Floats) -> Totals:
+        return self._task.ask(self._as(kind, **arrays))
+
+    def _as(self, kind: type[RegressionSum], **arrays: Floats) -> RegressionSum:
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        return kind(**self._request.model_dump(), arrays=arrays)
