@@ -11,8 +11,8 @@ import pandas as pd
 from scipy.optimize import minimize, nnls
 from torch.nn import Linear
 
-from flame_common.computations.inference import PatientLoss
-from flame_common.computations.linear import LinearLoss
+from flame_common.computations.inference import RegressionCurvature, is_flag
+from flame_common.computations.linear import LinearLoss, hessian_blocks
 from flame_common.computations.network import KernelMoments, Train
 from flame_common.computations.preprocessing import CLASS_BINS, Moments, n_groups
 from flame_common.computations.trees import HESSIAN_SCALE, Grow
@@ -50,12 +50,31 @@ def isolating(known, patient):
 def from_hessians(seen, columns, combination):
     """That combination of the Hessian's rows is the patient's row."""
     size, total = len(seen[-1].setup.inputs.input_names) + 1, 0
-    for each in [*of_kind(seen, LinearLoss), *of_kind(seen, PatientLoss)]:
+    for each in of_kind(seen, LinearLoss):
         if each.request.hessian == "full":
             hessian, (rows, others) = np.zeros((size, size)), np.triu_indices(size)
             hessian[rows, others] = hessian[others, rows] = each.totals["hessian"].sum(axis=0)
             total = total + combination @ hessian[[*columns, -1], :-1]
     return total + np.zeros(size - 1)
+
+
+def from_curvatures(seen, columns, combination):
+    """Likewise in the regression's, each in the inputs' basis and weighted by its precision."""
+    schema, total = seen[-1].setup.inputs, 0
+    size = len(schema.input_names)
+    to_inputs = np.eye(size + 1)  # from terms, for a table of numbers alone
+    for at, number in enumerate(schema.features):
+        if is_flag(number):
+            low, high = (np.array(number.limits) - number.mean) / number.scale
+            to_inputs[at, [at, -1]] = high - low, low
+    for each in of_kind(seen, RegressionCurvature):
+        terms, basis = list(each.request.terms), each.request.arrays["basis"]
+        if set(columns) <= set(terms):
+            back = to_inputs[:, terms] @ np.linalg.inv(basis).T
+            along = combination @ back[[*columns, -1]]
+            (sent,) = hessian_blocks(each.totals["curvature"][None], len(terms))
+            total = total + back[:-1] @ sent @ along / (along @ along)
+    return total + np.zeros(size)
 
 
 def first_layer_updates(seen):

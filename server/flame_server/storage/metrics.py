@@ -23,9 +23,12 @@ class LinearSummary(TypedDict):
 
 
 class Inference(TypedDict):
-    """The unpenalised logistic regression."""
+    """The unpenalised regression. A row without figures has a `note` that says why."""
 
-    odds_ratios: list[dict[str, Any]]  # one without figures has a `note` that says why
+    odds_ratios: NotRequired[list[dict[str, Any]]]
+    hazard_ratios: NotRequired[list[dict[str, Any]]]
+    coefficients: NotRequired[list[dict[str, Any]]]
+    by_site: bool
     patients: NotRequired[list[int]]  # of each class
     parameters: int
     withheld: str | None  # why there are no figures at all

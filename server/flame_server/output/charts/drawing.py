@@ -224,6 +224,23 @@ def dots(
         return Chart(title, _svg(axes), _keys([m for _, marks in rows for m in marks]), note)
 
 
+def forest(title: str, rows: Sequence[tuple[str, Mark]], x_label: str) -> Chart:
+    """Ratios with their intervals, on a log scale."""
+    with _labelled_rows([label for label, _ in rows], x_label) as axes:
+        axes.axvline(1, color=INK, linewidth=1, linestyle=":")
+        for place, (_, mark) in enumerate(rows):
+            axes.plot(mark.interval or (), (place, place), color=mark.key.colour, linewidth=2)
+            axes.plot(mark.value, place, "o", color=mark.key.colour, markersize=7)
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        low, high = np.clip(axes.get_xlim(), (1e-4, 2.1), (0.48, 1e4))
+        base = next((each for each in (2.0, 5.0, 10.0) if high / low < each**5), 100.0)
+        ticks = base ** np.arange(-4, 5)
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.set_xlim(low, high)
+        return Chart(title, _svg(axes), _keys([mark for _, mark in rows]))
+
+
 def bars(title: str, values: dict[str, float], x_label: str) -> Chart:
     with _labelled_rows(list(values), x_label, 20) as axes:
         axes.barh(range(len(values)), list(values.values()), height=0.65, color=BLUE)

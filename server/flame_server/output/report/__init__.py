@@ -9,7 +9,7 @@ from flame_common.errors import FlameError
 from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
-from flame_server.output.charts import results, training
+from flame_server.output.charts import effects, results, training
 from flame_server.output.charts.flow import flow_chart
 from flame_server.output.pages import render
 from flame_server.output.report import notices
@@ -78,6 +78,7 @@ def report_of(run: RunRecord) -> str:
             "convergence": training.convergence([run]),
             "fusion": training.fusion_search(metrics["fusion"]),
             "sites_alone": results.sites_alone(alone) if alone else None,
+            "effects": effects.ratios(metrics.get("inference") or {}),
             "importance": results.importance(importance) if importance else None,
         },
     )
