@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
@@ -16,8 +17,9 @@ from numpy.typing import NDArray
 from flame_common.computations.together import own_part, prefixed
 from flame_common.data.eligibility import rule_columns, with_eligibility
 from flame_common.data.histories.inputs import by_patient
-from flame_common.data.manifest import MANIFEST, Calibration, Manifest, damaged
+from flame_common.data.manifest import MANIFEST, Manifest, damaged
 from flame_common.data.mapping import SiteMapping
+from flame_common.data.outcomes import Calibration, Continuous, Survival
 from flame_common.data.row_warnings import row_warnings
 from flame_common.data.schema import Category, Feature
 from flame_common.data.stand_ins import N_DRAWS, mean_over_draws
@@ -26,6 +28,7 @@ from flame_common.explanation import Explainer, Explanation
 from flame_common.members.base import Predictor
 from flame_common.members.registry import MEMBERS
 from flame_common.protocol.requests import ModelRequest
+from flame_common.study.file import update
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
 
@@ -67,7 +70,7 @@ class _FrozenClassifier(ABC):
 
 
 class Model(_FrozenClassifier):
-    """A trained classifier, which scikit-learn's tools take for one of their own."""
+    """A trained model, which scikit-learn's tools take for one of their own."""
 
     def __init__(self, manifest: Manifest, members: Mapping[str, bytes]) -> None:
         self.manifest = manifest
@@ -121,6 +124,8 @@ class Model(_FrozenClassifier):
     @cached_property
     def classes_(self) -> NDArray[Any]:
         """The labels in the study's order, as numbers or booleans if that is how they read."""
+        if scored := self.manifest.inputs.scored:
+            raise AttributeError(f"A model of a {scored.kind} outcome has no classes.")
         classes = self.manifest.inputs.classes
         if {label.casefold() for label in classes} == {"false", "true"}:
             return np.array([label.casefold() == "true" for label in classes])
@@ -136,6 +141,16 @@ class Model(_FrozenClassifier):
         return SortedClasses(self)
 
     def __sklearn_tags__(self) -> Any:
+        if self.manifest.inputs.scored:
+            from sklearn.utils import RegressorTags
+
+            tags = super().__sklearn_tags__()
+            return replace(
+                tags,
+                estimator_type="regressor",
+                classifier_tags=None,
+                regressor_tags=RegressorTags(),
+            )
         if not self._has_warned_of_order and list(self.classes_) != sorted(self.classes_):
             self._has_warned_of_order = True
             log.warning(
@@ -157,10 +172,51 @@ class Model(_FrozenClassifier):
 
     def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """A row for each row of `frame` (or patient, of histories); a column for each class."""
+        self._require("classes", "predict_proba")
+        return self._predictions(frame)
+
+    def predict_risk(
+        self, frame: pd.DataFrame, horizons: Sequence[float] = ()
+    ) -> NDArray[np.float64]:
+        """The chance of the event by each of the study's horizons, or by each of those given."""
+        self._require("survival", "predict_risk")
+        if not len(horizons):
+            return self._predictions(frame)
+        schema = self.manifest.inputs
+        assert isinstance(schema.scored, Survival)
+        outcome = update(schema.scored, horizons=tuple(map(float, horizons)))
+        if not outcome.is_sound():
+            raise FlameError(f"A horizon must be above 0 and at most {outcome.ends[-1]:g}.")
+        return self.with_manifest(inputs=update(schema, scored=outcome))._predictions(frame)
+
+    def predict_interval(self, frame: pd.DataFrame) -> NDArray[np.float64]:
+        """The lower and the upper end of each row's 90% prediction interval."""
+        self._require("continuous", "predict_interval")
+        return self.interval(self._predictions(frame))
+
+    def interval(self, fused: NDArray[np.float64]) -> NDArray[np.float64]:
+        outcome = self.manifest.inputs.outcome
+        assert isinstance(outcome, Continuous)
+        return outcome.interval(fused, self.manifest.margin or math.nan)
+
+    def score(self, frame: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, or R² of a continuous outcome."""
+        if not isinstance(self.manifest.inputs.outcome, Continuous):
+            self._require("classes", "score")
+            return super().score(frame, y, sample_weight)
+        from sklearn.metrics import r2_score
+
+        return float(r2_score(y, self.predict(frame), sample_weight=sample_weight))
+
+    def _require(self, kind: str, method: str) -> None:
+        if (own := self.manifest.inputs.outcome.kind) != kind:
+            raise FlameError(f"This model's outcome.kind is {own}, and `{method}` needs {kind}.")
+
+    def _predictions(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         return self.fused_probabilities(self.table_of(frame), "The data frame")
 
     def explain(self, frame: pd.DataFrame, effort: float = 1) -> Explanation:
-        """SHAP values of `predict_proba`. More `effort` gives less sampling error."""
+        """SHAP values of the predictions. More `effort` gives less sampling error."""
         table = self.table_of(frame)
         explanation = Explainer(self, effort).explain(table, "The data frame")
         return explanation.indexed_by(frame.index[table.index])
@@ -181,13 +237,19 @@ class Model(_FrozenClassifier):
         return by_patient(self.manifest.inputs, table, source, rule_columns(self.manifest))
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """The class, the number, or the risk at the last horizon."""
+        if self.manifest.inputs.scored:
+            return self._predictions(frame)[:, -1]
         return np.asarray(self.classes_[self.decide(self.predict_proba(frame))])
 
     def decide(self, fused: NDArray[np.float64]) -> NDArray[np.intp]:
-        """Each row's predicted class, as a position among the classes."""
+        """Each row's predicted class, as a position among the classes; or else the last column."""
+        if self.manifest.inputs.scored:
+            return np.full(len(fused), fused.shape[1] - 1)
         return np.asarray((fused * (self.manifest.decision_weights or 1)).argmax(axis=1))
 
     def fused_probabilities(self, table: pd.DataFrame, source: str) -> NDArray[np.float64]:
+        """The predictions, with a column for each of the outcome's `names`."""
         used = [member for member, weight in self.manifest.weights.items() if weight]
         return self.fuse({member: self.probabilities(member, table, source) for member in used})
 
@@ -207,7 +269,8 @@ class Model(_FrozenClassifier):
         return self.calibrated(member, self.uncalibrated(member, inputs))
 
     def uncalibrated(self, member: str, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
-        predict, file = self.predictor(member).probabilities, MEMBERS[member].file
+        predict = self.manifest.inputs.outcome.outputs_of(self.predictor(member))
+        file = MEMBERS[member].file
         with np.errstate(all="ignore"):
             if not self._drawn:
                 return _sound(predict(inputs), file)
@@ -225,8 +288,10 @@ class Model(_FrozenClassifier):
             self._draws[member] = np.where(is_drawn, draws, np.nan)
         return self._draws[member]
 
-    def calibrated(self, member: str, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
-        return _apply(self.manifest.calibrations.get(member), probabilities)
+    def calibrated(self, member: str, outputs: NDArray[np.float64]) -> NDArray[np.float64]:
+        outcome, calibration = self.manifest.inputs.outcome, self.manifest.calibrations.get(member)
+        with np.errstate(all="ignore"):
+            return _sound(outcome.predictions(outputs, calibration), MANIFEST)
 
     def predictor(self, member: str) -> Predictor:
         if member not in self._predictors:

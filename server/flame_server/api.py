@@ -40,6 +40,7 @@ def simulate(
     *,
     data: Data | Sequence[Data] | None = None,
     target: str | None = None,
+    time: str | None = None,
     id: str | None = None,
     ignore: Sequence[str] | None = None,
     sites: int | None = None,
@@ -52,6 +53,7 @@ def simulate(
     """Run a study as `flame simulate` does. `settings` is `--set`: `{"network.rounds": 20}`.
 
     `data` is a file or a data frame to deal out, or a list with one for each hospital.
+    With `time`, the column of times to an event, `target` says whether the event happened.
     `id` is the patient id's column, or `"none"` if every row is its own patient.
     Raises `FlameError` for a mistake in the study or its tables.
     """
@@ -61,6 +63,7 @@ def simulate(
         flags = {
             "data": files or None,
             "target": target,
+            "outcome.time": time,
             "id": id,
             "ignore": ignore,
             "sites": sites,

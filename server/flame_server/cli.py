@@ -14,6 +14,9 @@ def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", nargs="?", type=Path, metavar="STUDY.yaml", help="a study file")
     parser.add_argument("--target", metavar="COL", help="the column to predict")
     parser.add_argument(
+        "--time", metavar="COL", help="the time to the event, which --target then names"
+    )
+    parser.add_argument(
         "--id", metavar="COL", help="the patient id, or none if every row is its own patient"
     )
     parser.add_argument(
@@ -51,6 +54,7 @@ def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
     from flame_common.study.file import parse_override
 
     flags = {key: getattr(arguments, key, None) for key in _STUDY_FLAGS}
+    flags["outcome.time"] = getattr(arguments, "time", None)
     given = {key: value for key, value in flags.items() if value is not None}
     return {**dict(map(parse_override, arguments.set)), **given}
 

@@ -15,7 +15,7 @@ from flame_common.computations.inference import RegressionCurvature, is_flag
 from flame_common.computations.linear import LinearLoss, hessian_blocks
 from flame_common.computations.network import KernelMoments, Train
 from flame_common.computations.preprocessing import CLASS_BINS, Moments, n_groups
-from flame_common.computations.trees import HESSIAN_SCALE, Grow
+from flame_common.computations.trees import Grow
 from flame_common.networks import build_network
 from flame_common.trees.splits import Walk
 from support.transcript import of_kind
@@ -188,7 +188,7 @@ def table_from_trees(seen):
         walk.follow(request.splits, request.steps)
         risk = 1 / (1 + np.exp(-walk.scores.sum(axis=1) - request.start[0]))
         member = request.layout_of_cells.add_up(walk, np.arange(n), np.eye(n, dtype=np.float32))
-        curvature = HESSIAN_SCALE * risk * (1 - risk)
+        curvature = 4 * risk * (1 - risk)
         for column, terms in enumerate([(-risk, 1 - risk), (curvature, curvature)]):
             design = np.hstack([member * term for term in terms])
             products += design.T @ design

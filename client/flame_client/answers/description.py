@@ -15,7 +15,7 @@ def describe(cohort: Cohort, policy: Policy) -> Description:
         for name, kind in cohort.kinds.items()
         if not policy.forbids(name)
     }
-    needs_labels = names_classes(cohort.settings)
+    needs_labels = names_classes(cohort.settings) and cohort.outcome_kind == "classes"
     present = set(map(column_key, cohort.table.columns))
     ignored = (
         name
@@ -29,6 +29,7 @@ def describe(cohort: Cohort, policy: Policy) -> Description:
         ignored=tuple(ignored),
         min_sites=policy.min_sites,
         min_patients=policy.min_patients,
+        has_many_numbers=cohort.outcome_kind == "continuous",
     )
 
 

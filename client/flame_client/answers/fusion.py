@@ -11,7 +11,8 @@ from flame_common.protocol.requests import Answer
 
 
 def on_rows(rows: Rows, request: FusionRequest) -> Answer:
-    return answer_fusion(request, by_member(Model.carried_by(request), rows), rows.labels)
+    members = by_member(Model.carried_by(request), rows)
+    return answer_fusion(request, members, rows.labels, rows.values)
 
 
 @answer.register

@@ -26,4 +26,5 @@ def importance(request: Importance, session: Session) -> Answer:
     explanation = Explainer(Model.carried_by(request), EFFORT).explain(sample.table, sample.source)
     # A row on which a member overflows must not decide whether the site answers.
     absolute = np.abs(np.nan_to_num(explanation.values)).mean(axis=2)
+    absolute /= session.setup.inputs.outcome.unit
     return {"rows": len(absolute), "absolute": absolute.clip(max=1).sum(axis=0)}

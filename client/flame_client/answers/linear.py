@@ -8,7 +8,6 @@ from flame_client.site.session import Rows, Session
 from flame_common.computations.linear import HessianForm, LinearLoss, n_blocks
 from flame_common.data.splits import Part
 from flame_common.numerics.newton import Floats
-from flame_common.numerics.scores import log_of, softmax
 from flame_common.protocol.requests import MAX_LOSS, Answer
 
 
@@ -18,38 +17,38 @@ def linear_loss(request: LinearLoss, session: Session) -> Answer:
     found = _loss_and_gradient(session.training_rows(request.refit), weights)
     if request.with_validation:
         validation = session.rows(Part.VALIDATION)
-        found["validation_loss"] = _losses(validation, _probabilities(validation, weights))
+        found["validation_loss"] = _losses(validation, _outputs(validation, weights))
     if request.hessian:
         found["hessian"] = _hessian(session.rows(Part.TRAIN), weights[:, :1], request.hessian)
     return found
 
 
 def _loss_and_gradient(rows: Rows, weights: NDArray[np.float32]) -> dict[str, Floats]:
-    errors = _probabilities(rows, weights)
-    found = {"loss": _losses(rows, errors)}
-    errors[np.arange(len(errors)), :, rows.labels] -= 1
-    errors = errors.reshape(-1, weights[0].size)
+    outcome, outputs = rows.setup.inputs.outcome, _outputs(rows, weights)
+    errors = np.hstack([outcome.gradients(own, rows.targets) for own in outputs])
     slopes = rows.network_inputs[:, : len(weights) - 1].T @ errors.astype(np.float32)
-    found["gradient"] = np.vstack([slopes, errors.sum(axis=0)]).reshape(weights.shape)
-    return found
+    gradient = np.vstack([slopes, errors.sum(axis=0)]).reshape(weights.shape)
+    return {"loss": _losses(rows, outputs), "gradient": gradient}
 
 
-def _probabilities(rows: Rows, weights: NDArray[np.float32]) -> Floats:
-    """As (rows, models, classes)."""
+def _outputs(rows: Rows, weights: NDArray[np.float32]) -> Floats:
+    """As (models, rows, scores)."""
     scores = rows.network_inputs[:, : len(weights) - 1] @ weights[:-1].reshape(-1, weights[0].size)
-    return softmax(scores.reshape(-1, *weights.shape[1:]).astype(np.float64) + weights[-1])
+    by_model = scores.reshape(-1, *weights.shape[1:]).astype(np.float64) + weights[-1]
+    return rows.setup.inputs.outcome.outputs(by_model).swapaxes(0, 1)
 
 
-def _losses(rows: Rows, probabilities: Floats) -> Floats:
-    own = probabilities[np.arange(len(rows.labels)), :, rows.labels]
-    return np.asarray(np.minimum(-log_of(own), MAX_LOSS).sum(axis=0))
+def _losses(rows: Rows, outputs: Floats) -> Floats:
+    outcome = rows.setup.inputs.outcome
+    losses = np.column_stack([outcome.losses(own, rows.targets) for own in outputs])
+    return np.asarray(np.minimum(losses, MAX_LOSS).sum(axis=0))
 
 
 def _hessian(rows: Rows, weights: NDArray[np.float32], form: HessianForm) -> Floats:
     inputs = np.ones((len(rows.labels), len(weights)))
     inputs[:, :-1] = rows.network_inputs[:, : len(weights) - 1]
-    probabilities = _probabilities(rows, weights)[:, 0, : n_blocks(rows.setup.inputs)].T
-    variances = probabilities * (1 - probabilities)
+    schema, outputs = rows.setup.inputs, _outputs(rows, weights)[0]
+    variances = schema.outcome.curvatures(outputs, rows.targets)[:, : n_blocks(schema)].T
     if form == "diagonal":
         return variances @ inputs**2
     upper = np.triu_indices(len(weights))

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
 from flame_client.site import scaffold_state
-from flame_client.site.session import Session
+from flame_client.site.session import Rows, Session
 from flame_common.computations.network import (
     ClassHistograms,
     KernelLosses,
@@ -30,31 +30,49 @@ _FRESH_PASSES, _MOST_WEAR = 20, 9
 
 @answer.register
 def _kernel_moments(request: KernelMoments, session: Session) -> Answer:
-    return kelm.moments(*_kernel_inputs(session, request, Part.TRAIN), request.class_weights)
+    rows, schema = session.rows(Part.TRAIN), session.setup.inputs
+    weights = np.array(request.class_weights)[rows.labels]
+    responses, own_weights = (
+        kelm.newton_step(schema.scored, rows.targets)
+        if schema.scored
+        else (np.eye(len(schema.classes))[rows.labels], 1.0)
+    )
+    return kelm.moments(*_kernel_inputs(session, request, rows), responses, weights * own_weights)
 
 
 @answer.register
 def _kernel_losses(request: KernelLosses, session: Session) -> Answer:
-    given = _kernel_inputs(session, request, Part.VALIDATION)
-    candidates = request.arrays["solutions"], request.arrays["slopes"]
-    return {"log_losses": kelm.log_losses(*given, *candidates, MAX_LOSS) @ request.class_weights}
+    rows, outcome = session.rows(Part.VALIDATION), session.setup.inputs.scored
+    given = _kernel_inputs(session, request, rows)
+    solutions, slopes = request.arrays["solutions"], request.arrays["slopes"]
+    if not outcome:
+        by_class = kelm.log_losses(*given, rows.labels, solutions, slopes, MAX_LOSS)
+        return {"log_losses": by_class @ request.class_weights}
+    weights = np.array(request.class_weights)[rows.labels]
+    losses = [
+        np.minimum(outcome.losses(slope * scores, rows.targets), MAX_LOSS) @ weights
+        for scores in kelm.candidate_scores(*given, solutions)
+        for slope in slopes
+    ]
+    return {"log_losses": np.array(losses)}
 
 
 @answer.register
 def _class_histograms(request: ClassHistograms, session: Session) -> Answer:
     rows = session.rows(Part.TRAIN)
     counts = np.zeros(request.summands(rows.setup.inputs)["counts"].shape, np.float32)
+    groups = rows.setup.inputs.outcome.groups(rows.observed)
     for histogram, values in zip(counts, rows.network_inputs.T, strict=False):  # visits follow
-        cells = request.arrays["edges"].searchsorted(values) * counts.shape[2] + rows.labels
+        cells = request.arrays["edges"].searchsorted(values) * counts.shape[2] + groups
         histogram[:] = np.bincount(cells, minlength=histogram.size).reshape(histogram.shape)
     return {"counts": counts}
 
 
 def _kernel_inputs(
-    session: Session, request: KernelRequest, part: Part
-) -> tuple[FlatNetwork, NDArray[np.float32], NDArray[np.float32], NDArray[np.intp]]:
-    network, rows = _network(session, request.architecture, request), session.rows(part)
-    return network, request.arrays["frequencies"], rows.network_inputs, rows.labels
+    session: Session, request: KernelRequest, rows: Rows
+) -> tuple[FlatNetwork, NDArray[np.float32], NDArray[np.float32]]:
+    network = _network(session, request.architecture, request)
+    return network, request.arrays["frequencies"], rows.network_inputs
 
 
 def _network(session: Session, architecture: Architecture, request: SumRequest) -> FlatNetwork:
@@ -73,9 +91,12 @@ def _network(session: Session, architecture: Architecture, request: SumRequest) 
 @answer.register
 def _validate(request: Validate, session: Session) -> Answer:
     network = _network(session, request.network.architecture, request)
-    rows = session.rows(Part.VALIDATION)
-    probabilities = network.probabilities(rows.network_inputs)
-    return validate(rows.labels, probabilities, even_out(request.class_counts))
+    rows, schema = session.rows(Part.VALIDATION), session.setup.inputs
+    outputs = schema.outcome.outputs_of(network)(rows.network_inputs)
+    weights = np.ones(len(schema.classes)) if schema.scored else even_out(request.class_counts)
+    return validate(
+        schema, outputs, rows.targets, np.array(weights)[rows.labels], request.magnified
+    )
 
 
 @answer.register
@@ -97,7 +118,7 @@ def _train_round(request: Train, session: Session) -> Answer:
     trained = train(
         network,
         rows.network_inputs,
-        rows.labels,
+        rows.targets,
         request.class_counts,
         settings,
         epochs=settings.local_epochs,

@@ -17,7 +17,13 @@ def scorers(model: Model, rows: Rows) -> list[tuple[Model, Rows]]:
 
 
 def by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
-    """Calibrated probabilities. The fusion asks about the same members many times over."""
+    """Calibrated predictions."""
+    outputs = outputs_by_member(model, rows).items()
+    return {member: np.nan_to_num(model.calibrated(member, own)) for member, own in outputs}
+
+
+def outputs_by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
+    """Before calibration. The fusion asks about the same members many times over."""
     found = {}
     for member in model.manifest.weights:
         key = model.members[member], model.manifest.architecture
@@ -25,5 +31,5 @@ def by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
             inputs = model.inputs(member, rows.table, rows.source)
             # A row on which a member overflows must not decide whether the site answers.
             rows.kept[member] = key, np.nan_to_num(model.uncalibrated(member, inputs))
-        found[member] = np.nan_to_num(model.calibrated(member, rows.kept[member][1]))
+        found[member] = rows.kept[member][1]
     return found

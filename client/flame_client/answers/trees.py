@@ -5,10 +5,9 @@ from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
 from flame_client.site.session import Session
-from flame_common.computations.trees import HESSIAN_SCALE, CountBins, Grow, longest_terms
+from flame_common.computations.trees import CountBins, Grow, hessian_scale, longest_terms
 from flame_common.computations.validation import validate
 from flame_common.data.splits import Part
-from flame_common.numerics.scores import softmax
 from flame_common.protocol.requests import Answer
 from flame_common.protocol.sums import HISTOGRAM
 from flame_common.trees.splits import Walk
@@ -42,26 +41,30 @@ def grow(request: Grow, session: Session, sample: NDArray[np.intp] | None = None
         session.kept[key] = Walk(_columns(session), request.depth)
     walk: Walk = session.kept[key]
     walk.follow(request.splits, request.steps)
-    labels, n_classes = session.fitting_rows.labels, len(schema.classes)
+    labels, targets = session.fitting_rows.labels, session.fitting_rows.targets
+    outcome, weights = schema.outcome, np.array(request.class_weights)[labels]
     n_training, n_outputs = len(session.rows(Part.TRAIN).labels), len(request.start)
-    scores = np.zeros((len(labels), n_classes))
+    scores = np.zeros((len(labels), outcome.n_scores))
     scores[:, -n_outputs:] = np.nan_to_num(walk.scores) + request.start
-    probabilities = softmax(scores)
+    outputs = outcome.outputs(scores)
 
     rows = session.refit_positions if request.refit else np.arange(n_training)
     rows = rows if sample is None else sample
     rows = rows[labels[rows] >= 0]
-    predicted = probabilities[rows, -n_outputs:]
-    is_own = labels[rows, None] == np.arange(n_classes)[-n_outputs:]
-    terms = np.hstack([is_own - predicted, HESSIAN_SCALE * predicted * (1 - predicted)])
-    terms *= np.array(request.class_weights)[labels[rows], None]
+    gradients = outcome.gradients(outputs[rows], targets[rows])[:, -n_outputs:]
+    gradients = (request.magnified * gradients).clip(-1, 1)
+    curvatures = outcome.curvatures(outputs[rows], targets[rows])[:, -n_outputs:]
+    terms = np.hstack([-gradients, hessian_scale(schema) * curvatures]) * weights[rows, None]
     if sample is None:
         # Whole multiples of the sum's unit add up the same however rows are shared among sites.
         terms = np.rint(terms * 2**HISTOGRAM.fraction_bits) / 2**HISTOGRAM.fraction_bits
     else:
         terms /= np.maximum(np.linalg.norm(terms, axis=1, keepdims=True) / longest_terms(schema), 1)
     found: Answer = {"histograms": cells.add_up(walk, rows, terms.astype(np.float32))}
-    if "confusion" not in request.summands(schema):
+    if "validation_loss" not in request.summands(schema):
         return found
     rows = n_training + np.flatnonzero(labels[n_training:] >= 0)
-    return {**found, **validate(labels[rows], probabilities[rows], request.class_weights)}
+    return {
+        **found,
+        **validate(schema, outputs[rows], targets[rows], weights[rows], request.magnified),
+    }

@@ -32,7 +32,8 @@ def _identifying(cohort: Cohort) -> set[str]:
 
 def names_classes(study: CohortSettings) -> bool:
     """Whether a site names its common classes by exact counts, which an ε rules out."""
-    return not (study.classes or study.privacy.epsilon)
+    has_classes = study.outcome.stated_kind in (None, "classes")
+    return has_classes and not (study.classes or study.privacy.epsilon)
 
 
 class Policy(Settings):
@@ -136,7 +137,7 @@ class Policy(Settings):
             detail = f"The study's δ = {study.privacy.delta:g} is above the policy's max_delta."
             raise RefusalError(Reason.BUDGET, detail)
         self.check_columns([study.target, study.split.column or "", *study.features])
-        self.check_columns([*study.history_columns, *study.rule_columns])
+        self.check_columns([*study.history_columns, *study.rule_columns, study.outcome.time or ""])
         if study.include and not self.allow_include:
             detail = "The study has `include` rules, and the policy's allow_include is false."
             raise RefusalError(Reason.RULES, detail)

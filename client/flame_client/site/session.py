@@ -25,6 +25,7 @@ from flame_common.data.exports.dictionary import DICTIONARY
 from flame_common.data.folds import parts_at, without_thin_parts
 from flame_common.data.inclusion import IdentifyingRuleError, NobodyIncludedError
 from flame_common.data.mapping import MAPPING, SiteMapping
+from flame_common.data.outcomes.base import Observed, Targets
 from flame_common.data.patient_key import UncertainKeyError
 from flame_common.data.sentinels import SentinelError, check_sentinels
 from flame_common.data.splits import Part
@@ -64,12 +65,18 @@ class Rows:
     patients: NDArray[np.intp]
     setup: Setup
     source: str
+    # The time to the event, or the continuous target. Classes need none.
+    values: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
     folds: tuple["Rows", ...] = ()  # under cross-validation, the same rows fold by fold
     kept: dict[object, Any] = field(default_factory=dict, init=False)  # what answers reuse
 
+    def __post_init__(self) -> None:
+        if not len(self.values):
+            self.values = np.full(len(self.labels), np.nan)
+
     def take(self, positions: NDArray[np.intp]) -> "Rows":
         chosen = self.table.iloc[positions], self.labels[positions], self.patients[positions]
-        return Rows(*chosen, self.setup, self.source)
+        return Rows(*chosen, self.setup, self.source, self.values[positions])
 
     def followed_by(self, other: "Rows") -> "Rows":
         return replace(
@@ -78,6 +85,7 @@ class Rows:
             table=pd.concat([self.table, other.table]),
             labels=np.concatenate([self.labels, other.labels]),
             patients=np.concatenate([self.patients, other.patients]),
+            values=np.concatenate([self.values, other.values]),
         )
 
     def of_known_class(self) -> "Rows":
@@ -91,6 +99,14 @@ class Rows:
             number = pd.Series(self.patients).groupby(self.patients).cumcount().to_numpy()
             kept &= (number + 1) * most // counts > number * most // counts
         return self if kept.all() else self.take(np.flatnonzero(kept))
+
+    @property
+    def observed(self) -> Observed:
+        return Observed(self.labels, self.values)
+
+    @cached_property
+    def targets(self) -> Targets:
+        return self.setup.inputs.outcome.targets(self.observed)
 
     @cached_property
     def network_inputs(self) -> NDArray[np.float32]:
@@ -153,7 +169,8 @@ class Session:
         chosen = self.parts == part
         classes = positions(self.cohort.labels[chosen], self.setup.inputs.classes)
         table, patients = self._table[chosen], self.cohort.patients[chosen]
-        return Rows(table, classes, patients, self.setup, self.cohort.source)
+        values = self.cohort.values[chosen]
+        return Rows(table, classes, patients, self.setup, self.cohort.source, values)
 
     def rows(self, part: Part) -> Rows:
         """All test rows, or the training or validation rows that are within the study's scope."""
@@ -237,7 +254,7 @@ class Site:
         last = self._session
         if last and last.setup is setup:
             return last
-        same_rows = last and (last.setup.run, last.setup.cohort) == (setup.run, setup.cohort)
+        same_rows = last and (last.setup.run, last.setup.reading) == (setup.run, setup.reading)
         session = Session(self, setup, last.cohort if last and same_rows else self._read(setup))
         if setup.cohort.split.only_scores and setup.inputs.classes:
             session.check_scorable()
@@ -277,7 +294,7 @@ class Site:
     def _read(self, setup: Setup) -> Cohort:
         with _refusing():
             path = self.database.snapshot(self.state, setup.run) if self.database else self.data
-            cohort = Cohort.read(path, setup.cohort, self._mapping)
+            cohort = Cohort.read(path, setup.reading, self._mapping)
             cohort.check(stray_text=False)
             check_sentinels(cohort, setup.cohort.real_values, self.policy.forbids)
         log.info("Study '%s' predicts '%s'.", setup.cohort.name, setup.cohort.target)

@@ -37,6 +37,7 @@ class Calibrate(FusionRequest):
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
+        require(not schema.scored)
         require_shape(self.candidates, "f", len(self.members), None, len(schema.classes) + 1)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
@@ -63,6 +64,7 @@ class Sweep(FusionRequest):
         super().check(schema)
         require(bool(self.members))
         if self.candidates:
+            require(not schema.scored)
             require_shape(self.candidates, "f", None, len(self.members))
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
@@ -90,6 +92,7 @@ class Decide(FusionRequest):
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
+        require(not schema.scored)
         require_shape(self.candidates, "f", None, len(schema.classes))
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:

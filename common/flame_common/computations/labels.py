@@ -49,6 +49,7 @@ class Description(Settings):
     ignored: tuple[str, ...]  # which of the study's `ignore` names the table has
     min_sites: int = Field(ge=1)
     min_patients: int = Field(ge=1)
+    has_many_numbers: bool = False  # in the target, which is then continuous
 
 
 class Notify(PlainRequest):

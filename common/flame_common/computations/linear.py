@@ -24,7 +24,7 @@ _LEAST_BOUND = 4
 class LinearLoss(FeatureSum):
     """Log losses and gradients of several linear models.
 
-    `weights` is (inputs and then the intercept, models, classes). The Hessian is the first model's,
+    `weights` is (inputs and then the intercept, models, scores). The Hessian is the first model's,
     and is over the training rows even in a refit: the difference would be the validation rows'.
     """
 
@@ -36,14 +36,14 @@ class LinearLoss(FeatureSum):
     with_validation: bool = False
 
     def check(self, schema: Schema) -> None:
-        n_inputs, n_classes = len(schema.input_names), len(schema.classes)
-        require_shape(self.arrays["weights"], "f", n_inputs + 1, None, n_classes)
+        n_inputs, n_scores = len(schema.input_names), schema.outcome.n_scores
+        require_shape(self.arrays["weights"], "f", n_inputs + 1, None, n_scores)
         require(self.arrays["weights"].size and (self.hessian != "full" or _is_cheap(schema)))
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape, bounds = self.arrays["weights"].shape, np.append(schema.input_bounds, 1)
         # Two classes' gradients are one number sent twice, so the mean of the two gets the noise.
-        repeats = 2 if shape[2] == 2 else 1
+        repeats = shape[2] // n_blocks(schema)
         summands = {
             "loss": pooled(shape[1:2], MAX_LOSS),
             "gradient": pooled(shape, bounds[:, None, None] * np.sqrt(repeats)),
@@ -57,13 +57,15 @@ class LinearLoss(FeatureSum):
                 # Their own small bounds would give too little noise to hide it.
                 loose = np.maximum(bounds, _LEAST_BOUND)
                 products = np.outer(loose, loose)[np.triu_indices(len(bounds))]
-            summands["hessian"] = cells((n_blocks(schema), len(products)), products / 4)
+            summands["hessian"] = cells(
+                (n_blocks(schema), len(products)), products * schema.outcome.max_curvature
+            )
         return summands
 
 
 def n_blocks(schema: Schema) -> int:
-    """The Hessian is sent as a block for each class. Two classes have the same one."""
-    return 1 if len(schema.classes) == 2 else len(schema.classes)
+    """The Hessian is sent as a block for each score. Two classes have the same one."""
+    return schema.outcome.n_free_scores
 
 
 def hessian_blocks(sent: NDArray[np.float64], size: int) -> NDArray[np.float64]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from flame_common.computations.validation import validation_summands
+from flame_common.computations.validation import Magnification, validation_summands
 from flame_common.data.schema import Schema
 from flame_common.protocol.requests import MAX_LOSS, FeatureSum, require, require_shape
 from flame_common.protocol.sums import GRADIENT, UPDATE, Summand, cells, exact, measured, pooled
@@ -21,13 +21,14 @@ class Validate(FeatureSum):
 
     network: TrainingSettings
     class_counts: tuple[Annotated[int, Field(ge=0)], ...]  # of all sites' training rows
+    magnified: Magnification = 1
 
     def check(self, schema: Schema) -> None:
         require_shape(self.arrays["weights"], "f", None)
         require(len(self.class_counts) == len(schema.classes) and any(self.class_counts))
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        return validation_summands(len(schema.classes))
+        return validation_summands(schema)
 
 
 class Train(Validate):
@@ -63,7 +64,7 @@ class Train(Validate):
 
 
 class ClassHistograms(FeatureSum):
-    """For each flat input, the training rows of each class in the bins between `edges`."""
+    """For each flat input, the training rows of each outcome group in the bins between `edges`."""
 
     discloses = "noisy counts by class that place the network's thresholds"
 
@@ -71,7 +72,7 @@ class ClassHistograms(FeatureSum):
         require_shape(self.arrays["edges"], "f", None)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        shape = len(schema.input_names), len(self.arrays["edges"]) + 1, len(schema.classes)
+        shape = len(schema.input_names), len(self.arrays["edges"]) + 1, max(len(schema.classes), 2)
         return {"counts": cells(shape, encoding=GRADIENT)}
 
 
@@ -88,7 +89,10 @@ class KernelRequest(FeatureSum):
 
 
 class KernelMoments(KernelRequest):
-    """Σ w·φφᵀ (its upper triangle) and Σ w·φyᵀ over the training rows, with y one-hot."""
+    """Σ w·φφᵀ (its upper triangle) and Σ w·φyᵀ over the training rows, with y one-hot.
+
+    For another outcome than classes, w and y are those of one Newton step from scores of zero.
+    """
 
     discloses = "noisy sums of products of the KELM's random features"
 
@@ -98,7 +102,7 @@ class KernelMoments(KernelRequest):
         # noise·√size. A row can be solved for from its φ, so this bound is loose on purpose.
         return {
             "gram": cells((size * (size + 1) // 2,), bound * size**0.5),
-            "moments": cells((size, len(schema.classes)), bound),
+            "moments": cells((size, schema.outcome.n_scores), bound),
         }
 
 
@@ -111,7 +115,7 @@ class KernelLosses(KernelRequest):
     def check(self, schema: Schema) -> None:
         super().check(schema)
         size = 2 * self.arrays["frequencies"].shape[1]
-        require_shape(self.arrays["solutions"], "f", None, size, len(schema.classes))
+        require_shape(self.arrays["solutions"], "f", None, size, schema.outcome.n_scores)
         require_shape(self.arrays["slopes"], "f", None)
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from flame_common.computations.validation import validation_summands
+from flame_common.computations.validation import Magnification, validation_summands
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
 from flame_common.protocol.requests import FeatureSum, require, require_shape
@@ -19,11 +19,15 @@ from flame_common.trees.splits import Splits
 
 Bits = Literal[16, 32, 64]
 ENCODINGS = {each.bits: each for each in (SMALL_HISTOGRAM, HISTOGRAM, WIDE_HISTOGRAM)}
-HESSIAN_SCALE = 4  # p(1 − p) is at most a quarter; scaled, it has a gradient's range and noise
+
+
+def hessian_scale(schema: Schema) -> float:
+    """Scaled by this, a hessian has a gradient's range and noise."""
+    return 1 / schema.outcome.max_curvature
 
 
 def n_outputs(schema: Schema) -> int:
-    return 1 if len(schema.classes) == 2 else len(schema.classes)
+    return schema.outcome.n_free_scores
 
 
 def longest_terms(schema: Schema) -> float:
@@ -64,6 +68,7 @@ class Grow(FeatureSum):
     class_weights: tuple[Annotated[float, Field(ge=0, le=1)], ...]
     bits: Bits = 32
     with_validation: bool = True
+    magnified: Magnification = 1
 
     @cached_property
     def layout_of_cells(self) -> Cells:
@@ -95,7 +100,7 @@ class Grow(FeatureSum):
         shape = len(self.layout_of_cells), 2 * n_outputs(schema)
         summands = {"histograms": cells(shape, encoding=ENCODINGS[self.bits])}
         if self.with_validation and not self.noise:
-            summands |= validation_summands(len(schema.classes))
+            summands |= validation_summands(schema)
         return summands
 
     def sensitivity(self, schema: Schema) -> float:

@@ -31,6 +31,7 @@ from flame_common.data.histories.patients import Histories
 from flame_common.data.inclusion import Screening
 from flame_common.data.limits import check_classes, check_features, check_values
 from flame_common.data.mapping import SiteMapping
+from flame_common.data.outcomes import reading
 from flame_common.data.patient_key import PatientKey, UncertainKeyError, declared_key, find_key
 from flame_common.data.schema import Schema
 from flame_common.data.splits import (
@@ -42,6 +43,7 @@ from flame_common.data.splits import (
 )
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
+from flame_common.study.outcome import OutcomeKind
 from flame_common.tables import column_key, value_key
 
 # A simulation splits a table before dealing it, so that the test rows do not depend on the
@@ -106,6 +108,10 @@ class Cohort:
         has_label = require_column(rows, source, settings.target, "the target").notna()
         if not (has_label.any() or settings.conversion.years):
             raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
+        if time := settings.outcome.time:
+            has_label &= require_column(rows, source, time, "the time to the event").notna()
+            if not has_label.any():
+                raise FlameError(f"{source} has no row with both '{settings.target}' and '{time}'.")
         if not settings.visits.time:
             key = _key_of(rows, source, settings)
             rows, notes = key.filled(rows), notes + key.notes
@@ -165,9 +171,31 @@ class Cohort:
         return with_histories(schema, self.table, self.histories.known)
 
     @cached_property
+    def outcome_kind(self) -> OutcomeKind:
+        """As the study says, or else as this table shows."""
+        settings = self.settings
+        if kind := settings.outcome.stated_kind:
+            return kind
+        if settings.classes or settings.isolates_patients:
+            return "classes"
+        is_measured = reading.has_many_numbers(self.column(settings.target, "the target"))
+        return "continuous" if is_measured else "classes"
+
+    @cached_property
+    def values(self) -> NDArray[np.float64]:
+        """Each row's time to the event, or its continuous target; NaN in a study of classes."""
+        if time := self.settings.outcome.time:
+            return reading.read_times(self.column(time, "the time to the event"), self.source)
+        if self.outcome_kind == "classes":
+            return np.full(len(self.table), np.nan)
+        return reading.read_numbers(self.column(self.settings.target, "the target"), self.source)
+
+    @cached_property
     def labels(self) -> pd.Series:
         """Each row's class, by name."""
         typed, classes = self.column(self.settings.target, "the target"), self.settings.classes
+        if self.outcome_kind != "classes":
+            return reading.read_strata(typed, self.source, self.settings.outcome)
         is_strict = not self.settings.isolates_patients
         if not classes:
             codes, names = factorize(typed)
@@ -258,7 +286,7 @@ class Cohort:
     def _unassigned(self) -> list[str]:
         settings = self.settings
         roles = [settings.target, settings.id_column, settings.split.column, settings.site_column]
-        roles += (settings.conversion.event_time, PART_COLUMN)
+        roles += (settings.conversion.event_time, settings.outcome.time, PART_COLUMN)
         taken = {column_key(name) for name in roles if name}
         # A time may be an age, but also a date or a count of visits, so it must be asked for.
         if time := settings.visits.time:
@@ -326,7 +354,7 @@ class Cohort:
         if self.histories:
             usable = [name for name, kind in self.kinds.items() if kind not in NEVER_FEATURES]
             self.histories.known.check_duplicates(usable)
-        _ = self.labels, self.parts  # each raises for a cell that it cannot use
+        _ = self.labels, self.values, self.parts  # each raises for a cell that it cannot use
 
     def summary(self) -> str:
         names = [name for name in self.table.columns if name != PART_COLUMN]
@@ -335,7 +363,8 @@ class Cohort:
         said = [f"Read {self.source}: {len(self.table):,} {noun}, {len(names)} columns ({shown})"]
         said += self.screening.notes if self.screening else ()
         if self.unlabelled:
-            said.append(f"{self.unlabelled:,} more {noun} have no label")
+            lacking = "label or no time" if self.settings.outcome.time else "label"
+            said.append(f"{self.unlabelled:,} more {noun} have no {lacking}")
         if not self.key.name and (copies := len(self.table) - len(self._first_rows)):
             said.append(f"{copies:,} rows are copies of others, and count as the same patients")
         return "; ".join([*said, *self.notes])

@@ -35,6 +35,11 @@ def check_isolation(
     if not cohort.settings.isolates_patients:
         return
     ordinary = Cohort.read(path, update(cohort.settings, privacy=Privacy()), mapping)
+    if ordinary.outcome_kind != "classes":
+        raise FlameError(
+            f"'{cohort.settings.target}' holds many different numbers, and privacy.epsilon covers "
+            "only classes. Drop it, or set outcome.kind=classes if those are codes."
+        )
     _check_key(cohort, ordinary)
     ordinary.check(stray_text=bool(ordinary.histories))
     check_sentinels(ordinary, cohort.settings.real_values, is_withheld)

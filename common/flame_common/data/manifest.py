@@ -2,34 +2,23 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from flame_common.data.limits import MAX_INPUTS
+from flame_common.data.outcomes import Calibration as Calibration
 from flame_common.data.schema import Category, Schema
 from flame_common.errors import FlameError
-from flame_common.numerics.scores import log_of, softmax
-from flame_common.study import MAX_CLASSES, Architecture, Settings, TableFormat
+from flame_common.study import Architecture, Settings, TableFormat
 from flame_common.study.rules import Rules
 from flame_common.system.terminal import counted
 
-FORMAT_VERSION = 3  # earlier formats lack fields that have defaults
+FORMAT_VERSION = 4  # earlier formats lack fields that have defaults
+FORMAT_OF_CLASSES = 3  # a classifier needs nothing newer, so an older FLAME can still read it
 MANIFEST = "model.json"
 
 
 def damaged(file: str) -> FlameError:
     return FlameError(f"The model's {file} is damaged. Copy the model folder again.")
-
-
-class Calibration(Settings):
-    """Turns a member's probabilities p into softmax(slope·log p + offsets)."""
-
-    slope: float
-    offsets: tuple[float, ...]
-
-    def apply(self, probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
-        return softmax(self.slope * log_of(probabilities) + self.offsets)
 
 
 class Recalibration(Calibration):
@@ -45,7 +34,7 @@ class Recalibration(Calibration):
 
 
 class Manifest(Settings):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FORMAT_OF_CLASSES
     target: str
     id: str | None
     synthetic: bool
@@ -59,6 +48,8 @@ class Manifest(Settings):
     decision_weights: tuple[float, ...] = ()
     recalibration: Recalibration | None = None
     event: str | None = None  # of two classes, the one whose risk the figures are about
+    # Half the width of a continuous outcome's prediction interval.
+    margin: float | None = Field(None, gt=0, exclude_if=lambda margin: margin is None)
 
     @classmethod
     def parse(cls, data: bytes) -> "Manifest":
@@ -82,17 +73,16 @@ class Manifest(Settings):
 
     def check(self) -> None:
         """Raise ValueError if the parts do not fit together."""
-        classes, features = self.inputs.classes, self.inputs.features
-        by_class = [
-            self.decision_weights or classes,
-            *(c.offsets for c in (*self.calibrations.values(), self.recalibration) if c),
-        ]
+        outcome, features = self.inputs.outcome, self.inputs.features
+        calibrations = filter(None, (*self.calibrations.values(), self.recalibration))
         categories = [feature for feature in features if isinstance(feature, Category)]
         histograms = [number.histogram for number in self.inputs.numbers if number.histogram]
         if not (
-            2 <= len(classes) == len(set(classes)) <= MAX_CLASSES
-            and self.event in (None, *classes)
-            and all(len(values) == len(classes) for values in by_class)
+            outcome.is_sound()
+            and len(self.decision_weights) in (0, len(outcome.names))
+            and all(len(each.offsets) == outcome.n_offsets for each in calibrations)
+            and not (self.recalibration and self.inputs.scored)
+            and self.event in (None, *self.inputs.classes)
             and all(c.levels and len(c.shares) in (0, len(c.levels)) for c in categories)
             and all(len(h.cuts) + 1 == len(h.values) == len(h.shares) for h in histograms)
             and 0 < len(self.inputs.input_names) <= MAX_INPUTS

@@ -17,6 +17,7 @@ from flame_common.data.columns import (
     positions,
 )
 from flame_common.data.histories.trends import is_trend, source_column
+from flame_common.data.outcomes import Classes, Continuous, Survival
 from flame_common.data.stand_ins import Histogram, even_quantiles, quantiles_of_rows
 from flame_common.errors import FlameError
 from flame_common.study import Preprocessing, Settings
@@ -141,6 +142,12 @@ class Schema(Settings):
     history: HistorySchema | None = None
     fills_exports: bool = True  # carries a long export's values forward; not in formats 1 and 2
     labels: dict[str, tuple[str, ...]] = Field({})  # that each class stands for, if not its name
+    # Unless the outcome is the classes. They then serve only to count and split the patients.
+    scored: Survival | Continuous | None = Field(None, exclude_if=lambda scored: scored is None)
+
+    @property
+    def outcome(self) -> Classes | Survival | Continuous:
+        return self.scored or Classes(classes=self.classes)
 
     @property
     def feature_names(self) -> list[str]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common.data.cohort import PART_COLUMN, Cohort
@@ -40,12 +41,15 @@ def check_sentinels(
     real: Sequence[str] | Mapping[str, Sequence[str]],
     is_withheld: Callable[[str], bool] = lambda name: False,
 ) -> None:
-    """Raise if a feature or a rule's column holds a code that is not among the `real` values."""
+    """Raise if a feature, a rule's column or an outcome holds a code that is not `real`."""
     if PART_COLUMN in cohort.table:  # a simulated site's share of a table that was checked whole
         return
     columns = {n: cohort.measured[n] for n, kind in cohort.kinds.items() if kind is Kind.NUMBER}
     if (screening := cohort.screening) and not cohort.settings.isolates_patients:
         columns |= screening.compared  # a rule would take a code for a very low or high value
+    if cohort.outcome_kind != "classes":
+        name = cohort.column(cohort.settings.outcome.time or cohort.settings.target, "").name
+        columns[str(name)] = pd.Series(cohort.values)
     found = {}
     for name, listed in codes_by_column(list(columns), real).items():
         codes = np.array(find_sentinels(columns[name].to_numpy()))

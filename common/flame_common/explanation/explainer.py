@@ -16,6 +16,7 @@ from flame_common.data.background import BACKGROUND_ROWS, background
 from flame_common.data.manifest import Manifest
 from flame_common.errors import FlameError
 from flame_common.explanation import visits
+from flame_common.explanation.links import LINKS
 from flame_common.explanation.result import Explanation
 from flame_common.explanation.shapley import Floats, Game, Inputs, SamplingPlan, Solver, solver
 from flame_common.members.registry import MEMBERS
@@ -103,7 +104,7 @@ class Explainer:
     def explain(self, table: pd.DataFrame, source: str, *, progress: bool = False) -> Explanation:
         model, schema = self._model, self._schema
         probabilities = model.fused_probabilities(table, source)
-        values = np.zeros((len(table), len(self._columns), len(schema.classes)))
+        values = np.zeros((len(table), len(self._columns), len(schema.outcome.names)))
         for group in self._plans:
             done, shown = 0, time.monotonic()
             for part in self._values(group, table, source):
@@ -115,13 +116,14 @@ class Explainer:
         cells, changes = visits.cells_and_changes(schema, table, source)
         return Explanation(
             target=model.manifest.target,
-            classes=schema.classes,
+            classes=schema.outcome.names,
             cells=cells,
             changes=changes,
             base=self._base,
             values=values,
             probabilities=probabilities,
             predicted=model.decide(probabilities),
+            kind=schema.outcome.kind,
         )
 
     def _values(self, group: Group, table: pd.DataFrame, source: str) -> Iterator[Floats]:
@@ -158,4 +160,5 @@ class Explainer:
             return model.fuse(by_member) if model.manifest.recalibration else by_member[group[0]]
 
         others = self._encode(group, self._background, _BACKGROUND)
-        return Game(predict, others, np.concatenate(owners), len(self._columns))
+        link = LINKS[schema.outcome.kind]
+        return Game(predict, others, np.concatenate(owners), len(self._columns), link)

@@ -17,7 +17,11 @@ def _number(value: float, sign: str = "") -> str:
 
 @dataclass(frozen=True)
 class Explanation:
-    """SHAP values of the fused probabilities: `base + values.sum(axis=1)` is `probabilities`."""
+    """SHAP values of the fused probabilities: `base + values.sum(axis=1)` is `probabilities`.
+
+    For another `kind` of outcome, the `classes` are the predictions' columns: each horizon's risk,
+    or the one predicted number.
+    """
 
     target: str
     classes: tuple[str, ...]
@@ -27,10 +31,20 @@ class Explanation:
     values: NDArray[np.float64] = field(repr=False)  # (patients, columns, classes)
     probabilities: NDArray[np.float64] = field(repr=False)
     predicted: NDArray[np.intp] = field(repr=False)  # positions among `classes`
+    kind: str = "classes"
 
     @property
     def columns(self) -> list[str]:
         return list(self.cells.columns)
+
+    def quantity(self, index: int) -> str:
+        """What one of the `classes` holds, in words."""
+        name = self.classes[index]
+        return {
+            "classes": f"probability of {self.target} = {name}",
+            "survival": f"risk of {self.target} by {name.removeprefix('risk_')}",
+            "continuous": f"predicted {self.target}",
+        }[self.kind]
 
     def indexed_by(self, index: pd.Index) -> "Explanation":
         return replace(self, cells=self.cells.set_axis(index), changes=self.changes.set_axis(index))
@@ -66,9 +80,12 @@ class Explanation:
         """The values that move each patient's predicted class most, up or down, and by how much."""
         rows = range(len(self.values))
         own = self.values[rows, :, self.predicted]
+        # A number's unit may be so large that all its effects are tiny.
+        size = abs(self.base[0]) if self.kind == "continuous" else 1
+        decimals = max(3, 2 - int(np.floor(np.log10(size or 1))))
         table: dict[str, object] = {}
         for rank, columns in enumerate(np.argsort(-np.abs(own), kind="stable").T[:most], 1):
-            effects = own[rows, columns].round(3)
+            effects = own[rows, columns].round(decimals)
             table[f"reason_{rank}"] = np.where(effects == 0, "", self.stated(rows, columns))
             table[f"effect_{rank}"] = np.where(effects == 0, np.nan, effects)
         return pd.DataFrame(table, self.cells.index)

@@ -1,8 +1,9 @@
-"""Shapley values of any classifier's probabilities, against a background (Lundberg and Lee, 2017).
+"""Shapley values of any model's predictions, against a background (Lundberg and Lee, 2017).
 
 A coalition of features is worth the mean probability of the mixed rows that take those features
 from the patient and the rest from a background row. With few features every coalition is tried.
-Otherwise the model is mostly asked about log-odds, in which features nearly add:
+Otherwise the model is mostly asked about log-odds, or whatever scale the game's `link` gives, in
+which features nearly add:
 
 1. Walks from a background row to the patient, each in a random permutation of the features,
    measure what each feature adds to the log-odds.
@@ -22,7 +23,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.numerics.scores import log_of
+from flame_common.explanation.links import LINKS, Link
 
 Floats = NDArray[np.float64]
 Inputs = NDArray[np.float32]
@@ -33,7 +34,7 @@ _MOST_LEADERS, _FEWEST_LEADERS = 11, 3
 _FEWEST_STARS = 12  # rows for each background row, which allows five leaders
 _SURROGATE_DRAWS = 16  # of coalitions, for each that the model is asked about
 _CELLS_AT_ONCE = 1 << 22
-_TINY, _MOST_LOG_ODDS = 1e-30, 300
+_TINY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Game:
     background: Inputs  # an even number of rows; each odd one mirrors the one before
     owners: NDArray[np.intp]  # the feature that each input belongs to
     n_features: int
+    link: Link = LINKS["classes"]
 
     def play(self, patients: Inputs, coalitions: Coalitions, rest: NDArray[np.intp]) -> Floats:
         """Probabilities as (patients, coalitions, classes); `rest` names each's background row."""
@@ -109,18 +111,6 @@ class _Enumeration:
         return np.asarray(self._weights @ worth.mean(axis=2))
 
 
-def _log_odds(probabilities: Floats) -> Floats:
-    logs = log_of(probabilities)
-    return np.asarray(logs - logs.mean(axis=-1, keepdims=True))
-
-
-def _softmax(centred: Floats) -> Floats:
-    """Scores that are centred need no maximum, which NumPy is slow to take along a short axis."""
-    odds = np.exp(centred.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
-    odds /= np.einsum("...c->...", odds)[..., None]
-    return np.asarray(odds)
-
-
 class _Sampling:
     def __init__(self, game: Game, plan: SamplingPlan) -> None:
         self._game, self._plan = game, plan
@@ -139,7 +129,7 @@ class _Sampling:
         # What each background value adds to the log-odds, over the mean of them.
         alone = np.eye(n, dtype=bool)
         swaps = game.play(game.background, alone, np.zeros(n, np.intp))
-        self._background_adds = _log_odds(swaps) - _log_odds(swaps).mean(axis=0)
+        self._background_adds = game.link.scores(swaps) - game.link.scores(swaps).mean(axis=0)
 
     def __call__(self, patients: Inputs) -> Floats:
         game, plan = self._game, self._plan
@@ -172,7 +162,8 @@ class _Sampling:
     def _surrogate(
         self, walks: Floats, turns: NDArray[np.int32], origins: NDArray[np.intp]
     ) -> "_Estimate":
-        odds, start = _log_odds(walks), _log_odds(self._start)
+        link = self._game.link
+        odds, start = link.scores(walks), link.scores(self._start)
         gains = np.take_along_axis(np.diff(odds, axis=1), turns[..., None], axis=1)
         own_adds = (gains + self._background_adds[origins]).mean(axis=0)
         # From each background row; what is left over is shared so that all end at the patient.
@@ -182,15 +173,13 @@ class _Sampling:
         moves += left_over[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
 
         scores = start[:, None] + self._drawn_as_numbers @ moves
-        before = _softmax(scores)
-        # A small move changes the probabilities by softmax's mean slope.
-        slope = before.mean(axis=1)[..., None] * np.eye(before.shape[2])
-        slope -= before.mT @ before / before.shape[1]
-        linear = moves @ slope
+        before = link.predictions(scores)
+        linear = link.changes(before, moves)
         values, mean_square = linear.mean(axis=0), np.square(linear).mean(axis=0).sum(axis=1)
         leaders = np.argsort(-mean_square, kind="stable")[: self._plan.leaders]
         signs = np.where(self._drawn[..., leaders, None], -1.0, 1.0)
-        flips = _softmax(scores[:, :, None] + signs * moves[:, None, leaders]) - before[:, :, None]
+        flips = link.predictions(scores[:, :, None] + signs * moves[:, None, leaders])
+        flips -= before[:, :, None]
         values[leaders] = (signs * flips).sum(axis=0).sum(axis=0) / self._drawn[..., 0].size
         # A feature's mean square is a rough guide to the variance of its value.
         return _Estimate(values, mean_square / (4 * len(walks)), leaders, signs, flips)

@@ -8,9 +8,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from flame_common.data.event import event_among
-from flame_common.data.manifest import Calibration, Manifest
+from flame_common.data.manifest import FORMAT_OF_CLASSES, FORMAT_VERSION, Manifest
+from flame_common.data.outcomes import Calibration
 from flame_common.fitting.folds import Fits, as_if_stratified
 from flame_common.fitting.fusion import fuse
+from flame_common.fitting.fusion.scores import fit_offsets
 from flame_common.members.base import Member, MemberState, Round, Task
 from flame_common.members.registry import members_of
 from flame_common.model import Model
@@ -21,12 +23,14 @@ class Fusion(BaseModel):
     weights: dict[str, float]
     calibrations: dict[str, Calibration] = {}
     decision_weights: tuple[float, ...] = ()
+    margin: float | None = None
     record: dict[str, Any] = {}  # of how they were chosen, for metrics.json
 
 
 class FitState(BaseModel):
     members: dict[str, MemberState] = {}
     fusion: Fusion | None = None
+    has_baseline: bool = False  # whether the offsets of scores are those of the refitted members
     folds: list["FitState"] = []
 
     def model(self, task: Task) -> Model:
@@ -36,14 +40,16 @@ class FitState(BaseModel):
             {name: own.file for name, own in self.members.items() if own.file},
         )
         fusion = self.fusion or Fusion(weights=dict.fromkeys(files, 1 / len(files)))
+        scored = task.schema.scored
         manifest = Manifest(
+            format_version=FORMAT_VERSION if scored else FORMAT_OF_CLASSES,
             target=study.target,
             id=task.id,
             synthetic=study.synthetic,
             table=study.table_format,
             include=study.include,
             inputs=task.schema,
-            event=event_among(task.schema.classes, task.rows["train"]),
+            event=None if scored else event_among(task.schema.classes, task.rows["train"]),
             architecture=study.network.architecture,
             **fusion.model_dump(exclude={"record"}),
         )
@@ -102,6 +108,9 @@ def fit_model(task: Task, state: FitState | None = None, watcher: Watcher | None
     watcher.begin("refit")
     for member in members:
         advance(member, "fitted", _refit)
+    if task.schema.scored and not state.has_baseline:
+        fits.run({model: partial(_fit_baseline, *pair) for model, pair in pairs.items()})
+        watcher.end_round(Round("baseline", saves=True))
     model = state.model(task)
     model.folds = fold_models(task, state)
     return model
@@ -121,6 +130,13 @@ def _fuse(task: Task, state: FitState) -> None:
     model, record = fuse(task, state.model(task))
     chosen = model.manifest.model_dump(include=set(Fusion.model_fields))
     state.fusion = Fusion(**chosen, record=record)
+
+
+def _fit_baseline(task: Task, state: FitState) -> None:
+    assert state.fusion
+    model, start = state.model(task), state.fusion.calibrations
+    state.fusion.calibrations = fit_offsets(task, model, start, refit=task.refits)
+    state.has_baseline = True
 
 
 def _refit(member: Member, task: Task, state: MemberState) -> Iterator[Round]:

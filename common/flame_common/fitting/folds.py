@@ -40,6 +40,8 @@ def as_if_stratified(model: Model, task: Task) -> Model:
     """
     if task.setup.scope.fold_sites:  # hospitals truly differ, and that is what is to be found
         return model
+    if task.schema.scored:  # its offsets are not by class
+        return model
     learnt = np.add(task.rows["train"], task.rows["validation"])
     shift = np.log((learnt + task.rows["test"] + 0.5) / (learnt + 0.5))
     calibrations = {

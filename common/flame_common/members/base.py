@@ -89,6 +89,8 @@ class Task:
         if not (self.study.fusion.refit and self.can_validate):
             return False
         added = np.subtract(self.class_counts(refit=True), self.class_counts())
+        if self.schema.scored:
+            return not self.setup.scope.thin_classes
         return bool(np.count_nonzero(added) > 1)
 
     @cached_property
@@ -137,6 +139,8 @@ class Round:
 
 
 class Predictor(Protocol):
+    """For another outcome than classes it needs `scores` too, with the same signature."""
+
     def probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]: ...
 
 

@@ -11,6 +11,7 @@ from flame_common.networks.builders import build_module
 from flame_common.networks.device import usable_device
 from flame_common.networks.kelm import with_kernel_head
 from flame_common.networks.layers import use_byte_dropout
+from flame_common.networks.losses import OutcomeLoss
 from flame_common.networks.shape import Shape
 from flame_common.study import Architecture
 from flame_common.study.network_catalogue import has_kelm_head, is_installed, recipe_of
@@ -33,6 +34,8 @@ def build_network(architecture: Architecture, schema: Schema, seed: int = 0) -> 
         torch.default_generator.manual_seed(seed)
         module = build_module(model, Shape.of(schema), dropout, architecture.norm)
     use_byte_dropout(module)
+    if schema.scored:
+        module.criterion = OutcomeLoss(schema.scored)
     return FlatNetwork(module.to(usable_device()))
 
 

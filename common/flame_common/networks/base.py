@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from flame_common.networks.losses import CrossEntropy, OutcomeLoss
+
 PREDICTION_ROWS = 512
 
 
@@ -18,6 +20,7 @@ class Network(nn.Module):
     body: nn.Module
     head: nn.Linear
     is_pretraining = False  # for a `loss` that has such a stage
+    criterion: CrossEntropy | OutcomeLoss = CrossEntropy()
 
     def __init__(self, d_in: int) -> None:
         super().__init__()
@@ -35,13 +38,12 @@ class Network(nn.Module):
         return features
 
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(self(inputs), targets)
+        return self.criterion(self(inputs), targets)
 
     def write_gradient(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
         """Overwrite each parameter's `.grad` with the gradient of the loss, and return the loss.
 
-        `inputs` has `d_in` columns. `targets` (rows, classes) holds each row's weight at its class
-        and zero elsewhere; the loss is the weighted cross-entropy's mean over rows.
+        `inputs` has `d_in` columns. `targets` are in the form that the `criterion` takes.
         """
         self.zero_grad(set_to_none=False)
         with torch.enable_grad():
@@ -86,13 +88,16 @@ class FlatNetwork:
         self.module.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})
 
     def probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        return torch.from_numpy(self.scores(inputs)).softmax(dim=1).numpy()
+
+    def scores(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         if not len(inputs):  # as at a site with no validation rows; not every network takes none
-            return self.probabilities(np.zeros((1, inputs.shape[1]), np.float32))[:0]
+            return self.scores(np.zeros((1, inputs.shape[1]), np.float32))[:0]
         self.module.eval()
         with one_thread(), torch.no_grad():
             batches = torch.split(torch.from_numpy(inputs), PREDICTION_ROWS)
             logits = torch.cat([self.module(batch.to(self.device)).cpu() for batch in batches])
-        return logits.double().softmax(dim=1).numpy()
+        return logits.double().numpy()
 
 
 @contextmanager

@@ -65,10 +65,8 @@ class DNN(Network):
             tape.append((layer, hidden, summed, mean, inverse_sd, output))
             hidden = output.relu_().mul_(mask)
 
-        log_probabilities = torch.addmm(head.bias, hidden, head.weight_t).log_softmax(1)
-        targets = targets / len(inputs)
-        loss = -log_probabilities.view(-1).dot(targets.view(-1))
-        delta = log_probabilities.exp_().mul_(targets.sum(1, keepdim=True)).sub_(targets)
+        scores = torch.addmm(head.bias, hidden, head.weight_t)
+        loss, delta = self.criterion.with_gradient(scores, targets)
         head.write_linear_gradient(delta, hidden)
 
         above = head

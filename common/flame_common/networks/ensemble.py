@@ -44,14 +44,14 @@ class TabM(Network):
             tabm.EnsembleView(k=k), backbone, tabm.LinearEnsemble(d_block, shape.n_classes, k=k)
         )
 
-    def _log_probabilities(self, inputs: Tensor) -> Tensor:
+    def _scores(self, inputs: Tensor) -> Tensor:
         """As (rows, k, classes)."""
         embedded = [self.embeddings(inputs[:, self.numbers]).flatten(1), inputs[:, self.levels]]
-        return torch.log_softmax(self.ensemble(torch.cat(embedded, dim=1)), dim=-1)
+        return torch.as_tensor(self.ensemble(torch.cat(embedded, dim=1)))
 
     def logits(self, inputs: Tensor) -> Tensor:
-        return self._log_probabilities(inputs).logsumexp(dim=1)
+        return self.criterion.pooled(self._scores(inputs))
 
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """Each of the k learns on its own; only predictions are averaged."""
-        return -(self._log_probabilities(inputs).mean(dim=1) * targets).sum(dim=1).mean()
+        return self.criterion.of_ensemble(self._scores(inputs), targets)

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from flame_common.data.outcomes.base import ScoredOutcome, Targets
 from flame_common.networks.base import PREDICTION_ROWS, FlatNetwork, Network, one_thread
 from flame_common.networks.shape import Shape
 
@@ -65,35 +66,43 @@ def _fourier(features: Tensor, frequencies: Tensor) -> Tensor:
 
 
 def _batches(
-    network: FlatNetwork,
-    frequencies: NDArray[np.float32],
-    inputs: NDArray[np.float32],
-    labels: NDArray[np.intp],
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """φ and the one-hot labels. Double precision, since a small λ magnifies any rounding."""
+    network: FlatNetwork, frequencies: NDArray[np.float32], inputs: NDArray[np.float32]
+) -> Iterator[tuple[slice, Tensor]]:
+    """Some rows and their φ. Double precision, since a small λ magnifies any rounding."""
     module, omega = network.module.eval(), torch.tensor(frequencies).double()
-    one_hot = torch.eye(module.head.out_features).double()
     with one_thread(), torch.no_grad():
-        for start in range(0, len(labels), PREDICTION_ROWS):
+        for start in range(0, len(inputs), PREDICTION_ROWS):
             rows = slice(start, start + PREDICTION_ROWS)
             batch = torch.from_numpy(inputs[rows, : module.d_in]).to(network.device)
-            yield _fourier(module.features(batch).cpu().double(), omega), one_hot[labels[rows]]
+            yield rows, _fourier(module.features(batch).cpu().double(), omega)
 
 
 def moments(
     network: FlatNetwork,
     frequencies: NDArray[np.float32],
     inputs: NDArray[np.float32],
-    labels: NDArray[np.intp],
-    class_weights: tuple[float, ...],
+    responses: Floats,
+    weights: Floats,
 ) -> dict[str, Floats]:
-    size, weights = 2 * frequencies.shape[1], torch.tensor(class_weights, dtype=torch.float64)
-    gram, products = weights.new_zeros(size, size), weights.new_zeros(size, len(weights))
-    for phi, targets in _batches(network, frequencies, inputs, labels):
-        weighted = phi.T * (targets @ weights)
+    """The sums of weighted least squares. Classes' responses are one-hot."""
+    size = 2 * frequencies.shape[1]
+    gram, products = (
+        torch.zeros(size, size).double(),
+        torch.zeros(size, responses.shape[1]).double(),
+    )
+    for rows, phi in _batches(network, frequencies, inputs):
+        weighted = phi.T * torch.tensor(weights[rows])
         gram.addmm_(weighted, phi)
-        products.addmm_(weighted, targets)
+        products.addmm_(weighted, torch.tensor(responses[rows]))
     return {"gram": gram.numpy()[np.triu_indices(size)], "moments": products.numpy()}
+
+
+def newton_step(outcome: ScoredOutcome, targets: Targets) -> tuple[Floats, Floats]:
+    """The responses and weights of a step from scores of zero. Neither a weight, nor its product
+    with a response, is beyond 1."""
+    zeros = np.zeros((len(targets), outcome.n_scores))
+    weights = outcome.curvatures(zeros, targets).mean(axis=1) / outcome.max_curvature
+    return -outcome.gradients(zeros, targets) / weights[:, None], weights
 
 
 def solve(gram: Floats, moments: Floats, lambdas: Floats, noise: float = 0) -> Floats:
@@ -123,7 +132,21 @@ def log_losses(
     """The total loss of softmax(slope·φβ), as (solution, slope, class), each row's up to `most`."""
     total = np.zeros((len(solutions), len(slopes), solutions.shape[2]))
     betas, scales = torch.tensor(solutions), torch.tensor(slopes)[:, None, None]
-    for phi, targets in _batches(network, frequencies, inputs, labels):
+    for rows, phi in _batches(network, frequencies, inputs):
+        targets = torch.eye(solutions.shape[2]).double()[labels[rows]]
         logits = (phi @ betas)[:, None] * scales
         total -= (logits.log_softmax(dim=-1).clamp(min=-most) * targets).sum(dim=2).numpy()
     return total
+
+
+def candidate_scores(
+    network: FlatNetwork,
+    frequencies: NDArray[np.float32],
+    inputs: NDArray[np.float32],
+    solutions: Floats,
+) -> Floats:
+    """φβ, as (solution, row, score)."""
+    scores = np.empty((len(solutions), len(inputs), solutions.shape[2]))
+    for rows, phi in _batches(network, frequencies, inputs):
+        scores[:, rows] = (phi @ torch.tensor(solutions)).numpy()
+    return scores

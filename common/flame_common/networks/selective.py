@@ -117,4 +117,4 @@ class TabNet(Network):
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         decision, masks = self._decide(inputs)
         entropy = -(masks * (masks + 1e-10).log()).sum(dim=-1).mean()
-        return nn.functional.cross_entropy(self.head(decision), targets) + self.sparsity * entropy
+        return self.criterion(self.head(decision), targets) + self.sparsity * entropy

@@ -14,7 +14,7 @@ class Shape:
     """
 
     n_flat: int
-    n_classes: int
+    n_classes: int  # or scores, of another kind of outcome
     categories: tuple[tuple[int, ...], ...] = ()  # the columns of each
     n_visits: int = 0
     d_visit: int = 0
@@ -25,7 +25,7 @@ class Shape:
         for column, position in enumerate(schema.input_features):
             if isinstance(schema.features[position], Category):
                 columns[position] = (*columns.get(position, ()), column)
-        sizes = len(schema.input_names), len(schema.classes)
+        sizes = len(schema.input_names), schema.outcome.n_scores
         return cls(*sizes, tuple(columns.values()), *schema.visit_shape)
 
     @property

@@ -8,7 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from flame_common.data.outcomes.base import Targets
 from flame_common.networks.base import FlatNetwork, one_thread
+from flame_common.networks.losses import CrossEntropy
 from flame_common.networks.optimisers import OPTIMISERS
 from flame_common.numerics.scores import balanced_weights
 from flame_common.study.network import TrainingSettings
@@ -31,7 +33,7 @@ def step_weight(steps: int, momentum: float) -> float:
 def train(
     network: FlatNetwork,
     inputs: NDArray[np.float32],
-    labels: NDArray[np.intp],
+    targets: Targets,
     class_counts: Sequence[int],
     settings: TrainingSettings,
     *,
@@ -48,12 +50,13 @@ def train(
     """
     device, weights, gradient = network.device, network.parameters, network.gradient
     rows = torch.from_numpy(inputs[:, : network.module.d_in]).to(device)
-    class_weights = _class_weights(settings, labels, class_counts)
-    targets = torch.from_numpy(np.diag(class_weights).astype(np.float32)[labels]).to(device)
+    if isinstance(network.module.criterion, CrossEntropy):
+        targets = np.diag(_class_weights(settings, targets, class_counts))[targets]
+    wanted = torch.from_numpy(targets.astype(np.float32)).to(device)
     pull = proximal_mu * weights if proximal_mu else None
     drift = None if correction is None else torch.from_numpy(correction).to(device)
     step = OPTIMISERS[settings.optimiser](weights, gradient, settings)
-    batch_sizes = _batch_sizes(len(labels), settings.batch_size)
+    batch_sizes = _batch_sizes(len(targets), settings.batch_size)
     _set_training_mode(network.module, min(batch_sizes))
     network.module.is_pretraining = pretraining
 
@@ -62,9 +65,9 @@ def train(
     with one_thread(), torch.no_grad(), torch.random.fork_rng(gpus):
         _seed_torch(device, int(rng.integers(2**63)))
         for _ in range(epochs):
-            order = torch.from_numpy(rng.permutation(len(labels))).to(device)
+            order = torch.from_numpy(rng.permutation(len(targets))).to(device)
             batches = (
-                t.index_select(0, order).split_with_sizes(batch_sizes) for t in (rows, targets)
+                t.index_select(0, order).split_with_sizes(batch_sizes) for t in (rows, wanted)
             )
             for batch_rows, batch_targets in zip(*batches, strict=True):
                 total_loss += network.module.write_gradient(batch_rows, batch_targets, rng)

@@ -57,6 +57,14 @@ class Setup(Settings):
         return self.model_dump_json(exclude={"run"})
 
     @property
+    def reading(self) -> CohortSettings:
+        """The cohort's settings, with a kind of outcome that the sites' tables have shown."""
+        if not self.inputs.scored or self.cohort.outcome.stated_kind:
+            return self.cohort
+        outcome = self.cohort.outcome.model_copy(update={"kind": self.inputs.scored.kind})
+        return self.cohort.model_copy(update={"outcome": outcome})
+
+    @property
     def cell_noise(self) -> float:
         """The standard deviation of the noise in a total to which a row adds at most 1."""
         return self.cohort.privacy.cell_noise * self.scope.rows_a_patient

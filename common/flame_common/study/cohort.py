@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from flame_common.errors import FlameError
 from flame_common.study.base import Settings, Texts
 from flame_common.study.histories import CONVERSION_CLASSES, Conversion, VisitSettings
+from flame_common.study.outcome import OutcomeSettings
 from flame_common.study.rules import Rules, parse_rules
 from flame_common.tables import column_key, value_key
 from flame_common.tables.reading import DecimalMark, Reading
@@ -135,6 +136,8 @@ class CohortSettings(TableFormat):
     """In a simulation, the column that says which hospital a row belongs to."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seed of splits, initial weights and batches."""
+    # Left out unless set, so that a study of classes has the digest that sites approved it by.
+    outcome: OutcomeSettings = Field(OutcomeSettings(), exclude_if=OutcomeSettings().__eq__)
     split: Split = Split()
     visits: VisitSettings = VisitSettings()
     conversion: Conversion = Conversion()
@@ -214,6 +217,26 @@ class CohortSettings(TableFormat):
         target_dates_events = column_key(conversion.event_time or "") == column_key(self.target)
         if not (conversion.to_stage or target_dates_events):
             raise ValueError("List the values of the target that count under conversion.to_stage.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_outcome(self) -> Self:
+        kind, time = self.outcome.stated_kind, self.outcome.time
+        if kind in (None, "classes"):
+            return self
+        if self.privacy.epsilon:
+            raise ValueError(
+                f"privacy.epsilon covers only classes, not a {kind} outcome. Drop it, or give a "
+                "target that holds classes."
+            )
+        if self.classes:
+            raise ValueError(f"A {kind} outcome takes neither `classes` nor `conversion`.")
+        others = (self.target, self.visits.time or "", *self.features)
+        if time and column_key(time) in map(column_key, others):
+            raise ValueError(
+                f"'{time}' is the time to the event, so it cannot also be the target, visits.time "
+                "or a feature. --target names the column that says whether the event happened."
+            )
         return self
 
     @model_validator(mode="after")

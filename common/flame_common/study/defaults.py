@@ -18,7 +18,28 @@ def resolve_trees(trees: TreeSettings, mode: str) -> TreeSettings:
     )
 
 
+def check_outcome(study: Study, kind: str | None) -> None:
+    """Refuse the settings that this kind of outcome has no use for."""
+    if kind in (None, "classes"):
+        return
+    for key, is_set in {
+        "privacy.epsilon": study.privacy.epsilon,
+        "trees.reference": study.trees.reference,
+        "trees.mode=central": study.trees.mode == "central",
+        "trees.class_weights": study.trees.class_weights != "none",
+        "network.warm_start_epochs": study.network.warm_start_epochs,
+        "fusion.costs": study.fusion.costs,
+        "fusion.recall": study.fusion.recall,
+        "fusion.guard=false": not study.fusion.guard,
+    }.items():
+        if is_set:
+            raise FlameError(
+                f"{key} is only for classes, and '{study.target}' is a {kind} outcome. Unset it."
+            )
+
+
 def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
+    check_outcome(study, study.outcome.stated_kind)
     network, trees, epsilon = study.network, study.trees, study.privacy.epsilon
     if epsilon and "model" not in network.model_fields_set:
         network = update(network, model="dnn5")

@@ -38,8 +38,9 @@ class Forest:
     batches: list[tuple[slice, TreeBatch]]  # each with the outputs that it adds to
 
     @classmethod
-    def parse(cls, text: str, n_inputs: int, n_classes: int) -> "Forest":
-        n_outputs, fields = 1 if n_classes == 2 else n_classes, list(tree_fields(text))
+    def parse(cls, text: str, n_inputs: int, n_outputs: int) -> "Forest":
+        """Two classes have one output."""
+        fields = list(tree_fields(text))
         # A file that was cut short between two trees would still predict, but not as trained.
         if not fields or len(fields) % n_outputs or _END not in text:
             raise ValueError("the trees are not of the kind that FLAME writes")
@@ -71,16 +72,22 @@ class Forest:
         return sum(batch.n_leaves for _, batch in self.batches)
 
     def probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        scores = self.scores(inputs)
+        return softmax(
+            np.hstack([np.zeros_like(scores), scores]) if self.n_outputs == 1 else scores
+        )
+
+    def scores(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
         starts = range(0, max(1, len(inputs)), _ROWS_AT_ONCE)
         chunks = [inputs[start : start + _ROWS_AT_ONCE] for start in starts]
-        return np.concatenate(list(in_threads(self._probabilities, chunks)))
+        return np.concatenate(list(in_threads(self._scores, chunks)))
 
-    def _probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
-        scores = np.zeros((len(inputs), max(self.n_outputs, 2)))
+    def _scores(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        scores = np.zeros((len(inputs), self.n_outputs))
         answers = self.questions.answers(inputs)
         for outputs, batch in self.batches:
-            scores[:, -self.n_outputs :][:, outputs] += batch.total(answers)[: len(inputs)]
-        return softmax(scores)
+            scores[:, outputs] += batch.total(answers)[: len(inputs)]
+        return scores
 
 
 def _numbers(lines: list[str]) -> NDArray[np.float64]:

@@ -21,8 +21,13 @@ def write_model(
     start: NDArray[np.float64],
     n_inputs: int,
     n_rows: int,
+    *,
+    is_raw: bool = False,
 ) -> str:
-    """LightGBM has no tree with several outputs, so each is written once for each class."""
+    """LightGBM has no tree with several outputs, so each is written once for each class.
+
+    With `is_raw` the scores stand for no classes' probabilities.
+    """
     n_outputs = len(start)
     objective = "binary sigmoid:1" if n_outputs == 1 else f"multiclass num_class:{n_outputs}"
     header = [
@@ -32,7 +37,7 @@ def write_model(
         f"num_tree_per_iteration={n_outputs}",
         "label_index=0",
         f"max_feature_idx={n_inputs - 1}",
-        f"objective={objective}",
+        *([] if is_raw else [f"objective={objective}"]),
         _line("feature_names", (f"Column_{index}" for index in range(n_inputs))),
         _line("feature_infos", ["none"] * n_inputs),
     ]

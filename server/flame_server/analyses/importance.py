@@ -32,7 +32,7 @@ def global_importance(federation: Federation, task: Task, model: Model) -> dict[
     if not share:
         return None
     totals = federation.sum(Importance.carrying(model, share=share))
-    means = totals["absolute"].clip(0) / totals["rows"].clip(1)
+    means = task.schema.outcome.unit * totals["absolute"].clip(0) / totals["rows"].clip(1)
     names = model.manifest.inputs.source_columns
     importance = {names[at]: round(float(means[at]), 6) for at in np.argsort(-means, kind="stable")}
     log.info("The most important columns: %s.", some(list(importance)[:5]))

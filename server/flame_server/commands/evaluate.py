@@ -18,7 +18,7 @@ from flame_common.data.histories.outcomes import count_outcomes
 from flame_common.data.manifest import FORMAT_VERSION, Recalibration
 from flame_common.data.mapping import MAPPING
 from flame_common.data.schema import Schema
-from flame_common.errors import FlameError
+from flame_common.errors import FlameError, require_classes
 from flame_common.model import Model, load_model
 from flame_common.scoring import score_rows
 from flame_common.study import CohortSettings
@@ -39,6 +39,7 @@ def evaluate_file(
     run: Path, file: Path, out: Path | None = None, recalibrate: Path | None = None
 ) -> dict[str, Any]:
     model = load_model(run)
+    require_classes(model.manifest.inputs.outcome.kind, "`flame evaluate`")
     manifest, schema = model.manifest, model.manifest.inputs
     out = out or Path(f"{file.name.partition('.')[0]}-evaluation.json")
     if out.exists() and not _holds_an_evaluation(out):

@@ -20,6 +20,12 @@ from flame_server.output.csv import write_csv
 from flame_server.output.predictions import DECIMALS, ids_of, predictions
 
 _LONG_SECONDS = 60
+# The headers of files that this command wrote. A patient's table may have a `risk_5` among others.
+_PREDICTIONS = (
+    rb"(^|,)prediction,(p_|low,high)"
+    rb"|^([^,]*,)?risk_[\d.e+-]+(,(risk_[\d.e+-]+|reason_\d+|effect_\d+|warnings?))*\s*$"
+)
+_VALUES = rb",(class,probability|of,value),base,"
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ def predict_file(
 ) -> None:
     model = load_model(run)
     out = out or Path(f"{file.name.partition('.')[0]}-predictions.csv")
-    _check_replaceable(out, "predictions", rb"(^|,)prediction,p_", "--out")
+    _check_replaceable(out, "predictions", _PREDICTIONS, "--out")
     if explaining:
         _check_options(explaining, out)
     table = _read(model, file)
@@ -120,9 +126,10 @@ def _all_values(explanation: Explanation, ids: pd.DataFrame) -> pd.DataFrame:
     n_patients, n_columns, n_classes = explanation.values.shape
     patients = np.arange(n_patients).repeat(n_classes)
     named = ids.iloc[patients] if len(ids.columns) else pd.DataFrame({"row": patients + 1})
+    which, total = ("class", "probability") if explanation.kind == "classes" else ("of", "value")
     totals = {
-        "class": explanation.classes * n_patients,
-        "probability": explanation.probabilities.ravel().round(DECIMALS),
+        which: explanation.classes * n_patients,
+        total: explanation.probabilities.ravel().round(DECIMALS),
         "base": np.tile(explanation.base, n_patients).round(DECIMALS),
     }
     values = explanation.values.mT.reshape(-1, n_columns).round(DECIMALS) + 0.0  # no "-0.0"
@@ -134,7 +141,7 @@ def _check_options(explaining: Explaining, out: Path) -> None:
     if explaining.reasons < 0:
         raise FlameError("--reasons cannot be negative.")
     if explaining.values:
-        _check_replaceable(explaining.values, "values", rb",class,probability,base,", "--values")
+        _check_replaceable(explaining.values, "values", _VALUES, "--values")
     paths = [path.resolve() for path in (out, explaining.values, explaining.plots) if path]
     if len(set(paths)) < len(paths):
         raise FlameError("--out, --values and --plots need a path each. Change one.")

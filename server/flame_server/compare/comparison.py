@@ -14,7 +14,7 @@ import pandas as pd
 
 from flame_common.data.cohort import Cohort
 from flame_common.data.splits import Part
-from flame_common.errors import FlameError
+from flame_common.errors import FlameError, require_classes
 from flame_common.fitting.fusion.decisions import check_decisions
 from flame_common.study import Study
 from flame_common.study.file import dump_settings, load_study, update
@@ -106,6 +106,7 @@ def _plan(study: Study, scratch: Path) -> Iterator[Repeat]:
     for seed in seeds_of(study):
         with _quietly() if cohorts else nullcontext():  # say what was read once, not for each seed
             staged = stage(update(study, seed=seed), scratch)
+        require_classes(staged.study.outcome.stated_kind, "`flame compare`")
         # Defaults that depend on the network or the strategy stay open.
         keys = ("classes", "sites", "visits", "id", "ignore")
         settled = {key: getattr(staged.study, key) for key in keys}

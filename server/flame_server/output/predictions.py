@@ -1,7 +1,13 @@
 """The columns of a predictions file, which `POST /predict` answers with too."""
 
-import pandas as pd
+import math
+from typing import Any
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from flame_common.data.outcomes import Classes, Continuous
 from flame_common.explanation import Explanation
 from flame_common.model import Model
 from flame_common.tables import find_column
@@ -19,11 +25,21 @@ def predictions(
     model: Model, table: pd.DataFrame, source: str, explanation: Explanation | None, reasons: int
 ) -> pd.DataFrame:
     """All but the warnings."""
-    classes = list(model.manifest.inputs.classes)
     fused = explanation.probabilities if explanation else model.fused_probabilities(table, source)
-    decided = {"prediction": pd.array(classes, "str").take(model.decide(fused))}
-    shares = pd.DataFrame(fused.round(DECIMALS), table.index, [f"p_{name}" for name in classes])
-    parts = [ids_of(model, table), pd.DataFrame(decided, table.index), shares]
+    parts = [ids_of(model, table), pd.DataFrame(_columns(model, fused), table.index)]
     if explanation:
         parts.append(explanation.reasons(reasons))
     return pd.concat(parts, axis=1)
+
+
+def _columns(model: Model, fused: NDArray[np.float64]) -> dict[str, Any]:
+    outcome = model.manifest.inputs.outcome
+    names = list(outcome.names)
+    if isinstance(outcome, Continuous):
+        fused, names = np.hstack([fused, model.interval(fused)]), [*names, "low", "high"]
+    decimals = DECIMALS - math.floor(math.log10(outcome.unit))
+    columns = dict(zip(names, fused.round(decimals).T, strict=True))
+    if not isinstance(outcome, Classes):
+        return columns
+    decided = pd.array(names, "str").take(model.decide(fused))
+    return {"prediction": decided, **{f"p_{name}": own for name, own in columns.items()}}

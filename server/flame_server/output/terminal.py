@@ -48,7 +48,9 @@ def show_cohort(prepared: Prepared) -> None:
     for step in prepared.exclusions:
         log.info("Excluded by %s: %s", " and ".join(f"'{rule}'" for rule in step.rules), step.text)
     log.info("Rows: %s", rows)
-    log.info("Classes: %s", ", ".join(f"{name} ({sum(counts):,})" for name, *counts in by_class))
+    sizes = ", ".join(f"{name} ({sum(counts):,})" for name, *counts in by_class)
+    if schema.outcome.kind != "continuous":
+        log.info("%s: %s", "Follow-up" if schema.scored else "Classes", sizes)
     if prepared.conversion and "censored" in prepared.conversion:
         log.info("Conversion: %s.", describe_outcomes(prepared.conversion))
     log.info("Features: %d numeric, %d categorical", numbers, len(schema.features) - numbers)
@@ -100,6 +102,8 @@ def show_results(metrics: Metrics) -> None:
     if test:
         what = "cross-validated rows" if metrics.get("fold_rows") else "test rows"
         show_figures(dict(test), what, metrics["classes"])
+    elif outcome := metrics.get("outcome"):
+        log.info("A %s outcome has no test figures and no report.", outcome["kind"])
     else:
         log.info("There are no test rows, so there are no test figures.")
     if held_out := metrics.get("held_out"):

@@ -19,6 +19,7 @@ from flame_server.preprocessing.census import settle_scope
 from flame_server.preprocessing.folds import rows_by_part, settle_folds
 from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.inclusion import Exclusion, Flow, count_exclusions, count_flow
+from flame_server.preprocessing.outcomes import fit_outcome
 from flame_server.preprocessing.private import fit_privately
 from flame_server.preprocessing.statistics import FeatureFit
 
@@ -127,6 +128,7 @@ def _fit(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
     census, fold_rows, on_folds = settle_folds(federation, federation.sum(Census()))
     scope, warnings = settle_scope(federation.setup, census)
     federation.use_schema(draft.schema, scope)
+    federation.use_schema(fit_outcome(federation, sum(rows_by_part(census)["train"])))
     features = FeatureFit(federation, sites_can_differ=draft.sites_can_differ)
     return {
         "inputs": fit_sequences(federation, features.fit(), study),

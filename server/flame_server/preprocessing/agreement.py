@@ -7,6 +7,7 @@ from flame_common.computations.control import Receipt
 from flame_common.computations.labels import ColumnDescription, Description, Notify
 from flame_common.data.columns import NEVER_FEATURES, Kind, blank_class_advice, natural_order
 from flame_common.data.limits import check_classes
+from flame_common.data.outcomes.reading import strata
 from flame_common.data.schema import Category, Feature, Number, Schema
 from flame_common.errors import FlameError, suggest
 from flame_common.study import Study
@@ -17,6 +18,7 @@ from flame_server.federation.federation import Federation
 from flame_server.preprocessing.disagreements import Disagreements
 from flame_server.preprocessing.histories import with_trends
 from flame_server.preprocessing.labels import share_labels
+from flame_server.preprocessing.outcomes import draft_outcome
 
 AT_TOO_FEW_SITES = "too few sites have it"
 
@@ -49,6 +51,8 @@ def agree(
         left_out[study.id_column] = "id"
     if (time := study.visits.time) and column_key(time) not in map(column_key, by_name):
         left_out.setdefault(time, "the visits' time, unless listed under features")
+    if study.outcome.time:
+        left_out.setdefault(study.outcome.time, "the time to the event")
     # Under ε nothing shows how a column is distributed, so no value could be drawn for it.
     fewest = len(descriptions) if study.privacy.epsilon else federation.setup.scope.min_sites
     disagreements = Disagreements(descriptions, by_name, study, fewest)
@@ -72,11 +76,12 @@ def agree(
     ]
     if optional:
         federation.use_schema(Schema(classes=(), features=tuple(optional)))
-    with_target = find_classes and not study.classes
+    scored = draft_outcome(study, descriptions)
+    with_target = find_classes and not (study.classes or scored)
     labels = share_labels(federation, textual, study, with_target=with_target)
     shared_classes = labels[study.target].shared if study.target in labels else ()
-    classes = _classes(descriptions, shared_classes, study)
-    if find_classes and len(classes) < 2:
+    classes = strata(study.outcome) if scored else _classes(descriptions, shared_classes, study)
+    if find_classes and not scored and len(classes) < 2:
         found = f"only the class '{classes[0]}'" if classes else "no class"
         raise FlameError(
             f"'{study.target}' has {found} that enough patients share. A classifier needs at "
@@ -101,6 +106,7 @@ def agree(
         features=tuple(features),
         preprocessing=study.preprocessing,
         labels=study.classes if isinstance(study.classes, dict) else {},
+        scored=scored,
     )
     patient_key = ids[0] if ids else first_identifier
     schema = with_trends(schema, study, patient_key)

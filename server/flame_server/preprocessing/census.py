@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from flame_common.computations.preprocessing import ROW_COUNTS
+from flame_common.data.outcomes import Continuous
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.protocol.requests import Scope, Setup
@@ -33,8 +34,11 @@ def settle_scope(setup: Setup, census: Totals) -> tuple[Scope, list[str]]:
         rare_classes=tuple(np.flatnonzero(rare).tolist()),
         thin_classes=tuple(np.flatnonzero(thin).tolist()),
     )
-    warnings = list(_on_classes(classes, census, scope))
-    if (~rare).sum() < 2:
+    on_outcome = (
+        _on_strata(setup, census) if setup.inputs.scored else _on_classes(classes, census, scope)
+    )
+    warnings = list(on_outcome)
+    if (~rare).sum() < 2 and not setup.inputs.scored:
         raise FlameError(
             f"The training rows hold fewer than two classes of '{target}' with {fewest} patients "
             f"each. {warnings[0]} A classifier needs at least two; check the target and the split."
@@ -58,6 +62,29 @@ def _rows_a_patient(census: Totals, noise: float) -> tuple[int, float]:
     beyond[0] = max(rows - census["patients"].sum(), beyond[0])
     at = int(np.append(beyond[:-1] <= _SPARE_ROWS * rows, True).argmax())
     return ROW_COUNTS[at], float(beyond[at] / rows)
+
+
+def _on_strata(setup: Setup, census: Totals) -> Iterator[str]:
+    """Of a survival or continuous outcome. Raises if it cannot be learnt."""
+    target, fewest, patients = setup.cohort.target, setup.scope.min_patients, census["patients"]
+    training = dict(zip(setup.inputs.classes, patients[Part.TRAIN], strict=True))
+    if isinstance(setup.inputs.outcome, Continuous):
+        if min(patients[Part.TRAIN].sum(), patients[Part.VALIDATION].sum()) < fewest:
+            raise FlameError(
+                f"A model of '{target}' needs {fewest} training patients, and {fewest} validation "
+                "patients for its prediction interval. Check split.validation."
+            )
+        return
+    if training["event"] < fewest:
+        raise FlameError(
+            f"{counted(int(training['event']), 'training patient')} had the event in '{target}', "
+            f"and a study needs {fewest}. Check --target and outcome.event."
+        )
+    if setup.cohort.outcome.competing and not training["competing"]:
+        yield f"No training patient has a value of outcome.competing in '{target}'."
+    for name, count in training.items():
+        if 0 < count < fewest:
+            yield f"Fewer than {fewest} training patients are {name}, so those are not learnt from."
 
 
 def _on_classes(classes: Sequence[str], census: Totals, scope: Scope) -> Iterator[str]:

@@ -45,6 +45,8 @@ class Disagreements:
 
     def _compare_classes(self, descriptions: Mapping[str, Description], target: str) -> None:
         labels = {site: description.labels for site, description in descriptions.items()}
+        if any(description.has_many_numbers for description in descriptions.values()):
+            return
         if warnings := codings.check_labels(labels, target):
             self.warnings += warnings
             self._coded_apart[target] = tuple(natural_order(chain(*labels.values())))

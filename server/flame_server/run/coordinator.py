@@ -28,6 +28,7 @@ from flame_server.output import terminal
 from flame_server.output.table1 import write_table1
 from flame_server.preprocessing import Prepared, prepare
 from flame_server.preprocessing.census import settle_scope
+from flame_server.preprocessing.outcomes import describe_outcome
 from flame_server.run.checkpoint import Checkpoint
 from flame_server.run.delivery import deliver
 from flame_server.run.journal import Journal
@@ -70,12 +71,14 @@ def run_study(grid: Grid, config: UserConfig) -> None:
                 if saved and saved.format_version == 1:
                     _upgrade(federation, checkpoint)
                 terminal.show_cohort(checkpoint.prepared)
+                if outcome := describe_outcome(study.target, checkpoint.prepared.inputs):
+                    log.info("%s", outcome)
                 task = task_of(federation, study, checkpoint.prepared, config)
                 _plan(task, folder, status)
                 _fit_and_analyse(federation, task, folder, checkpoint, journal, config)
         finally:
             folder.flush()
-        if study.report.enabled:
+        if study.report.enabled and not checkpoint.prepared.inputs.scored:
             _report(folder)
         task = task_of(federation, study, checkpoint.prepared)
         model = load_model(folder.model)
@@ -138,6 +141,7 @@ def _plan(task: Task, folder: RunFolder, status: Status) -> None:
     """Record what follows from the cohort."""
     planned = {member.name: member.planned_rounds(task) for member in members_of(task.study)}
     status.planned_rounds = {name: rounds for name, rounds in planned.items() if rounds}
+    status.phases = phases_of(task.study, task.schema.outcome.kind)
     if "network" in planned:
         folder.record_network(settings_for(task))
 
@@ -159,14 +163,15 @@ def _fit_and_analyse(
             log.warning("The last sound network is kept in %s.", folder.model)
         raise
     model.save(folder.model)
-    for analysis in analyses_of(task.study):
+    for analysis in analyses_of(task.study, task.schema.outcome.kind):
         if analysis.key not in checkpoint.results:
             journal.begin(analysis.phase)
             analysis.run(federation, task, model, checkpoint)
             journal.end_round(Round(analysis.phase, saves=True))
     folder.flush()
     metrics = gather_metrics(task, checkpoint, model, pooled=bool(config.get("pooled")))
-    write_odds_ratios(folder.path, metrics)
+    if not task.schema.scored:
+        write_odds_ratios(folder.path, metrics)
     write_table1(folder.path, metrics)
     folder.write_metrics(metrics)
     terminal.show_results(metrics)

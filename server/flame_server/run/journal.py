@@ -37,7 +37,9 @@ class Journal(Watcher):
             text += f"  loss {done.train_loss:.4f}"
         if validation := done.validation:
             figures["validation"] = {"of_round": done.number - 1, **validation._asdict()}
-            text += f"  validation macro-F1 {validation.macro_f1:.3f} (round {done.number - 1})"
+            score = validation.macro_f1
+            shown = f"loss {validation.loss:.4f}" if score is None else f"macro-F1 {score:.3f}"
+            text += f"  validation {shown} (round {done.number - 1})"
         traffic = self._federation.take_traffic()
         if planned or done.phase == "refit":
             log.info("%s  %d sites", text, traffic.sites, extra=PASSING)

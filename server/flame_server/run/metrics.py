@@ -17,7 +17,7 @@ def gather_metrics(task: Task, checkpoint: Checkpoint, model: Model, *, pooled: 
     assert fitting.fusion
     members: dict[str, Any] = dict.fromkeys(MEMBERS)
     members |= {name: dict(own.summary) for name, own in fitting.members.items()}
-    if "linear" in model.members:
+    if "linear" in model.members and not task.schema.scored:
         linear = Linear.parse(model.members["linear"], task.schema)
         untrained = task.setup.scope.rare_classes
         members["linear"]["odds_ratios"] = odds_ratios(linear, task.schema, untrained)
@@ -37,4 +37,6 @@ def gather_metrics(task: Task, checkpoint: Checkpoint, model: Model, *, pooled: 
         "importance": None,
         **checkpoint.results,
     }
+    if task.schema.scored:
+        metrics["outcome"] = task.schema.scored.model_dump()
     return cast(Metrics, metrics)

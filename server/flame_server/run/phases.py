@@ -1,7 +1,7 @@
 """The phases of a run, in order. The run publishes this list, and the dashboard reads it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from flame_common.errors import QuorumError
 from flame_common.fitting import fitting_phases
@@ -9,6 +9,7 @@ from flame_common.members.base import Task
 from flame_common.model import Model
 from flame_common.study import Study
 from flame_common.study.file import update
+from flame_common.study.outcome import OutcomeKind
 from flame_common.system.terminal import log
 from flame_server.analyses.evaluation import evaluate
 from flame_server.analyses.held_out import evaluate_held_out
@@ -29,6 +30,7 @@ class Analysis(NamedTuple):
     is_wanted: Callable[[Study], bool] = lambda study: True
     supports_epsilon: bool = False
     is_optional: bool = True  # else a run that loses its quorum here stops, to be resumed
+    outcomes: tuple[OutcomeKind, ...] = ("classes",)  # for any other kind the phase is skipped
 
     def run(self, federation: Federation, task: Task, model: Model, checkpoint: Checkpoint) -> None:
         """Put the result in the checkpoint, or else a warning for the report."""
@@ -51,7 +53,13 @@ ANALYSES = (
     Analysis("evaluation", "test", evaluate, _has_test, supports_epsilon=True, is_optional=False),
     # After the evaluation, since it learns from the test rows too.
     Analysis("odds ratios", "inference", infer, lambda study: study.has_linear),
-    Analysis("importance", "importance", global_importance, lambda s: s.importance_rows != 0),
+    Analysis(
+        "importance",
+        "importance",
+        global_importance,
+        lambda s: s.importance_rows != 0,
+        outcomes=get_args(OutcomeKind),
+    ),
     # The last sums, so that their noise can allow for any site that has missed one.
     Analysis("table 1", "table1", describe_patients),
     # After the last sum, so that a site which is slow at this cannot cost the study its quorum.
@@ -72,10 +80,13 @@ ANALYSES = (
 )
 
 
-def analyses_of(study: Study) -> list[Analysis]:
+def analyses_of(study: Study, kind: OutcomeKind | None = None) -> list[Analysis]:
+    """Give the `kind` of outcome once the sites' tables have shown it."""
+    kind = kind or study.outcome.stated_kind or "classes"
     covered = (each for each in ANALYSES if each.supports_epsilon or not study.privacy.epsilon)
-    return [each for each in covered if each.is_wanted(study)]
+    return [each for each in covered if kind in each.outcomes and each.is_wanted(study)]
 
 
-def phases_of(study: Study) -> list[str]:
-    return ["preprocessing", *fitting_phases(study), *(each.phase for each in analyses_of(study))]
+def phases_of(study: Study, kind: OutcomeKind | None = None) -> list[str]:
+    analyses = (each.phase for each in analyses_of(study, kind))
+    return ["preprocessing", *fitting_phases(study), *analyses]

@@ -24,7 +24,7 @@ class Status:
     def __init__(
         self, run: RunFiles, statuses: SiteStatuses, spending: Spending, phases: Sequence[str]
     ) -> None:
-        self._phases = phases
+        self.phases = phases
         self.phase: str | None = None  # the one that is running
         self._run, self._statuses, self._spending = run, statuses, spending
         self._started = time.time()
@@ -80,7 +80,7 @@ class Status:
             "can_resume": self._can_resume,
             "started": self._started,
             "time": time.time(),
-            "phases": self._phases,
+            "phases": self.phases,
             "phase": self.phase,
             "planned_rounds": self.planned_rounds,
             "expected": sorted(expected),

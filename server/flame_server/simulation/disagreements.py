@@ -20,7 +20,11 @@ def compare_hospitals(study: Study, cohorts: Sequence[Cohort]) -> None:
     if len(hospitals) < 2:
         return
     labels = {name: natural_order(own.labels.unique()) for name, own in hospitals.items()}
-    for warning in () if study.classes else check_labels(labels, study.target):
+    for warning in (
+        ()
+        if study.classes or cohorts[0].outcome_kind != "classes"
+        else check_labels(labels, study.target)
+    ):
         log.warning("%s", warning)
     classes = natural_order(label for own in labels.values() for label in own)
     features = _pooled_numbers(cohorts)

@@ -18,7 +18,7 @@ from flame_common.data.sentinels import check_sentinels
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.study import Study
-from flame_common.study.defaults import resolve_defaults
+from flame_common.study.defaults import check_outcome, resolve_defaults
 from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.tables import column_key, find_column, find_columns, value_key
@@ -70,7 +70,7 @@ def stage(study: Study, scratch: Path) -> Stage:
         cohort.check()
         check_sentinels(cohort, study.real_values)
         check_isolation(cohort, path)
-    study, cohorts = _settle_key(study, cohorts)
+    study, cohorts = _settle_key(*_settle_kind(study, cohorts))
     study, tables, training, placed = (
         _place_files(study, cohorts) if len(cohorts) > 1 else _deal_file(study, cohorts[0], scratch)
     )
@@ -86,6 +86,15 @@ def stage(study: Study, scratch: Path) -> Stage:
     # A site's secret follows from its position, which those held out must not shift.
     tables = {name: tables[name] for name in sorted(tables, key=study.split.holds_out)}
     return Stage(study, tables, pooled, placed)
+
+
+def _settle_kind(study: Study, cohorts: list[Cohort]) -> tuple[Study, list[Cohort]]:
+    """State that the target is continuous, since a site's share may not show it."""
+    if study.outcome.stated_kind or all(cohort.outcome_kind == "classes" for cohort in cohorts):
+        return study, cohorts
+    check_outcome(study, "continuous")
+    study = update(study, outcome=update(study.outcome, kind="continuous"))
+    return study, [Cohort.read(path, study.cohort) for path in study.data]
 
 
 def _settle_key(study: Study, cohorts: list[Cohort]) -> tuple[Study, list[Cohort]]:
@@ -168,6 +177,8 @@ def _places(
 
 def _settle_classes(study: Study, training: Sequence[Cohort], everyone: Sequence[Cohort]) -> Study:
     """The researcher holds every row, so even a class too rare for a site to name is known."""
+    if study.outcome.stated_kind not in (None, "classes"):
+        return study
     found = _labels(training)
     if study.conversion.years:
         outcomes = [cohort.histories.outcomes for cohort in training if cohort.histories]

@@ -47,6 +47,7 @@ class Metrics(TypedDict):
     privacy: dict[str, Any]  # the study's settings
     target: str
     classes: tuple[str, ...]
+    outcome: NotRequired[dict[str, Any]]  # a survival or continuous one, as in model.json
     features: list[str]
     sites: tuple[str, ...]
     rows: dict[str, tuple[int, ...]]

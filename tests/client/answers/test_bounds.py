@@ -19,7 +19,14 @@ from support.transcript import record
 UNDER_EPSILON = {"Survey", "Histograms", "Gradient"}
 # Counts of one digit, and capped counts, may well miss every odd patient.
 # So may a count of sites.
-NARROW = {"CountDigits", "CountDifferences", "CountLabels", "CountRanges", "HospitalTerms"}
+NARROW = {
+    "CountDigits",
+    "CountDifferences",
+    "CountLabels",
+    "CountRanges",
+    "CountTargets",
+    "HospitalTerms",
+}
 # Rules exclude most odd patients, who then move only these.
 OF_RULES = {"ScreenRules", "CountExcluded"}
 EVERYTHING = {"linear__enabled": True, "importance_rows": 60, "trees__rounds": 4}
@@ -50,6 +57,15 @@ STUDIES = {
     ),
     "folds": (with_flags, {"split__test": None, "network__model": "none", "trees__rounds": 2}),
     "hospitals": (with_flags, {"site_column": "b", "network__model": "none"}),
+    "survival": (
+        lambda rows: with_repeats(rows).assign(months=lambda table: table["patient_id"] % 37),
+        {
+            **EVERYTHING,
+            "outcome": {"time": "months", "event": ["AD"], "competing": ["MCI"]},
+            "network__model": "kelm-lstm",
+        },
+    ),
+    "continuous": (with_flags, {**EVERYTHING, "target": "score", "network__model": "kelm-lstm"}),
     "rules": (with_repeats, {"include": ["age >= 60", "a in (0, 1)"], "trees__mode": "none"}),
     "visits": (
         with_visits,

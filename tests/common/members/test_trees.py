@@ -36,7 +36,8 @@ def test_trees_equal_lightgbms_and_lightgbm_reads_the_file(tmp_path, n_classes):
     np.savez(tmp_path / "rows.npz", inputs=inputs, labels=labels, unseen=unseen)
     subprocess.run([sys.executable, "-c", LIGHTGBM], cwd=tmp_path, check=True)
 
-    expected, forest = np.load(tmp_path / "out.npz"), Forest.parse(text.decode(), 5, n_classes)
+    expected = np.load(tmp_path / "out.npz")
+    forest = Forest.parse(text.decode(), 5, 1 if n_classes == 2 else n_classes)
     assert forest.probabilities(inputs) == pytest.approx(expected["own"], abs=1e-12)
     on_unseen = forest.probabilities(unseen)
     assert (on_unseen[:, 1] if n_classes == 2 else on_unseen) == pytest.approx(expected["ours"])

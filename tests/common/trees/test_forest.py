@@ -40,7 +40,7 @@ def test_any_trees_give_what_a_plain_walk_does(seed, n_classes, leaves, shared, 
     # On the thresholds' own grid, where float32 falls now above and now below them.
     inputs = rng.normal(size=(rows, 4)).round(1).astype(np.float32)
     inputs[rng.random(inputs.shape) < 0.2] = np.nan
-    found = Forest.parse(text, 4, n_classes).probabilities(inputs)
+    found = Forest.parse(text, 4, 1 if n_classes == 2 else n_classes).probabilities(inputs)
     assert found == pytest.approx(walked(text, inputs, n_classes), abs=1e-12)
 
 
@@ -76,7 +76,7 @@ def test_a_damaged_tree_is_refused(change):
 
     def parse(tree):
         fields = "".join(f"{k}={v}\n" for k, v in tree.items())
-        return Forest.parse("\nTree=0\n" + fields + "end of trees", 2, 2)
+        return Forest.parse("\nTree=0\n" + fields + "end of trees", 2, 1)
 
     parse(sound)
     with pytest.raises(ValueError):

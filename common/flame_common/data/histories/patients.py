@@ -66,7 +66,7 @@ class Histories:
             included = outcomes <= ConversionStatus.CONVERTED
             in_time = everyone.known_by(settings.conversion.landmark)
         else:
-            last_labelled = everyone.latest(target.notna().to_numpy())
+            last_labelled = everyone.latest(_is_labelled(everyone, target, settings))
             included = last_labelled >= 0
             in_time = np.arange(len(target)) <= last_labelled[everyone.patients]
         if not included.any():
@@ -111,6 +111,22 @@ class Histories:
         if to_stage and (others := list(stages[positions(stages, to_stage) < 0])):
             notes += (f"taken as not converted: {some(others)}",)
         return (*notes, describe_outcomes(count_outcomes(self.outcomes)))
+
+
+def _is_labelled(everyone: Visits, target: pd.Series, settings: CohortSettings) -> Mask:
+    is_labelled = target.notna().to_numpy()
+    if not (time := settings.outcome.time):
+        return is_labelled
+    times = require_column(everyone.frame, everyone.source, time, "the time to the event")
+    is_labelled = is_labelled & times.notna().to_numpy()
+    # Which visit is a patient's last depends on their outcome, so it cannot be forecast from.
+    if np.bincount(everyone.patients[is_labelled]).max(initial=0) > 1:
+        raise FlameError(
+            f"{everyone.source} has '{target.name}' and '{time}' at several visits of a patient. "
+            "Give them only at the visit to forecast from, with the time counted from that visit. "
+            "Later visits are then not used."
+        )
+    return is_labelled
 
 
 def _as_known(everyone: Visits, in_time: Mask) -> pd.DataFrame:

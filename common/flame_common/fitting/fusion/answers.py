@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep
+from flame_common.data.outcomes import Observed
 from flame_common.model import Model
 from flame_common.numerics.scores import confusion, log_of, softmax
 from flame_common.protocol.requests import MAX_LOSS, Answer
@@ -14,13 +15,19 @@ ByMember = Mapping[str, NDArray[np.float64]]
 Labels = NDArray[np.intp]
 
 
-def answer_fusion(request: FusionRequest, members: ByMember, labels: Labels) -> Answer:
-    """`members` holds probabilities under the calibrations of the request's model."""
+def answer_fusion(
+    request: FusionRequest,
+    members: ByMember,
+    labels: Labels,
+    values: NDArray[np.float64] | None = None,
+) -> Answer:
+    """`members` holds predictions under the calibrations of the request's model."""
     n_classes = len(request.manifest.inputs.classes)
     if isinstance(request, Calibrate):
         return _calibrate(request, members, labels, n_classes)
     if isinstance(request, Sweep):
-        return _sweep(request, members, labels, n_classes)
+        observed = Observed(labels, np.full(len(labels), np.nan) if values is None else values)
+        return _sweep(request, members, observed, n_classes)
     assert isinstance(request, Decide)
     return _decide(request, members, labels, n_classes)
 
@@ -43,9 +50,10 @@ def _calibrate(request: Calibrate, members: ByMember, labels: Labels, n_classes:
     }
 
 
-def _sweep(request: Sweep, by_name: ByMember, labels: Labels, n_classes: int) -> Answer:
+def _sweep(request: Sweep, by_name: ByMember, observed: Observed, n_classes: int) -> Answer:
     members = np.array([by_name[member] for member in request.members])
-    errors = members - np.eye(n_classes)[labels]
+    outcome, labels = request.manifest.inputs.outcome, observed.labels
+    errors = np.array([outcome.errors(own, observed, request.manifest.margin) for own in members])
     confusions = [
         confusion(labels, np.tensordot(weights, members, 1).argmax(axis=1), n_classes)
         for weights in request.candidates

@@ -64,6 +64,8 @@ def choose_weights(
         found, history = found / found.sum(), [-score for score in history]
         of_class_shares = max(rows - np.square(counts).sum() / rows, 1)
         sweep = {"validation_brier_skill": (1 - brier(lattice) / of_class_shares).tolist()}
+        if model.manifest.inputs.scored:
+            sweep = {"validation_error": (brier(lattice) / rows).tolist()}
     else:
         macro_f1 = label_metrics(np.maximum(totals["confusion"], 0))["macro_f1"]
         found, history = evolve(lambda each: macro_f1[nearest(each)], population, settings, rng)

@@ -1,6 +1,6 @@
 """Fitting the linear member by Newton's method, as a function of any way to get sums.
 
-It minimises the summed log loss plus penalty/2·‖weights‖², as scikit-learn does with C = 1/penalty.
+It minimises the summed loss plus penalty/2·‖weights‖², as scikit-learn does with C = 1/penalty.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,6 @@ from flame_common.protocol.requests import MAX_LOSS, Ask
 from flame_common.protocol.sums import Totals, pooled
 from flame_common.system.terminal import log
 
-_PENALTIES = (1.0, 10.0, 100.0, 1000.0)
 _USUAL_PENALTY = 20.0  # the median of a log-normal prior, whose deviation is a factor of ten
 _SEARCH_TOLERANCE, _FINAL_TOLERANCE = 0.3, 1e-4  # for the Newton decrement, in nats
 # The most sums in each of the two stages. A diagonal, or a block for each class, needs more.
@@ -31,10 +30,12 @@ def search_penalty(task: Task) -> tuple[Linear, float]:
     A few validation rows and noisy losses would make the single best a matter of chance.
     """
     penalty, setup = task.study.linear.penalty, task.setup
-    penalties = (penalty,) if penalty else _PENALTIES
+    penalties = (penalty,) if penalty else task.schema.outcome.penalties
     fits, losses = _minimise(task, _start(task), penalties, _SEARCH_TOLERANCE, refit=False)
-    temperature = np.hypot(1, setup.noise(pooled(bound=MAX_LOSS)))
-    distances = np.log10(np.divide(penalties, _USUAL_PENALTY))
+    validating = max(sum(task.rows.get("validation", ())), 1)
+    dispersion = task.schema.outcome.dispersion(losses.min() / validating or np.inf)
+    temperature = np.hypot(dispersion, setup.noise(pooled(bound=MAX_LOSS)))
+    distances = np.log10(np.divide(penalties, _USUAL_PENALTY * dispersion))
     shares = softmax(-losses / temperature - distances**2 / 2)
     weights = np.average(fits, axis=0, weights=shares)
     chosen = penalty or float(f"{np.exp(shares @ np.log(penalties)):.2g}")
@@ -49,9 +50,10 @@ def converge(task: Task, linear: Linear, penalty: float) -> Linear:
 
 
 def _start(task: Task) -> Floats:
-    prior = np.log(np.maximum(task.class_counts(), 0.5))
-    start = np.zeros((len(task.schema.input_names) + 1, len(prior)))
-    start[-1] = prior - prior.mean()
+    start = np.zeros((len(task.schema.input_names) + 1, task.schema.outcome.n_scores))
+    if not task.schema.scored:
+        prior = np.log(np.maximum(task.class_counts(), 0.5))
+        start[-1] = prior - prior.mean()
     return start
 
 
@@ -73,7 +75,9 @@ def _minimise(
             arrays=arrays, refit=refit, hessian=hessian, with_validation=len(penalties) > 1
         )
 
-    form, is_binary = hessian_form(setup, rows), start.shape[1] == 2
+    has_classes = not task.schema.scored
+    form, is_binary = hessian_form(setup, rows), has_classes and start.shape[1] == 2
+    centred = _centred if has_classes else np.asarray
     most_sums = _SUMS if form == "full" and is_binary and not task.parent else _ROUGH_SUMS
     first, validation_losses = request([start], form), np.zeros(len(penalties))
     # Two folds' Hessians would differ by the rows of the few patients with some flag.
@@ -85,18 +89,20 @@ def _minimise(
     sizes = {name: np.asarray(setup.noise(s)) for name, s in first.summands(setup.inputs).items()}
     noise = Noise(float(sizes["loss"]), sizes["gradient"][:, 0])
     hessian = _damped(curvature["hessian"], sizes["hessian"], len(start))
+    if has_classes:  # doubled, the blocks are the Hessian for two, and bound it from above for more
+        hessian *= 2
     hessian *= sum(task.class_counts()) / rows
     if refit:
         hessian /= 1 - setup.cohort.split.validation
     # The intercept is free. With two classes each holds half of the usual single vector of weights.
     strengths = np.outer(penalties, np.append(np.full(len(start) - 1, 2 if is_binary else 1), 0))
-    descents = [Descent(start, _solver(hessian, s), noise, tolerance) for s in strengths]
+    descents = [Descent(start, _solver(hessian, s, centred), noise, tolerance) for s in strengths]
 
     def advance(model: int, totals: Totals, place: int) -> None:
         weights = descents[model].trial
         pull = strengths[model, :, None] * weights
         loss = totals["loss"][place] + np.vdot(pull, weights) / 2
-        is_sound = descents[model].advance(loss, _centred(totals["gradient"][:, place]) + pull)
+        is_sound = descents[model].advance(loss, centred(totals["gradient"][:, place]) + pull)
         if is_sound and first.with_validation:
             validation_losses[model] = totals["validation_loss"][place]
 
@@ -124,22 +130,19 @@ def _ask_same_sites(ask: Ask, request: LinearLoss) -> Totals | None:
 
 
 def _damped(sent: Floats, noise: Floats, size: int) -> Floats:
-    """A positive definite block, or a positive diagonal, for each class.
-
-    Doubled, the blocks are the Hessian for two classes, and bound it from above for more.
-    """
+    """A positive definite block, or a positive diagonal, for each score."""
     if sent.shape[1] == size:
-        return 2 * np.maximum(sent, noise + _LEAST_CURVATURE)
+        return np.maximum(sent, noise + _LEAST_CURVATURE)
     blocks = hessian_blocks(sent, size)
     on_diagonal = hessian_blocks(noise[None], size)[0].diagonal() + _LEAST_CURVATURE
-    return 2 * np.array([positive_definite(block, on_diagonal) for block in blocks])
+    return np.array([positive_definite(block, on_diagonal) for block in blocks])
 
 
-def _solver(hessian: Floats, strength: Floats) -> Solve:
+def _solver(hessian: Floats, strength: Floats, centred: Solve) -> Solve:
     if hessian.ndim == 2:
-        return lambda gradient: _centred(_centred(gradient) / (hessian + strength).T)
+        return lambda gradient: centred(centred(gradient) / (hessian + strength).T)
     inverses = np.linalg.inv(hessian + np.diag(strength))
-    return lambda gradient: _centred((inverses @ _centred(gradient).T[..., None])[..., 0].T)
+    return lambda gradient: centred((inverses @ centred(gradient).T[..., None])[..., 0].T)
 
 
 def _centred(by_class: Floats) -> Floats:

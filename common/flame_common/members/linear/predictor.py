@@ -1,4 +1,4 @@
-"""The linear member: multinomial logistic regression on the network's inputs."""
+"""The linear member: a generalised linear model on the network's inputs."""
 
 from dataclasses import dataclass
 
@@ -12,15 +12,15 @@ from flame_common.numerics.scores import softmax
 
 @dataclass(frozen=True)
 class Linear:
-    weights: NDArray[np.float64]  # (inputs, classes)
+    weights: NDArray[np.float64]  # (inputs, scores)
     intercepts: NDArray[np.float64]
 
     @classmethod
     def parse(cls, data: bytes, schema: Schema) -> "Linear":
-        n_inputs, n_classes = len(schema.input_names), len(schema.classes)
+        n_inputs, n_scores = len(schema.input_names), schema.outcome.n_scores
         arrays = safetensors.numpy.load(data)
         return cls(
-            arrays["weights"].reshape(n_inputs, n_classes), arrays["intercepts"].reshape(n_classes)
+            arrays["weights"].reshape(n_inputs, n_scores), arrays["intercepts"].reshape(n_scores)
         )
 
     def to_bytes(self) -> bytes:
@@ -28,4 +28,7 @@ class Linear:
         return safetensors.numpy.save({n: np.ascontiguousarray(a) for n, a in arrays.items()})
 
     def probabilities(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
-        return softmax(inputs[:, : len(self.weights)] @ self.weights + self.intercepts)
+        return softmax(self.scores(inputs))
+
+    def scores(self, inputs: NDArray[np.float32]) -> NDArray[np.float64]:
+        return inputs[:, : len(self.weights)] @ self.weights + self.intercepts

@@ -3,6 +3,7 @@
 import math
 
 from flame_common.members.base import Task
+from flame_common.study.file import update
 from flame_common.study.network import NetworkSettings, TrainingSettings
 from flame_common.study.network_catalogue import recipe_of
 
@@ -36,4 +37,11 @@ def resolve_network(settings: NetworkSettings, training_rows: int) -> TrainingSe
 def settings_for(task: Task) -> TrainingSettings:
     # Under ε a step is on a sample, so a large cohort needs no fewer of them than a small one.
     rows = 0 if task.privacy_plan else sum(task.whole.rows["train"])
-    return resolve_network(task.study.network, rows)
+    given, outcome = task.study.network, task.schema.outcome
+    usual = resolve_network(given, rows)
+    for_outcome = {
+        "dropout": (usual.dropout or 0.0) * outcome.dropout_share,
+        "rounds": usual.rounds * outcome.persistence,
+        "patience": usual.patience * outcome.persistence,
+    }
+    return update(usual, **{k: v for k, v in for_outcome.items() if getattr(given, k) is None})

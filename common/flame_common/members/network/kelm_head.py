@@ -27,7 +27,9 @@ def fit_kelm_head(
 ) -> tuple[FlatNetwork, dict[str, float]]:
     """`network` with a KELM head, calibrated under the class weights, and the values chosen."""
     counts = np.array(task.class_counts(), float)
-    weights = np.ones_like(counts) if settings.class_weights == "none" else balanced_weights(counts)
+    scored = task.schema.scored
+    is_plain = scored or settings.class_weights == "none"
+    weights = np.ones_like(counts) if is_plain else balanced_weights(counts)
     gamma = settings.kelm_gamma or _default_gamma(settings, task.schema)
     d_in = network.module.head.in_features
     frequencies = kelm.draw_frequencies(d_in, settings.kelm_features, gamma, task.study.seed)
@@ -45,19 +47,25 @@ def fit_kelm_head(
         lambdas = np.array([settings.kelm_lambda])
     solutions = np.ascontiguousarray(kelm.solve(totals["gram"], totals["moments"], lambdas, noise))
 
-    chosen, slope = 0, _PLAIN_SLOPE
+    chosen, slope = 0, 1 / scored.max_curvature if scored else _PLAIN_SLOPE
+    if scored and scored.n_scores > 1:
+        # The causes share one Gram matrix, but each one's curvature goes with its events.
+        events = np.maximum(counts[1:], task.setup.scope.min_rows)
+        solutions *= events.mean() / events
     if task.can_validate:
         candidates = {**arrays, "solutions": solutions, "slopes": _SLOPES}
         totals = task.ask(KernelLosses(**given, arrays=candidates))
         # Smoothing: half a misclassified patient is added, so that the slope stays finite.
-        losses = totals["log_losses"] + _SLOPES / 2
+        losses = totals["log_losses"] + (0 if scored else _SLOPES / 2)
         chosen, at = divmod(int(losses.argmin()), len(_SLOPES))
         slope = float(_SLOPES[at])
 
     network = kelm.with_kernel_head(network, frequencies)
     head = network.module.head
     head.weight.data.copy_(torch.from_numpy(slope * solutions[chosen].T))
-    head.bias.data.copy_(torch.from_numpy(log_of(np.sign(counts))))  # rules out an empty class
+    # A class with no rows is ruled out.
+    bias = np.zeros(scored.n_scores) if scored else log_of(np.sign(counts))
+    head.bias.data.copy_(torch.from_numpy(bias))
     found = {"gamma": gamma, "lambda": float(lambdas[chosen]), "slope": slope}
     task.say(f"Fitted the KELM head with γ = {gamma:.3g} and λ = {found['lambda']:g}.")
     return network, found

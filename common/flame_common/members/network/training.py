@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import safetensors.numpy
 
-from flame_common.computations.validation import Validation
+from flame_common.computations.validation import Validation, magnification
 from flame_common.errors import DivergedError, RepeatError
 from flame_common.members.base import MemberState, Round, Task
 from flame_common.members.network.defaults import settings_for
@@ -108,6 +108,7 @@ def _rounds(task: Task, strategy: FedAvg, state: MemberState) -> Iterator[Round]
 
     while progress.rounds < settings.rounds and not is_out_of_patience():
         number = progress.rounds + 1
+        strategy.magnified = magnification(task.schema, progress.best_loss)
         try:
             totals = task.ask(strategy.training_request(number, state.arrays, validate=validate))
         except RepeatError:
@@ -121,6 +122,7 @@ def _rounds(task: Task, strategy: FedAvg, state: MemberState) -> Iterator[Round]
         state.arrays, progress.rounds, validate = state.arrays | moved, number, strategy.validates
         yield done
 
+    strategy.magnified = magnification(task.schema, progress.best_loss)
     with suppress(RepeatError):
         if validate:
             _judge(settings, state, strategy.validate(task.ask, state.arrays))
@@ -135,7 +137,8 @@ def _judge(settings: TrainingSettings, state: MemberState, validation: Validatio
     if progress.rounds <= settings.pretraining_rounds:
         return
     if validation:
-        score = validation.macro_f1 if settings.score == "macro_f1" else -validation.loss
+        by_loss = settings.score == "loss" or validation.macro_f1 is None
+        score = -validation.loss if by_loss else validation.macro_f1 or 0.0
         # Macro-F1 often ties on a few hundred rows, and then the loss decides.
         best = progress.best_score, -(progress.best_loss or 0)
         if progress.best_score is not None and (score, -validation.loss) < best:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.computations.trees import HESSIAN_SCALE, Bits, Grow, n_outputs
-from flame_common.computations.validation import Validation, even_out, validation_of
+from flame_common.computations.trees import Bits, Grow, hessian_scale, n_outputs
+from flame_common.computations.validation import Validation, even_out, magnification, validation_of
 from flame_common.data.schema import Schema
 from flame_common.members.base import Arrays, Progress
 from flame_common.members.trees.bins import Bins
@@ -22,7 +22,6 @@ from flame_common.trees.splits import Splits, level_of
 
 _L2 = 3.0
 _FEWEST_STEPS = 8  # a few validation rows can favour fewer by chance, which costs 0.007 of AUC
-_LEAST_GAIN = 2.0
 _CUTS_OF_ANY_DRAW, _CUTS_TO_SHARE, _MOST_CUTS = 4, 100, 31
 _FINE_LEVELS = 3  # deeper nodes are small, and get half the cuts
 
@@ -57,9 +56,8 @@ class Grower:
         is_balanced = plan.settings.class_weights == "balanced"
         self._class_weights = even_out(plan.class_counts) if is_balanced else (1.0,) * len(counts)
         prior = np.log(np.maximum(counts * self._class_weights, 0.5))
-        self._start = (prior - prior[0] if len(prior) == 2 else prior - prior.mean())[
-            -n_outputs(schema) :
-        ]
+        prior -= prior[0] if len(prior) == 2 else prior.mean()
+        self._start = np.zeros(n_outputs(schema)) if schema.scored else prior[-n_outputs(schema) :]
         self._n_cuts = np.isfinite(bins.cuts).sum(axis=1)
         self._usable = np.flatnonzero(self._n_cuts + np.isnan(bins.fills))
         self.progress = Progress()
@@ -104,12 +102,13 @@ class Grower:
             bits=plan.bits(refit),
             with_validation=validate and not refit,
             refit=refit,
+            magnified=magnification(self._schema, progress.best_loss),
             noise=plan.private_noise,
             arrays={**cells.arrays(), **self._splits.arrays()},
         )
         totals = ask(request)
-        self._split(cells, totals["histograms"])
-        validation = validation_of(totals)
+        self._split(cells, totals["histograms"], request.magnified)
+        validation = validation_of(totals, request.magnified)
         is_early = progress.best_loss is None or progress.steps <= _FEWEST_STEPS
         if validation and (is_early or validation.loss < (progress.best_loss or 0)):
             progress.best_step, progress.best_loss = progress.steps, validation.loss
@@ -130,7 +129,8 @@ class Grower:
 
     def model_file(self) -> bytes:
         shape = len(self._bins.fills), sum(self._plan.class_counts)
-        return write_model(self._splits, self._gains, self._covers, self._start, *shape).encode()
+        trees = self._splits, self._gains, self._covers, self._start
+        return write_model(*trees, *shape, is_raw=bool(self._schema.scored)).encode()
 
     def _draw(self, rng: np.random.Generator) -> Cells:
         """Screen the inputs: one that has gained more is drawn more often, and cut more finely."""
@@ -164,15 +164,19 @@ class Grower:
         gap_bin = np.where(np.isnan(fills), n_cuts[:, 0] + 1, (fills[:, None] > cuts).sum(axis=1))
         return Cells(nodes, level, inputs.astype(np.int32), cuts, gap_bin.astype(np.int32))
 
-    def _split(self, cells: Cells, summed: NDArray[np.float64]) -> None:
+    def _split(self, cells: Cells, summed: NDArray[np.float64], magnified: float) -> None:
         histograms = np.ascontiguousarray(summed.T, np.float32)
-        histograms[len(histograms) // 2 :] /= HESSIAN_SCALE
+        histograms[: len(histograms) // 2] /= magnified
+        histograms[len(histograms) // 2 :] /= hessian_scale(self._schema)
         # Noise can pass for a gain in a small node, and shrinking the steps is the defence.
         noise = self._plan.cell_noise
         l2 = max(_L2, _L2 * noise)
+        outcome = self._schema.outcome
+        least_gain = outcome.least_gain * min(1, sum(self._plan.class_counts) / 500)
+        least_gain *= outcome.dispersion(self.progress.best_loss or np.inf)
         for level in np.unique(cells.level):
             best = choose(cells, histograms, level, l2)
-            kept = best.gain > _LEAST_GAIN * min(1, sum(self._plan.class_counts) / 500)
+            kept = best.gain > least_gain
             values = (
                 (self._plan.settings.learning_rate or 0) * best.gradients / (best.hessians + l2)
             )

@@ -71,7 +71,7 @@ class TreesMember(Member):
 
     def load(self, data: bytes, manifest: Manifest) -> Forest:
         schema = manifest.inputs
-        return Forest.parse(data.decode(), len(schema.input_names), len(schema.classes))
+        return Forest.parse(data.decode(), len(schema.input_names), schema.outcome.n_free_scores)
 
     def inputs(self, schema: Schema, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
         return schema.tree_inputs(table, source)

@@ -103,8 +103,10 @@ def _waterfall(axes: Axes, explanation: Explanation, row: int, name: str, note: 
     axes.set_xlim(low - 0.04 * span, high + 0.16 * span)
     _label_rows(axes, labels)
     label = _label(f"{explanation.target} = {explanation.classes[index]}")
-    axes.set_title(f"{_label(name)}: predicted {label}, with probability {probability:.3f}")
-    axes.set_xlabel(f"Probability of {label}, from a base of {base:.3f}{note}")
+    quantity = _label(explanation.quantity(index))
+    found = f"predicted {label}, with probability" if explanation.kind == "classes" else quantity
+    axes.set_title(f"{_label(name)}: {found} {probability:.3f}")
+    axes.set_xlabel(f"{quantity[0].upper()}{quantity[1:]}, from a base of {base:.3f}{note}")
 
 
 def _beeswarm(axes: Axes, explanation: Explanation, index: int, note: str) -> None:
@@ -118,8 +120,7 @@ def _beeswarm(axes: Axes, explanation: Explanation, index: int, note: str) -> No
         axes.scatter(effects, heights, 10, _LOW_TO_HIGH(shades), linewidths=0)
     axes.axvline(0, color=_GREY, linewidth=1, zorder=0.9)
     _label_rows(axes, [explanation.columns[at] for at in shown])
-    label = _label(f"{explanation.target} = {explanation.classes[index]}")
-    axes.set_title(f"What moves the probability of {label}")
+    axes.set_title(f"What moves the {_label(explanation.quantity(index))}")
     axes.set_xlabel(f"SHAP value. A dot is a patient; grey is a category or a gap.{note}")
     scale = axes.figure.colorbar(ScalarMappable(cmap=_LOW_TO_HIGH), ax=axes, aspect=40, pad=0.02)
     scale.set_ticks([0, 1], labels=["low", "high"])

@@ -5,7 +5,7 @@ from copy import deepcopy
 from math import hypot
 from pathlib import Path
 
-from flame_common.errors import FlameError
+from flame_common.errors import FlameError, require_classes
 from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
@@ -29,6 +29,7 @@ def write_report(path: Path) -> None:
     run = RunRecord(path)
     if not run.files.metrics.is_file():
         raise FlameError(f"{path} has no metrics.json. Give the folder of a finished run.")
+    require_classes(run.refresh().metrics.get("outcome", {}).get("kind"), "`flame report`")
     write_atomically(run.files.report, report_of(run.refresh()).encode(errors="replace"))
     log.info("The report is %s", run.files.report)
 

@@ -36,6 +36,7 @@ class FedAvg(Strategy):
     """
 
     federation: MaskedSum  # set it to drive the strategy with Flower's `start`
+    magnified = 1.0  # the validation loss
 
     def __init__(
         self,
@@ -70,6 +71,7 @@ class FedAvg(Strategy):
             n_parameters=self.n_parameters,
             with_validation=validate,
             refit=self._refit,
+            magnified=self.magnified,
             arrays={name: state[name] for name in ("weights", "variate") if name in state},
         )
 
@@ -85,12 +87,17 @@ class FedAvg(Strategy):
         # Normalisation statistics are not trained, so under every strategy they are only averaged.
         state["weights"][self.n_parameters :] += totals["buffers"] / share
         loss = float(totals["loss"]) / share
-        return state, Round("network", number, True, loss, validation_of(totals))
+        return state, Round("network", number, True, loss, validation_of(totals, self.magnified))
 
     def validate(self, ask: Ask, state: Arrays) -> Validation | None:
         arrays = {"weights": state["weights"]}
-        request = Validate(network=self.settings, class_counts=self._class_counts, arrays=arrays)
-        return validation_of(ask(request))
+        request = Validate(
+            network=self.settings,
+            class_counts=self._class_counts,
+            magnified=self.magnified,
+            arrays=arrays,
+        )
+        return validation_of(ask(request), self.magnified)
 
     def finish(self, network: FlatNetwork, state: Arrays) -> None:
         """Give the network the weights to keep."""
