@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from flame_common.data.schema import Schema
 from flame_common.protocol.requests import (
@@ -34,6 +35,8 @@ class LinearLoss(FeatureSum):
 
     hessian: HessianForm | None = None  # in full, the upper triangle of each block
     with_validation: bool = False
+    # Noise is sized for so many models, whose gradients together could span the patients' rows.
+    models: int = Field(1, ge=1)
 
     def check(self, schema: Schema) -> None:
         n_inputs, n_scores = len(schema.input_names), schema.outcome.n_scores
@@ -46,7 +49,7 @@ class LinearLoss(FeatureSum):
         repeats = shape[2] // n_blocks(schema)
         summands = {
             "loss": pooled(shape[1:2], MAX_LOSS),
-            "gradient": pooled(shape, bounds[:, None, None] * np.sqrt(repeats)),
+            "gradient": pooled(shape, bounds[:, None, None] * np.sqrt(repeats * self.models)),
         }
         if self.with_validation:
             summands["validation_loss"] = summands["loss"]
@@ -76,11 +79,16 @@ def hessian_blocks(sent: NDArray[np.float64], size: int) -> NDArray[np.float64]:
     return blocks
 
 
-def hessian_form(setup: Setup, training_rows: int) -> HessianForm:
+def is_crowded(setup: Setup, training_rows: int) -> bool:
     """With about as many inputs as patients, a full Hessian would span the patients' rows."""
-    n_inputs, patients = len(setup.inputs.input_names), training_rows / setup.scope.rows_a_patient
-    is_safe = n_inputs <= max(_NARROW, patients / _PATIENTS_AN_INPUT)
-    return "full" if is_safe and _is_cheap(setup.inputs) else "diagonal"
+    patients = training_rows / setup.scope.rows_a_patient
+    return len(setup.inputs.input_names) > max(_NARROW, patients / _PATIENTS_AN_INPUT)
+
+
+def hessian_form(setup: Setup, training_rows: int) -> HessianForm:
+    return (
+        "full" if _is_cheap(setup.inputs) and not is_crowded(setup, training_rows) else "diagonal"
+    )
 
 
 def _is_cheap(schema: Schema) -> bool:

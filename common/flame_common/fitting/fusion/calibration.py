@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from flame_common.computations.fusion import Calibrate
 from flame_common.data.manifest import Calibration
+from flame_common.data.schema import Schema
 from flame_common.fitting.fusion import constants
 from flame_common.members.registry import MEMBERS
 from flame_common.model import Model
@@ -24,8 +25,10 @@ _MOST_SUMS = 4
 _LAST_STEP = 0.3  # in logits: one so short lands close enough to need no further sum
 
 
-def _prior(member: str, study: Study) -> tuple[float, float]:
+def _prior(member: str, study: Study, schema: Schema) -> tuple[float, float]:
     is_plain = member == "linear" or (member == "trees" and study.trees.mode == "federated")
+    # Values that were drawn at random in training make a member timid with those that are known.
+    is_plain = is_plain and not any(feature.is_drawn for feature in schema.features)
     if is_plain and not MEMBERS[member].is_class_balanced(study):
         return constants.TIGHT_PRIOR
     return constants.LOOSE_PRIOR
@@ -50,7 +53,7 @@ def calibrate(
     ask: Ask, model: Model, study: Study, counts: Sequence[int]
 ) -> dict[str, Calibration]:
     members = tuple(model.members)
-    deviations = np.array([_prior(member, study) for member in members])
+    deviations = np.array([_prior(member, study, model.manifest.inputs) for member in members])
     slope_penalty = ((_SLOPES - 1) / deviations[:, :1]) ** 2 / 2
     precision = deviations[:, 1, None, None] ** -2
     # By member, slope and class.

@@ -7,7 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flame_common.computations.linear import HessianForm, LinearLoss, hessian_blocks, hessian_form
+from flame_common.computations.linear import (
+    HessianForm,
+    LinearLoss,
+    hessian_blocks,
+    hessian_form,
+    is_crowded,
+)
 from flame_common.errors import RepeatError
 from flame_common.members.base import Task
 from flame_common.members.linear.predictor import Linear
@@ -72,7 +78,11 @@ def _minimise(
     def request(models: list[Floats], hessian: HessianForm | None = None) -> LinearLoss:
         arrays = {"weights": np.stack(models, axis=1).astype(np.float32)}
         return LinearLoss(
-            arrays=arrays, refit=refit, hessian=hessian, with_validation=len(penalties) > 1
+            arrays=arrays,
+            refit=refit,
+            hessian=hessian,
+            with_validation=len(penalties) > 1,
+            models=len(task.whole.fold_rows) + 1 if is_crowded(setup, rows) else 1,
         )
 
     has_classes = not task.schema.scored
