@@ -71,7 +71,7 @@ def test_a_sites_page_has_its_own_patients_figures(finished):
     ]
     page = (received[1] / OWN_PAGE).read_text()
     assert page.count(f"<td>{np.mean(aucs):.3f}</td>") >= 2
-    assert "interval of the gain" in page and "too few test patients" not in page
+    assert "interval of the gain" in page and "too few scored patients" not in page
     assert "was held out of training" in (received[3] / OWN_PAGE).read_text()
 
 

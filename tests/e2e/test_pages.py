@@ -167,7 +167,7 @@ def test_the_report_opens_offline_prints_and_keeps_users_text_as_text(page, tmp_
     assert page.locator("script, img, link[rel=stylesheet]").count() == 0
     assert page.locator("svg").count() >= 13
     assert_fits(page)
-    assert 3 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 9
+    assert 3 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 15
     assert (page.requested, page.complaints) == ([report.as_uri()], [])
 
 

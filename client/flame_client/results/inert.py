@@ -18,7 +18,7 @@ _TAG = re.compile(
     "|text|tspan|clippath|image|lineargradient|stop"
 )
 _ATTRIBUTE = re.compile(
-    "id|class|style|title|role|lang|alt|open|scope|tabindex|(col|row)?span|width|height|viewbox"
+    "id|class|style|title|role|lang|alt|open|hidden|scope|tabindex|(col|row)?span|width|height|viewbox"
     "|preserveaspectratio|[cdr]?[xy][12]?|[dr]|points|transform|opacity|offset"
     "|(aria|data|fill|stroke|clip|font|text|stop)(-[a-z]+)*"
 )

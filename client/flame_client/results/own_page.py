@@ -18,7 +18,7 @@ _FIGURES = {"roc_auc": "ROC-AUC", "macro_f1": "Macro-F1", "accuracy": "Accuracy"
 def verdict(comparison: OwnComparison) -> str:
     """By ROC-AUC, since a site's own class mix favours its own model on the other figures."""
     if "roc_auc" not in comparison.gains:
-        return "There are too few test patients here to say whether joining paid."
+        return "There are too few scored patients here to say whether joining paid."
     low, high = comparison.gains["roc_auc"]
     if low > 0:
         return "Joining paid: the federated model ranks this hospital's patients better."
@@ -58,6 +58,7 @@ def own_page(folder: Path, session: Session, model: Model, metrics: bytes | None
         intervals=intervals(scored) if scored else {},
         comparison=comparison,
         is_folded=bool(session.scored_rows.folds),
+        is_by_site=bool(session.setup.scope.fold_sites),
         table1=own_table(session, metrics),
         verdict=verdict(comparison) if comparison else "",
     )

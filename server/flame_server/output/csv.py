@@ -1,5 +1,9 @@
 """Writing CSV files in which users' text stays text when a spreadsheet opens them."""
 
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -28,3 +32,11 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
     names = list(_defuse(pd.Series(frame.columns, dtype="str")))
     text = pd.concat(columns, axis=1).to_csv(header=names, index=False, lineterminator="\n")
     write_atomically(path, text.encode())
+
+
+def spreadsheet_of(rows: Iterable[Sequence[str]]) -> bytes:
+    """Of cells that are each one line of text. Excel takes a file for UTF-8 only with the mark."""
+    text = io.StringIO()
+    safe = ([re.sub(_FORMULA, "'", cell) for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(safe)
+    return text.getvalue().encode("utf-8-sig", errors="replace")

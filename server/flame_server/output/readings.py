@@ -5,6 +5,23 @@ from itertools import groupby
 from flame_server.output.pages import figure, listed, percent
 from flame_server.storage.record import Json
 
+_WIDEST_AUC_INTERVAL = 0.4
+
+
+def headline_auc(scored: Json) -> Json | None:
+    """The `HeadlineAuc` that every page quotes. Earlier releases stored only the pooled one."""
+    fused = scored["models"]["fused"]
+    if not (interval := fused.get("intervals", {}).get("roc_auc")):
+        return None
+    pooled = {"value": fused["roc_auc"], "interval": interval, "within_hospitals": False}
+    return scored.get("headline_auc") or pooled
+
+
+def is_swamped(scored: Json) -> bool:
+    """Whether, under ε, the noise leaves an AUC that says nothing."""
+    interval = scored["models"]["fused"].get("intervals", {}).get("roc_auc")
+    return bool(interval and interval[1] - interval[0] > _WIDEST_AUC_INTERVAL)
+
 
 def on_calibration(scored: Json) -> str:
     fused = scored["models"]["fused"]
@@ -40,7 +57,11 @@ def on_net_benefit(scored: Json) -> str:
     by_run = groupby(zip(is_better, curve["thresholds"], strict=True), lambda pair: pair[0])
     runs = [[threshold for _, threshold in run] for wins, run in by_run if wins]
     if len(longest := max(runs, key=len, default=[])) < 3:
-        return "Over no range of thresholds does acting on it clearly beat treating all or none."
+        return (
+            f"Over no range of thresholds does acting on its risk of “{scored['risk_class']}” "
+            "clearly beat treating all or none."
+            + (" It does at isolated ones, which may be chance." if runs else "")
+        )
     return (
         f"In these rows, acting on its risk of “{scored['risk_class']}” beats treating all or none "
         f"at thresholds from {percent(longest[0])} to {percent(longest[-1])}."
@@ -81,7 +102,8 @@ def on_hospitals(scored: Json) -> str:
     if ranges:
         text += f" At the hospitals that released theirs, {listed(ranges)}."
     if auc["spread"]:
-        text += f" At a new hospital, expect a ROC-AUC of {_between(auc['spread']['prediction'])}."
+        text += f" At a new hospital, expect a ROC-AUC of {_between(auc['spread']['prediction'])}"
+        text += f"; {auc['sites']} hospitals cannot tell more." if auc["sites"] < 5 else "."
     if (spread := across["observed_expected"]["spread"]) and spread["i_squared"] >= 0.5:
         text += " Its calibration differs between hospitals, so check it at each before use."
     return text

@@ -8,6 +8,7 @@ from flame_common.data.schema import Number
 from flame_common.system.terminal import log, some
 from flame_server.output.pages import percent
 from flame_server.output.readings import on_calibration, on_hospitals, on_net_benefit
+from flame_server.output.validation import validation_of
 from flame_server.preprocessing import Prepared
 from flame_server.storage.metrics import Metrics
 from flame_server.storage.record import Json
@@ -38,6 +39,10 @@ _OF_RISK_CLASS = {
 def show_cohort(prepared: Prepared) -> None:
     schema = prepared.inputs
     rows = ", ".join(f"{sum(counts):,} {part}" for part, counts in prepared.rows.items())
+    if folds := len(prepared.fold_rows):
+        everyone = sum(map(sum, prepared.rows.values()))
+        rows = f"{everyone:,}, cross-validated in {folds} folds"
+        rows += ", one for each site" if prepared.scope.fold_sites else ""
     by_class = zip(schema.classes, *prepared.rows.values(), strict=True)
     numbers = sum(isinstance(feature, Number) for feature in schema.features)
     if len(prepared.rows) == 1:
@@ -100,17 +105,20 @@ def show_results(metrics: Metrics) -> None:
             metrics["privacy"]["delta"],
         )
     if test:
-        what = "cross-validated rows" if metrics.get("fold_rows") else "test rows"
-        show_figures(dict(test), what, metrics["classes"])
+        validation = validation_of(metrics)
+        by_site = ", each site left out in turn" if validation.kind == "sites" else ""
+        show_figures(dict(test), f"{validation.adjective} rows{by_site}", metrics["classes"])
     elif outcome := metrics.get("outcome"):
         log.info("A %s outcome has no test figures and no report.", outcome["kind"])
-    else:
+    elif not metrics.get("held_out"):
         log.info("There are no test rows, so there are no test figures.")
     if held_out := metrics.get("held_out"):
         show_figures(
             dict(held_out), f"rows held out at {some(held_out['names'])}", metrics["classes"]
         )
     if sites := metrics.get("sites_alone"):
+        if metrics.get("fold_rows"):
+            log.info("Each site alone is compared on the first fold only:")
         _show_sites_alone(sites)
     if metrics["pooled_rows"]:
         log.info("The coordinator trained on rows pooled from the sites, as only a simulation can.")
@@ -193,7 +201,7 @@ def _show_reading(test: Json) -> None:
 
 def _show_sites_alone(sites: dict[str, Any]) -> None:
     columns = [(key, model) for key in ("macro_f1", "roc_auc") for model in ("alone", "federated")]
-    header = ["Site", "Test rows", *(f"{_METRICS[key]} {model}" for key, model in columns)]
+    header = ["Site", "Rows scored", *(f"{_METRICS[key]} {model}" for key, model in columns)]
     rows = (
         [name, site["rows"], *(_figure(site[model][key]) for key, model in columns)]
         for name, site in sites.items()

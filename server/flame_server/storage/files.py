@@ -14,4 +14,5 @@ class RunFiles:
         self.rounds = path / "rounds.jsonl"
         self.status = path / "status.json"
         self.report = path / "report.html"
+        self.exports = path / "report"  # its tables and charts
         self.state = path / "state" / "checkpoint.safetensors"

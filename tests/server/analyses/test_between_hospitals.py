@@ -10,9 +10,10 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from flame_common.model import load_model
-from flame_server.output.report.finding import find
+from flame_server.output.report.classes.finding import find
 from flame_server.output.report.shared_copy import shared_results
 from flame_server.output.terminal import show_results
+from flame_server.output.validation import validation_of
 from support.local import kind_of, study_on
 from support.sites import audit_entries, deploy, make_sites, set_policy
 
@@ -60,7 +61,7 @@ def test_the_headline_is_no_better_than_the_best_hospital(one_releasing, caplog)
     assert headline["value"] == pytest.approx(np.average(aucs, 0, sizes / (sizes + 50)), abs=0.006)
     assert headline["within_hospitals"] and test["hospitals"]["figures"]["roc_auc"]["spread"]
     shown = f"{headline['value']:.2f}"
-    assert f"ROC-AUC of {shown}" in find(metrics, "1").headline
+    assert f"ROC-AUC of {shown}" in find(metrics, "1", validation_of(metrics)).headline
     assert f"ROC-AUC within a hospital</span><b>{shown}" in (run / "report.html").read_text()
     with caplog.at_level(logging.INFO, "flame"):
         show_results(metrics)
@@ -84,7 +85,7 @@ def test_a_figure_that_subtraction_would_show_is_withheld_and_the_headline_says_
     metrics = deploy(tmp_path / "run", sites, **LINEAR)
     assert not any(each["mean"] for each in metrics["test"]["hospitals"]["figures"].values())
     assert [entry["request"] for entry in audit_entries(sites[1])].count("HospitalTerms") == 1
-    assert "over the hospitals pooled" in find(metrics, "1").headline
+    assert "over the hospitals pooled" in find(metrics, "1", validation_of(metrics)).headline
 
 
 def test_no_terms_are_summed_once_a_site_that_was_counted_has_left(tmp_path):
@@ -105,7 +106,10 @@ def test_two_unlike_held_out_hospitals_are_not_pooled_into_a_better_figure(tmp_p
     held_out, aucs = run.metrics["held_out"], [own_auc(run.model, TABLES[n]) for n in (0, 4)]
     headline = held_out["headline_auc"]["value"]
     assert min(aucs) - 0.01 < headline < max(aucs) + 0.01 < held_out["models"]["fused"]["roc_auc"]
-    assert f"ROC-AUC of {headline:.2f}" in find(run.metrics, "1").points["At other hospitals"]
+    assert (
+        f"ROC-AUC of {headline:.2f}"
+        in find(run.metrics, "1", validation_of(run.metrics)).points["At other hospitals"]
+    )
     # Each of the two could subtract its own figure, and three could solve a spread.
     copy = json.loads(shared_results(run.folder)["metrics.json"])
     assert not (copy["held_out"] and copy["held_out"]["hospitals"]["figures"]["roc_auc"]["mean"])

@@ -1,6 +1,5 @@
 """What the report says. tests/e2e/test_pages.py opens it in a browser."""
 
-import html
 import json
 import logging
 import re
@@ -15,19 +14,16 @@ from flame_common.scoring.predictions import Predictions
 from flame_server.output import report
 from flame_server.output.charts import drawing
 from flame_server.output.readings import on_calibration, on_net_benefit
-from flame_server.output.report.event import event_of
-from flame_server.output.report.finding import class_rows, find
+from flame_server.output.report.classes.event import event_of
+from flame_server.output.report.classes.finding import class_rows, find
+from flame_server.output.validation import Validation
 from support.local import kind_of, study_on
 from support.pages import STORED, Dashboard, copy_of, hostile_run
 from support.scores import risks
 from support.tables import patients
+from support.words import words_of
 
 TREES_ONLY = {"network__model": "none", "trees__rounds": 2, "sites": 2, "report__enabled": True}
-
-
-def words_of(run):
-    page = (run / "report.html").read_text().partition("<body>")[2]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
 
 
 def scored(labels, probabilities, classes):
@@ -41,7 +37,7 @@ def finding_for(cells, event=None):
     pairs = np.repeat([(0, 0), (0, 1), (1, 0), (1, 1)], np.ravel(cells), axis=0)
     test = scored(pairs[:, 0], np.eye(2)[pairs[:, 1]], ("well", "ill"))
     metrics = {"target": "state", "privacy": {"epsilon": None}, "fusion": {"weights": {"trees": 1}}}
-    finding = find({**metrics, "test": test}, event)
+    finding = find({**metrics, "test": test}, event, Validation("split"))
     return " ".join([finding.headline, *finding.points.values()])
 
 
@@ -51,12 +47,15 @@ def finding_for(cells, event=None):
         (
             [[140, 10], [20, 30]],
             [
-                "right for 85% of 200 test rows; always answering “well” gets 75%",
+                "right 85% of the time, on 200 test rows; always answering “well” gets 75%",
                 "“well” would be right for 75%, so the model is clearly better",
                 "“ill” most of all: it finds 30 of 50 (60%), and takes 20 for “well”",
             ],
         ),
-        ([[190, 0], [10, 0]], ["95% of 200", "does not show that", "“ill” has under 30 test rows"]),
+        (
+            [[190, 0], [10, 0]],
+            ["95% of the time", "do not show that", "“ill” has under 30 scored rows"],
+        ),
         ([[720, 180], [20, 80]], ["its accuracy is no gain", "it finds 80% of each"]),
         ([[10, 0], [0, 10]], ["expect at least 83%", "Check that no column gives the answer"]),
         ([[9, 1], [0, 0]], ["only one class"]),
@@ -120,7 +119,8 @@ def test_an_earlier_releases_interval_of_no_width_is_widened():
     test = scored(np.arange(20) % 2, np.eye(2)[np.arange(20) % 2], ("well", "ill"))
     test["models"]["fused"]["intervals"]["accuracy"] = [1, 1]
     metrics = {"target": "state", "privacy": {"epsilon": None}, "fusion": {"weights": {"trees": 1}}}
-    assert "at least 84%" in find(metrics | {"test": test}, "ill").points["How sure"]
+    finding = find(metrics | {"test": test}, "ill", Validation("split"))
+    assert "at least 84%" in finding.points["How sure"]
 
 
 def opening_of(run):
@@ -133,9 +133,9 @@ def test_a_giveaway_is_first_and_a_lone_member_is_listed_once(tmp_path):
     run = study_on(tmp_path, table, **TREES_ONLY, linear__enabled=False, sites_alone=False)
     assert re.search("'drug' alone all but gives.*far too good.*Accuracy", opening_of(run.folder))
     assert "Sex_at_birth" in run.metrics["test"]["subgroups"]
-    figures = words_of(run.folder).partition("On the same test rows")[2].partition("Class by")[0]
+    figures = words_of(run.folder).partition("Measured ")[2].partition("Discrimination")[0]
     assert figures.count("Trees") == 1 and not re.search("Fused|fusion|Weight", figures)
-    assert "own figures The study has sites_alone=false" in words_of(run.folder)
+    assert "against federated The study has sites_alone=false" in words_of(run.folder)
 
 
 def test_absent_sites_are_named_first_with_the_phases_that_they_missed(tmp_path):
@@ -192,25 +192,25 @@ def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
     run = hostile_run(tmp_path_factory.getbasetemp())
     page, text = (run.folder / "report.html").read_text(), words_of(run.folder)
     expected = (
-        "finding cohort table1 members classes curves calibration decisions hospitals convergence "
-        "fusion sites subgroups features odds card"
+        "finding methods cohort table1 model equation features odds members curves calibration "
+        "decisions classes subgroups hospitals sites limitations convergence fusion card checklist"
     )
     assert re.findall(r'<section id="(.*?)"', page) == expected.split()
-    assert re.findall(r'<a href="#(.*?)"', page) == expected.split()[1:]
+    assert re.findall(r'<a href="#(.*?)"', page.partition("</nav>")[0]) == expected.split()[1:]
     assert page.count('<table class="matrix') == 4
     for name, model in run.metrics["test"]["models"].items():
         low, high = model["intervals"]["macro_f1"]
         assert f"{model['macro_f1']:.3f} ({low:.2f}–{high:.2f})" in text, name
         low, high = model["intervals"]["brier"]
         assert f"{model['brier']:.3f} ({low:.3f} to {high:.3f})" in text, name
-    assert "McNemar" in text and "Decision curve for" in text and "A new hospital" in text
+    assert "McNemar" in text and "Decision curve" in text and "A new hospital" in text
     assert "Secure aggregation on" in text and "Differential privacy off" in text
 
 
 def test_a_run_of_the_released_version_gets_a_report(tmp_path):
     report.write_report(run := copy_of(STORED, tmp_path / "run"))
     text = words_of(run)
-    assert "of 60 test rows" in text and "17% network and 83% trees" in text
+    assert "on 60 test rows" in text and "17% network and 83% trees" in text
     assert "Training rows were pooled" in text and "No patient’s row" not in text
 
 
@@ -218,7 +218,7 @@ NO_PART, NOISE, NO_ROW = "no site’s part", "Noise on every total on", "No pati
 
 
 def assert_card(run, says, never):
-    text = words_of(run).partition("Model card")[2]
+    text = words_of(run).rpartition("Model card")[2].partition("TRIPOD+AI checklist")[0]
     assert [phrase for phrase in says if phrase not in text] == [], text
     assert [phrase for phrase in never if phrase in text] == [], text
 
@@ -305,7 +305,7 @@ def test_what_was_withheld_is_named_with_the_reason(tmp_path):
     split = {"split__column": "part", "ignore": "ward", "report__subgroups": wards}
     table["part"] = np.resize(["train"] * 3 + ["validation", "test"], 400)
     text = words_of(study_on(tmp_path, table, **split, **TREES_ONLY).folder)
-    assert "curves are withheld for FTD: they would rest on fewer than 5 test patients" in text
+    assert "curves are withheld for FTD: they would rest on fewer than 5 scored patients" in text
     assert "ROC-AUC is the mean over the other classes" in text
     assert re.search(r"Withheld, as there are fewer than 5 test patients[^:]*: annex\.", text)
     assert "found by subtraction: west." in text and "No figures for roof." in text

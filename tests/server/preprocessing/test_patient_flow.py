@@ -144,7 +144,7 @@ def test_the_flow_of_a_conversion_study_with_folds_and_a_held_out_site(tmp_path)
     read, lost, analysed, split, held_out = flow_of(run)
     assert read[1] == "450 patients, in 870 visits" and lost[1] == "Follow-up too short: 30"
     assert analysed == ["Analysed: 420 patients", "stable: 195", "converted: 225"]
-    assert split[0] == "Cross-validation: 2 folds"
+    assert split[0] == "2-fold cross-validation"
     assert held_out[0] == "Held out: 140 further patients"
 
 

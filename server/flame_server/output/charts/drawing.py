@@ -109,13 +109,14 @@ def lines(
     *,
     note: str = "",
     shares: float = 0,
+    square: bool = False,
     diagonal: bool = False,
     from_zero: bool = False,
     marked_x: float | None = None,
     y_limits: tuple[float, float] | None = None,
 ) -> Chart:
     """With `shares`, both axes run from 0 to that share."""
-    with _axes(_SQUARE, _SQUARE - 30) if shares else _axes() as axes:
+    with _axes(_SQUARE, _SQUARE - 30) if shares or square else _axes() as axes:
         if diagonal:
             axes.plot((0, 1), (0, 1), color=GREY, linewidth=1, linestyle=":")
         if marked_x is not None:

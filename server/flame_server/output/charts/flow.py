@@ -10,6 +10,7 @@ from markupsafe import Markup
 from flame_common.system.terminal import counted, printable, some
 from flame_server.output.charts.drawing import Chart
 from flame_server.output.charts.style import BLUE, GREY, INK
+from flame_server.output.validation import validation_of
 from flame_server.storage.record import Json, RunRecord
 
 _WIDTH, _BOX, _LINE, _PADDING, _GAP = 560, 265, 16, 8, 18  # in the SVG's own units
@@ -76,10 +77,8 @@ def _by_outcome(metrics: Json, patients: list[int]) -> list[str]:
 
 def _split(run: RunRecord, patients: dict[str, list[int]]) -> Box:
     parts = {name: n for part, name in _PARTS.items() if (n := sum(patients[part]))}
-    if folds := len(run.metrics.get("fold_rows", ())):
-        how = "by site" if run.setting("split.folds") == "sites" else f"{folds} folds"
-        said = "Each patient is scored by a model that never saw their label."
-        return Box([f"Cross-validation: {how}", said])
+    if (validation := validation_of(run.metrics)).is_crossed:
+        return Box([validation.name.capitalize(), validation.promise])
     return Box(["Split", *(f"{name}: {n:,}" for name, n in parts.items())])
 
 

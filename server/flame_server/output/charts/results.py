@@ -2,25 +2,10 @@
 
 from flame_server.output.charts.drawing import Chart, Key, Mark, Series, bars, colour, dots, lines
 from flame_server.output.charts.style import BLUE, GREY, PALETTE
-from flame_server.output.pages import named
 from flame_server.storage.record import Json
 
 MOST_FEATURES = 15
 _MOST_ROWS = 40  # the table beside a chart has the rest
-
-
-def members(test: Json) -> list[Chart]:
-    charts = []
-    for metric in ("macro_f1", "roc_auc"):
-        rows = [
-            (named(name), [Mark(Key("", BLUE if name == "fused" else GREY), value, interval)])
-            for name, model in test["models"].items()
-            if (value := model[metric]) is not None
-            for interval in [model["intervals"][metric]]
-        ]
-        if len(rows) > 1:
-            charts.append(dots(f"{named(metric)}, with 95% intervals", rows, named(metric)))
-    return charts
 
 
 def shown_curves(test: Json, event: str | None) -> Json:
@@ -35,7 +20,8 @@ def curves(test: Json, event: str | None) -> list[Chart]:
     by_class, shown = test["models"]["fused"]["per_class"], shown_curves(test, event)
     roc, precision = [], []
     for index, (name, curve) in enumerate(shown.items()):
-        auc, tint = by_class[name]["roc_auc"], colour(index)
+        # Of two classes the model's own, from which a class's differs only by noise.
+        auc, tint = (test["models"]["fused"] if event else by_class[name])["roc_auc"], colour(index)
         key = Key(f"{name} ({auc:.2f})" if auc is not None else name, tint)
         roc.append(Series(key, curve["false_positive_rate"], curve["recall"]))
         if (average := curve["average_precision"]) is not None:
@@ -43,12 +29,13 @@ def curves(test: Json, event: str | None) -> list[Chart]:
             precision.append(Series(key, curve["recall"], curve["precision"]))
     if not shown:
         return []
+    is_pooled = "hospitals" in test and not test["hospitals"]["are_dealt"]
     charts = [
         lines(
-            "ROC",
+            "ROC, hospitals pooled" if is_pooled else "ROC",
             roc,
-            "Other rows wrongly flagged",
-            "Found (sensitivity)",
+            "1 − specificity",
+            "Sensitivity",
             note="In brackets, the area under the curve. The dotted line is chance.",
             shares=1,
             diagonal=True,
@@ -56,8 +43,8 @@ def curves(test: Json, event: str | None) -> list[Chart]:
         lines(
             "Precision and recall",
             precision,
-            "Found (recall)",
-            "Right when flagged (precision)",
+            "Recall (sensitivity)",
+            "Precision (PPV)",
             note="In brackets, the average precision."
             + (
                 " A class with too few rows for the noise is left out."
@@ -76,7 +63,7 @@ def sites_alone(by_site: Json) -> Chart:
         (site, [Mark(key, figures[kind]["macro_f1"]) for kind, key in keys.items()])
         for site, figures in list(by_site.items())[:_MOST_ROWS]
     ]
-    return dots("Macro-F1 on each site’s own test rows", rows, "Macro-F1")
+    return dots("Macro-F1 on each site’s own patients", rows, "Macro-F1")
 
 
 def subgroups(test: Json) -> Chart | None:
@@ -93,7 +80,7 @@ def subgroups(test: Json) -> Chart | None:
         "Accuracy, with 95% intervals",
         rows[:_MOST_ROWS],
         "Accuracy",
-        note="The dotted line is the accuracy on all test rows.",
+        note="The dotted line is the accuracy on all scored rows.",
         marked_x=test["models"]["fused"]["accuracy"],
         shares=True,
     )

@@ -52,10 +52,13 @@ def decision_curve(name: str, curve: Json) -> Chart:
 
     most = 100 * max(*curve["high"], *curve["treat_all"], 1e-3)
     return lines(
-        f"Decision curve for “{name}”",
+        "Decision curve",
         [
             series(
-                Key("by the model", colour(0)), curve["net_benefit"], curve["low"], curve["high"]
+                Key(f"by the risk of {name}", colour(0)),
+                curve["net_benefit"],
+                curve["low"],
+                curve["high"],
             ),
             series(Key("treat all", GREY, "dashed"), curve["treat_all"]),
             series(Key("treat none", INK), [0] * len(thresholds)),
@@ -64,5 +67,6 @@ def decision_curve(name: str, curve: Json) -> Chart:
         "Net benefit in 100 patients",
         note="The model helps at the thresholds where its line is above both others. "
         "The band is its 95% interval.",
+        square=True,
         y_limits=(-0.15 * most, 1.05 * most),
     )

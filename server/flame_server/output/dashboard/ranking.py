@@ -4,30 +4,34 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from flame_server.output.readings import headline_auc, is_swamped
+from flame_server.output.validation import HELD_OUT, validation_of
 from flame_server.storage.record import Json, RunRecord
 
 # The setting that switches each member off, and the value that does so.
 _SWITCHES = {"network": ("model", "none"), "trees": ("mode", "none"), "linear": ("enabled", False)}
 _NOT_LISTED = ("name", "target", "format_version", "compare")
-_SCORED_ON = {"test": "test", "held_out": "held-out"}
 
 
 class FinalScore(NamedTuple):
-    """The finished model's macro-F1."""
+    """The finished model's macro-F1, and its ROC-AUC."""
 
     value: float
     interval: Sequence[float] | None
     rows: int
-    part: str  # test or held-out
+    part: str  # cross-validated, test or held-out
+    auc: Json | None  # the report's `HeadlineAuc`
 
 
 def final_scores(run: RunRecord) -> list[FinalScore]:
-    scores = []
-    for key, part in _SCORED_ON.items():
+    scores, is_private = [], bool(run.setting("privacy.epsilon"))
+    for key, validation in (("test", validation_of(run.metrics)), ("held_out", HELD_OUT)):
         figures = run.metrics.get(key)
         if figures and (fused := figures["models"]["fused"]).get("macro_f1") is not None:
             interval = fused.get("intervals", {}).get("macro_f1")
-            scores.append(FinalScore(fused["macro_f1"], interval, figures["rows"], part))
+            auc = None if is_private and is_swamped(figures) else headline_auc(figures)
+            part = validation.adjective
+            scores.append(FinalScore(fused["macro_f1"], interval, figures["rows"], part, auc))
     return scores
 
 

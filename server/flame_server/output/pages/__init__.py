@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -54,6 +55,12 @@ def ratio(value: float | None) -> str:
     if value is None:
         return "–"
     return count(value) if 99.95 <= value < 1e6 else f"{value:#.3g}"
+
+
+def exact(value: float) -> str:
+    """With enough digits to compute with, and no exponent."""
+    digits = format(Decimal(f"{value:z.6g}"), "f")
+    return digits.replace("-", "−")
 
 
 def count(number: float) -> str:
@@ -110,6 +117,7 @@ for _filter in (
     span,
     figure,
     ratio,
+    exact,
     count,
     counted,
     listed,

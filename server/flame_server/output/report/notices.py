@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from flame_common.tables import value_key
 from flame_server.output.pages import listed, named
+from flame_server.output.validation import validation_of
 from flame_server.storage.record import Json, RunRecord
 
 _GIVEAWAY = "alone all but gives"  # metrics.json holds each warning as text
@@ -25,7 +26,8 @@ def alerts(run: RunRecord) -> list[str]:
     found += _absences(run)
     test, sites = metrics["test"], len(metrics["sites"])
     if test and test["sites"] < sites:
-        found.append(f"The test figures cover only {test['sites']} of the {sites} sites.")
+        kind = validation_of(metrics).adjective
+        found.append(f"The {kind} figures cover only {test['sites']} of the {sites} sites.")
     if held_out and not metrics.get("held_out"):
         found.append(f"This report has no figures from the held-out sites: {listed(held_out)}.")
     elif held_out and (scored := metrics["held_out"]["sites"]) < len(held_out):
@@ -74,13 +76,11 @@ def omissions(run: RunRecord, metrics: Json) -> dict[str, str]:
     test, is_private = metrics["test"], bool(metrics["privacy"]["epsilon"])
     found = {}
     if not test:
-        found["Test figures"] = "No rows were scored, so there are no curves or subgroups either."
-    elif not test.get("curves"):
-        found["Curves"] = _why_no_curves(test)
+        found["Performance"] = "No rows were scored, so there are no curves or subgroups either."
     if test and not test.get("subgroups"):
         found["Subgroups"] = _why_no_subgroups(run, test, is_private)
     if not metrics.get("sites_alone"):
-        found["Each site’s own figures"] = _why_no_sites(run, is_private)
+        found["Training alone against federated"] = _why_no_sites(run, is_private)
     if not metrics.get("importance"):
         found["Influence of each column"] = (
             "The study has importance_rows=0."
@@ -88,14 +88,6 @@ def omissions(run: RunRecord, metrics: Json) -> dict[str, str]:
             else "This run did not measure it."
         )
     return found
-
-
-def _why_no_curves(test: Json) -> str:
-    if test.get("is_swamped"):
-        return "They are lost in the protective noise."
-    if test["withheld_classes"]:
-        return "They would rest on too few test patients."
-    return "This run stored none."
 
 
 def _why_no_subgroups(run: RunRecord, test: Json, is_private: bool) -> str:
@@ -111,6 +103,10 @@ def _why_no_subgroups(run: RunRecord, test: Json, is_private: bool) -> str:
 def _why_no_sites(run: RunRecord, is_private: bool) -> str:
     if run.setting("sites_alone") is False:
         return "The study has sites_alone=false."
+    if run.setting("split.folds") == "sites":
+        return "With split.folds=sites, a site has no rows of its own to both train and test on."
+    if not run.metrics["test"]:
+        return "No training site’s rows were scored."
     if is_private:
         return "Differential privacy does not cover them."
     if run.metrics.get("sites_alone") == {}:

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 from flame_common.scoring.uncertainty import wilson_interval
 from flame_common.system.terminal import counted
 from flame_server.output.pages import count, figure, listed, named, percent
-from flame_server.output.readings import on_calibration, on_hospitals, on_net_benefit, pools_unseen
+from flame_server.output.readings import (
+    headline_auc,
+    on_calibration,
+    on_hospitals,
+    on_net_benefit,
+    pools_unseen,
+)
+from flame_server.output.validation import Validation
 from flame_server.storage.record import Json
 
 _FEW_ROWS = 30
@@ -82,66 +89,58 @@ def question(metrics: Json) -> str:
     return f"“{metrics['target']}”"
 
 
-def find(metrics: Json, event: str | None) -> Finding:
+def find(metrics: Json, event: str | None, validation: Validation) -> Finding:
     """With an `event`, discrimination leads: accuracy says little about a rare outcome."""
     if not (test := metrics["test"]):
         return Finding(
             f"A model of {question(metrics)} was trained, but not tested.",
-            {"How good": "Unknown: the study had no test rows. Test it on other patients first."},
+            {"How good": "Unknown: the study scored no rows. Test it on other patients first."},
         )
     fused, is_noisy = test["models"]["fused"], bool(metrics["privacy"]["epsilon"])
     classes = class_rows(test, is_noisy=is_noisy)
     present = [each for each in classes if each.rows]
     weakest = min(present, key=lambda each: each.recall or 0, default=None)
-    kind = "cross-validated row" if metrics.get("fold_rows") else "test row"
-    rows = ("about " if is_noisy else "") + counted(test["rows"], kind)
+    basis = validation.basis(test, is_noisy=is_noisy)
     case = next((each for each in classes if each.name == event), None)
     other = next((each for each in classes if case and each is not case), None)
-    auc = _headline_auc(test)
+    auc = headline_auc(test)
     if case and auc:
         what = (
             question(metrics) if metrics.get("conversion") else f"“{metrics['target']} = {event}”"
         )
-        headline = f"The model predicts {what} with {_auc(auc, test)}, on {rows}."
+        headline = f"The model predicts {what} with {_auc(auc, test)}, {basis}."
         if auc["interval"][0] <= 0.5:
             headline += " That may be no better than chance."
         where = " at one hospital" if auc["within_hospitals"] else ""
         points = {
-            "How good": f"Of two patients{where}, only one of them “{event}”, it gives that one "
-            f"the higher risk {percent(auc['value'])} of the time. Chance does so half the time.",
-            "Its answers": f"They are right for {percent(fused['accuracy'])} of the rows. "
-            + _how_good(fused, present),
+            "Discrimination": f"Of two patients{where}, only one of them “{event}”, it gives "
+            f"that one the higher risk {percent(auc['value'])} of the time. Chance gives 50%.",
         }
     else:
         headline = (
-            f"The model gets {question(metrics)} right for {percent(fused['accuracy'])} of {rows}"
-            f"{_against_guessing(present)}."
+            f"The model gets {question(metrics)} right {percent(fused['accuracy'])} of "
+            f"the time, {basis}{_against_guessing(present)}."
         )
         points = {"How good": _how_good(fused, present)}
     points |= {
-        "Its risks": on_calibration(test),
-        "Acting on it": on_net_benefit(test),
+        "Calibration": on_calibration(test),
+        "Net benefit": on_net_benefit(test),
         "Between hospitals": on_hospitals(test),
+        "Its answers": f"They are right for {percent(fused['accuracy'])} of the rows. "
+        + _how_good(fused, present)
+        if case and auc
+        else "",
         "How sure": _how_sure(fused, classes, is_noisy),
         "What it misses": _both_mistakes(case, other)
         if case and other and case.rows and other.rows and (case.mistakes or other.mistakes)
         else _missed(weakest),
-        "The fusion": _fusion(test, metrics["fusion"]["weights"]),
-        "At other hospitals": "All these rows are from sites that took no part in training."
-        if "names" in test
-        else _elsewhere(metrics.get("held_out")),
+        "The fusion": _fusion(
+            test, metrics["fusion"]["weights"], compares_answers=not (case and auc)
+        ),
+        "At other hospitals": _elsewhere(metrics.get("held_out"), validation),
     }
     said = {topic: text for topic, text in points.items() if text}
     return Finding(headline, said, weakest, case, other, auc)
-
-
-def _headline_auc(scored: Json) -> Json | None:
-    """None too if the noise swamps it. Earlier releases stored only the pooled one."""
-    fused = scored["models"]["fused"]
-    if not (interval := fused["intervals"]["roc_auc"]):
-        return None
-    pooled = {"value": fused["roc_auc"], "interval": interval, "within_hospitals": False}
-    return scored.get("headline_auc") or pooled
 
 
 def _auc(auc: Json, scored: Json) -> str:
@@ -168,7 +167,7 @@ def _against_guessing(present: list[ClassRow]) -> str:
 def _how_good(fused: Json, present: list[ClassRow]) -> str:
     if len(present) < 2:
         return (
-            "The test rows hold only one class, so they cannot show how well it tells them apart."
+            "The scored rows hold only one class, so they cannot show how well it tells them apart."
         )
     name, guess = _best_guess(present)
     text = f"Always answering “{name}” would be right for {percent(guess)}"
@@ -180,7 +179,7 @@ def _how_good(fused: Json, present: list[ClassRow]) -> str:
             f"{percent(fused['balanced_accuracy'])} of each on average, and a guess finds "
             f"{percent(1 / len(present))}."
         )
-    return f"{text}, and this test does not show that its answers are better than guessing."
+    return f"{text}, and these rows do not show that its answers are better than guessing."
 
 
 def _how_sure(fused: Json, classes: list[ClassRow], is_noisy: bool) -> str:
@@ -198,7 +197,7 @@ def _how_sure(fused: Json, classes: list[ClassRow], is_noisy: bool) -> str:
     if few := [f"“{each.name}”" for each in classes if each.rows < _FEW_ROWS]:
         which = listed(few) if len(few) <= 4 else f"{len(few)} classes"
         verb, whose = ("has", "its") if len(few) == 1 else ("have", "their")
-        text += f" {which} {verb} under {_FEW_ROWS} test rows, so {whose} figures are rough."
+        text += f" {which} {verb} under {_FEW_ROWS} scored rows, so {whose} figures are rough."
     return text
 
 
@@ -221,10 +220,11 @@ def _missed(weakest: ClassRow | None) -> str:
     )
 
 
-def _fusion(test: Json, weights: dict[str, float]) -> str:
+def _fusion(test: Json, weights: dict[str, float], *, compares_answers: bool) -> str:
+    """Accuracy is no way to compare models of a risk, whose thresholds differ."""
     if len(weights) > 1 and len(used := [name for name in weights if weights[name]]) == 1:
         return f"It uses the {named(used[0]).lower()} alone, as validation rows favoured no mix."
-    if not (pairs := test.get("mcnemar")):
+    if not compares_answers or not (pairs := test.get("mcnemar")):
         return ""
     best = max(pairs, key=lambda member: test["models"][member]["accuracy"])
     pair, member = pairs[best], f"its most accurate member, the {named(best).lower()}"
@@ -238,13 +238,15 @@ def _fusion(test: Json, weights: dict[str, float]) -> str:
     return text
 
 
-def _elsewhere(held_out: Json | None) -> str:
+def _elsewhere(held_out: Json | None, validation: Validation) -> str:
+    if validation.kind == "held out":
+        return "All these rows are from sites that took no part in training."
     if not held_out:
-        return ""
+        return validation.promise if validation.kind == "sites" else ""
     fused = held_out["models"]["fused"]
     low, high = map(percent, fused["intervals"]["accuracy"])
     present = [each for each in class_rows(held_out, is_noisy=True) if each.rows]
-    has_auc = f"has {_auc(auc, held_out)}, and " if (auc := _headline_auc(held_out)) else ""
+    has_auc = f"has {_auc(auc, held_out)}, and " if (auc := headline_auc(held_out)) else ""
     overall = (
         f"On {counted(held_out['rows'], 'row')} from {counted(held_out['sites'], 'site')} that "
         f"took no part in training, it {has_auc}is right for {percent(fused['accuracy'])} "
