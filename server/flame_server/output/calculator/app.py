@@ -11,9 +11,10 @@ from flame_common.errors import FlameError
 from flame_common.model import Model
 from flame_common.system.terminal import log
 from flame_server.output.access import HEADERS, turn_away
-from flame_server.output.calculator.form import REASONS, form_of, result_of
+from flame_server.output.calculator.form import form_of
 from flame_server.output.calculator.predicting import Predictor
 from flame_server.output.calculator.records import MOST_BYTES, Records, TooLargeError
+from flame_server.output.calculator.result import REASONS, result_of
 from flame_server.output.pages import render
 
 Handler = Callable[[Request], Awaitable[Response]]

@@ -1,4 +1,4 @@
-"""The form's fields, in a hospital's own names, codes and units, and what the page says back."""
+"""The form's fields, in a hospital's own names, codes and units."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +10,6 @@ from flame_common.data.mapping import ColumnMapping
 from flame_common.data.schema import Category, Feature
 from flame_common.model import Model
 from flame_common.tables import column_key, find_column, value_key
-from flame_server.output.calculator.predicting import Answer
-
-REASONS = 5
-_LEAST_EFFECT = 0.0005  # a smaller one would be shown as 0.0 points
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,10 @@ def _local(model: Model, name: str) -> tuple[str, ColumnMapping]:
         if column_key(column.name or local) == column_key(name):
             return local, column
     return name, ColumnMapping()
+
+
+def local_name(model: Model, name: str) -> str:
+    return _local(model, name)[0]
 
 
 def _field(model: Model, name: str, feature: Feature | None) -> Field:
@@ -71,38 +71,6 @@ def form_of(model: Model) -> dict[str, Any]:
         return {**shared, "fields": [_field(model, name, features.get(name)) for name in names]}
     time, unit = schema.time_column, history.visits.unit
     hint = f"The visit's time, in {unit}" if unit else "The visit's date, like 2020-03-31, or code"
-    fields = [Field(_local(model, time)[0], hint, is_time=True)]
+    fields = [Field(local_name(model, time), hint, is_time=True)]
     fields += [_field(model, name, features.get(name)) for name in names if name != time]
-    return {**shared, "fields": fields, "id": _local(model, history.id)[0]}
-
-
-def subject_of(model: Model, label: str) -> str:
-    """What a class's probability is of."""
-    history = model.manifest.inputs.history
-    if not (history and (years := history.conversion.years)):
-        return f"{model.manifest.target} = {label}"
-    event = "conversion" if label == "converted" else "no conversion"
-    return f"{event} within {years:g} {'year' if years == 1 else 'years'}"
-
-
-def result_of(model: Model, answer: Answer) -> dict[str, Any]:
-    """Of two classes the second is shown, whichever is predicted, so that a risk reads one way."""
-    explanation, row = answer.explanation, answer.rows[0]
-    assert explanation
-    classes, probabilities = explanation.classes, explanation.probabilities[0]
-    shown = 1 if len(classes) == 2 else int(explanation.predicted[0])
-    effects = explanation.values[0, :, shown]
-    largest = np.argsort(-np.abs(effects), kind="stable")[:REASONS].tolist()
-    columns = [at for at in largest if abs(effects[at]) >= _LEAST_EFFECT]
-    texts = explanation.stated([0] * len(columns), columns)
-    return {
-        "subject": subject_of(model, classes[shown]),
-        "risk": probabilities[shown],
-        "base": explanation.base[shown],
-        "probabilities": dict(zip(classes, probabilities, strict=True)),
-        "prediction": row["prediction"],
-        "is_likeliest": explanation.predicted[0] == probabilities.argmax(),
-        "reasons": list(zip(texts, effects[columns], strict=True)),
-        "warnings": row["warnings"],
-        "blanks": [_local(model, str(n))[0] for n, c in explanation.cells.items() if c.hasnans],
-    }
+    return {**shared, "fields": fields, "id": local_name(model, history.id)}
