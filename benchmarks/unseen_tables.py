@@ -35,12 +35,24 @@ _ROLES = {
     "survival/rotterdam": ("recur", "pid", ("rtime", "dtime", "death")),
     "vcdExtra/ICU": ("died",),
 }
+# Only for differential privacy, which needs thousands of patients.
+_MORE_ROLES = {
+    "AER/HealthInsurance": ("health",),
+    "AER/SmokeBan": ("smoker",),
+    "asaur/prostateSurvival": ("status", None, ("survTime",)),
+    "Ecdat/MedExp": ("physlim",),
+}
+_OF_2000_OR_MORE = (
+    *("AER/NMES1988", "modeldata/cells", "survival/flchain"),
+    *("survival/nafld1", "survival/nwtco", "survival/rotterdam"),
+)
 
 
 def _read(name, folder):
-    target, *others = _ROLES[name]
+    target, *others = (_ROLES | _MORE_ROLES)[name]
     frame = pd.read_csv(folder / f"{name}.csv").drop(columns="rownames").dropna(subset=target)
     return Table(frame.reset_index(drop=True), target, *others)
 
 
 UNSEEN = {name: partial(_read, name) for name in _ROLES}
+LARGE = {name: partial(_read, name) for name in (*_OF_2000_OR_MORE, *_MORE_ROLES)}

@@ -4,20 +4,19 @@ Adding or removing a patient must change an answer by no more than its request's
 So each patient is represented by one row, and no cell can make an answer fail.
 """
 
-from statistics import NormalDist
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_client.answers import evaluation, fusion, trees
+from flame_client.answers import additive, evaluation, fusion, trees
 from flame_client.site.secret_random import SecretRandom
 from flame_client.site.session import Rows, Session
-from flame_common.computations.evaluation import Score
+from flame_common.computations.additive import AdditiveSum
+from flame_common.computations.evaluation import PrivateScore
 from flame_common.computations.fusion import Sweep
 from flame_common.computations.private import (
     MAGNITUDES,
-    VALUE_BINS,
+    CountClasses,
     Gradient,
     Histograms,
     Levels,
@@ -27,7 +26,10 @@ from flame_common.computations.private import (
 from flame_common.computations.trees import Grow
 from flame_common.data.schema import Category
 from flame_common.data.splits import Part
+from flame_common.errors import FlameError
+from flame_common.model import Model
 from flame_common.protocol.requests import Answer, SumRequest
+from flame_common.study.file import update
 from flame_common.tables import find_column, to_numbers, value_key
 
 
@@ -48,18 +50,40 @@ def summands(session: Session, request: SumRequest, random: SecretRandom) -> Ans
         return _gradient(session, request, random)
     if isinstance(request, Grow):
         return trees.grow(request, session, np.sort(_sample(session.rows(Part.TRAIN), random)))
+    if isinstance(request, AdditiveSum):
+        rows = session.rows(Part.TRAIN)
+        return additive.on_rows(rows, _sample(rows, random), request)
     assert request.part is not None
     rows = _one_row_each(session, request.part, random)
     match request:
+        case CountClasses():
+            counts = np.bincount(rows.labels + 1, minlength=len(rows.setup.inputs.classes) + 1)
+            return {"classes": np.roll(counts, -1)}
         case Survey():
             return _survey(rows, request)
         case Histograms():
             return _histograms(rows, request)
-        case Sweep():
-            return fusion.on_rows(rows.of_known_class(), request)
-        case Score():
-            return evaluation.score(rows.of_known_class(), request)
+        case Sweep() | PrivateScore():
+            return _of_a_model(rows.of_known_class(), request)
     raise NotImplementedError(type(request))
+
+
+def _of_a_model(rows: Rows, request: Sweep | PrivateScore) -> Answer:
+    """Without the rows on which the model overflows, or a refusal would show that there is one."""
+    try:
+        if isinstance(request, Sweep):
+            return fusion.on_rows(rows, request)
+        predictions = evaluation.predictions_on(rows, Model.carried_by(request), request.members)
+        return predictions.answer(request)
+    except FlameError:
+        if not len(rows.labels):
+            raise
+    positions = np.arange(len(rows.labels))
+    parts = np.array_split(positions, 2) if len(positions) > 1 else [positions[:0]]
+    answers = [_of_a_model(rows.take(part), request) for part in parts]
+    return {
+        name: np.sum([np.asarray(each[name]) for each in answers], axis=0) for name in answers[0]
+    }
 
 
 def _column(rows: Rows, name: str) -> pd.Series:
@@ -67,49 +91,54 @@ def _column(rows: Rows, name: str) -> pd.Series:
 
 
 def _count_between(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.intp]:
-    bins = np.searchsorted(edges, values[~np.isnan(values)], side="right")
+    bins = np.searchsorted(edges, values[~np.isnan(values)])
     return np.bincount(bins, minlength=len(edges) + 1)
 
 
 def _survey(rows: Rows, request: Survey) -> Answer:
-    text, magnitudes = [], []
-    for name in request.columns:
-        column = _column(rows, name)
-        magnitudes.append(_count_between(to_numbers(column), MAGNITUDES))
-        text.append(column.count() - magnitudes[-1].sum())
-    return {"text": np.array(text), "magnitudes": np.array(magnitudes)}
+    def count(column: pd.Series) -> Answer:
+        values = to_numbers(column)
+        is_number = ~np.isnan(values)
+        return {
+            "missing": column.isna().to_numpy()[~is_number].sum(),
+            "text": column.notna().to_numpy()[~is_number].sum(),
+            "zero": (values == 0).sum(),
+            "one": (values == 1).sum(),
+            "negative": _count_between(-values[values < 0], MAGNITUDES),
+            "positive": _count_between(values[(values > 0) & (values != 1)], MAGNITUDES),
+        }
+
+    counts = [count(_column(rows, name)) for name in request.columns]
+    return {
+        kind: np.array([own[kind] for own in counts])
+        for kind in request.summands(rows.setup.inputs)
+    }
 
 
 def _histograms(rows: Rows, request: Histograms) -> Answer:
     schema, edges = rows.setup.inputs, iter(request.arrays["edges"])
+    counted = update(schema, features=tuple(request.counted(schema)))
     levels, bins = [], []
-    for feature, column in schema.columns(rows.table, rows.source):
+    for feature, column in counted.columns(rows.table, rows.source):
         if isinstance(feature, Category):
             found = feature.positions(column)
             levels += list(np.bincount(found[found >= 0], minlength=len(feature.levels)))
         else:
-            bins.append(_count_between(to_numbers(column), next(edges)[1:-1]))
-    return {
-        "classes": np.bincount(rows.of_known_class().labels, minlength=len(schema.classes)),
-        "levels": np.array(levels),
-        "bins": np.reshape(bins, (-1, VALUE_BINS)),
-    }
+            bins.append(_count_between(to_numbers(column), next(edges)))
+    return {"levels": np.array(levels), "bins": np.array(bins)}
 
 
 def name_levels(
     session: Session, request: NameLevels, random: SecretRandom, min_patients: int
 ) -> Levels:
-    """The Gaussian mechanism with a threshold: one patient's own values pass it with chance δ/2.
+    """The Gaussian mechanism with a threshold, which one patient's own values hardly ever pass.
 
-    Values are named by their keys, since a spelling could be a single patient's.
+    The answer is no sum, so the site adds all the noise. Values are named by their keys, since a
+    spelling could be a single patient's.
     """
     rows = _one_row_each(session, Part.TRAIN, random)
-    privacy = session.setup.cohort.privacy
-    assert privacy.epsilon
     scale = request.noise * request.sensitivity(session.setup.inputs)
-    # The factor 1 + e^ε pays for the chance of passing in both directions of the comparison.
-    chance = privacy.delta / 2 / (1 + np.exp(privacy.epsilon)) / len(request.columns)
-    threshold = max(min_patients, 1 - scale * NormalDist().inv_cdf(chance))
+    threshold = max(min_patients, 1 + request.threshold(session.setup))
     levels = {}
     for index, name in enumerate(request.columns):
         codes, values = pd.factorize(_column(rows, name))

@@ -29,6 +29,9 @@ class Charge(Settings):
     names_levels: bool
     epsilon: float  # of the whole account, this release included
     delta: float
+    # With shared noise: the sites of each sum that it was given to, and a keyed hash of the table.
+    circles: tuple[tuple[str, ...], ...] = ()
+    table: str | None = None
 
 
 class Entry(Settings):

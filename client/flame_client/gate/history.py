@@ -16,6 +16,7 @@ class SentHistory:
         self._latest: dict[tuple[str, str | None], Entry] = {}  # by run and question
         self._unmasked: dict[tuple[str, str | None], tuple[str, ...]] = {}
         self.charges: dict[str, dict[str, Charge]] = defaultdict(dict)  # by account and release
+        self.accounts: dict[str, int] = {}  # each one's number, in the order of first charges
         self.rules: set[tuple[str, ...]] = set()  # of each study without ε that got a sum
         self.greeted: set[str] = set()  # the runs in which the site has given its key
         self.approvals: dict[str, str] = {}  # the terms, by their digest
@@ -36,6 +37,7 @@ class SentHistory:
         if entry.sent in ("masked sum", "unmasked sum") and not entry.charge:
             self.rules.add(entry.include or ())
         if entry.charge:
+            self.accounts.setdefault(entry.charge.account, len(self.accounts))
             self.charges[entry.charge.account][entry.charge.release] = entry.charge
 
     def check_mask_is_fresh(self, entry: Entry) -> None:

@@ -9,14 +9,17 @@ from flame_client.site.policy import Policy
 from flame_common.computations.private import Gradient, NameLevels
 from flame_common.data.schema import Number
 from flame_common.protocol.accounting import Release, epsilon_of
+from flame_common.protocol.masking.circle import Circle, threshold_of
 from flame_common.protocol.masking.keys import digest
 from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.protocol.requests import Request, Setup
+from flame_common.protocol.shared_noise import most_colluders
+from flame_common.study.file import update
 
 _ROUNDING = 1 + 1e-9
 
 
-def _account(setup: Setup) -> str:
+def account_of(setup: Setup) -> str:
     return digest(setup.run, setup.cohort.model_dump_json()).hex()[:32]
 
 
@@ -25,7 +28,7 @@ def check_budget(history: SentHistory, policy: Policy, setup: Setup) -> None:
     epsilon, budget = setup.cohort.privacy.epsilon, policy.epsilon_budget
     if epsilon is None or budget is None:
         return
-    spent = history.spent_in_all(except_account=_account(setup))
+    spent = history.spent_in_all(except_account=account_of(setup))
     if spent + epsilon > budget * _ROUNDING:
         raise RefusalError(
             Reason.BUDGET,
@@ -35,7 +38,7 @@ def check_budget(history: SentHistory, policy: Policy, setup: Setup) -> None:
 
 
 def charge(history: SentHistory, setup: Setup, request: Request, release: str) -> Charge:
-    privacy, account = setup.cohort.privacy, _account(setup)
+    privacy, account = setup.cohort.privacy, account_of(setup)
     if request.part is None or not request.noise or not privacy.epsilon:
         detail = (
             f"The study states an ε, but a {type(request).__name__} request is not covered by it."
@@ -50,9 +53,9 @@ def charge(history: SentHistory, setup: Setup, request: Request, release: str) -
     rate = request.sample_rate if isinstance(request, Gradient) else 1.0
     releases = history.releases(account, request.part)
     releases[Release(request.noise, rate)] += 1
-    epsilon = max(epsilon_of(releases, privacy.delta), history.spent(account))
+    epsilon = max(epsilon_of(releases, privacy), history.spent(account))
     names_levels = isinstance(request, NameLevels)
-    # The half of δ that is set aside for naming levels pays for that once.
+    # The part of δ that is set aside for naming levels pays for that once.
     again = names_levels and any(c.names_levels for c in history.charges[account].values())
     if again or not epsilon <= privacy.epsilon * _ROUNDING:
         detail = (
@@ -69,3 +72,29 @@ def charge(history: SentHistory, setup: Setup, request: Request, release: str) -
         epsilon=epsilon,
         delta=privacy.delta,
     )
+
+
+def share(
+    history: SentHistory, policy: Policy, setup: Setup, charge: Charge, circle: Circle, table: str
+) -> Charge:
+    """The charge for a release to which this site adds only a share of the noise.
+
+    It pays for one total. So a request is answered again with other sites only if the earlier sums
+    can never be unmasked: those who answer it again refuse to help, and the rest must be too few.
+    """
+    sites, min_sites = tuple(circle.seats), setup.scope.min_sites
+    if most_colluders(min_sites, len(sites)) < policy.min_sites - 2:
+        detail = "The noise would be shared among more sites than the policy's min_sites trusts."
+        raise RefusalError(Reason.REQUEST, detail)
+    # Asked again, the other sites repeat their noise, and this one's share would not hide a change.
+    if any(each.table not in (None, table) for each in history.charges[charge.account].values()):
+        raise RefusalError(Reason.CHANGED, "The table has changed since the study began.")
+    for earlier in charge.circles:
+        helpers = len(set(earlier) - set(sites)) + most_colluders(min_sites, len(earlier))
+        if earlier != sites and helpers >= threshold_of(len(earlier), policy.min_sites):
+            raise RefusalError(
+                Reason.REPEAT,
+                "A request came again without so many sites that they could unmask its first sum.",
+                subject="\0".join(earlier),
+            )
+    return update(charge, table=table, circles=tuple(dict.fromkeys([*charge.circles, sites])))

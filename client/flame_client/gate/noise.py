@@ -15,6 +15,7 @@ from flame_client.site.secret_random import SecretRandom
 from flame_client.site.session import Session
 from flame_common.protocol.masking.keys import derive
 from flame_common.protocol.requests import Answer, SumRequest
+from flame_common.protocol.shared_noise import is_shared, site_share
 from flame_common.protocol.sums import Bound, Measured, Summand
 from flame_common.transport.wire import Order
 
@@ -34,10 +35,12 @@ def noisy_answer(
 def _accounted_noise(
     guard: Guard, session: Session, order: Order, request: SumRequest
 ) -> tuple[Values, Charge]:
-    """Differential privacy: each site adds all the noise that the accountant set."""
-    random, charge = guard.charge(session, order)
+    """Differential privacy: the noise that the accountant set, or this site's share of it."""
+    circle = order.circle if is_shared(order.setup.cohort) else None
+    share = site_share(order.setup, len(circle.members)) if circle else 1.0
+    random, charge = guard.charge(session, order, circle)
     answer = private.summands(session, request, random)
-    deviation = request.noise * request.sensitivity(order.setup.inputs)
+    deviation = share * request.noise * request.sensitivity(order.setup.inputs)
     noisy = {
         name: values + deviation * random.normal(name, values.size).reshape(values.shape)
         for name, _, values, _ in _summands(answer, order, request)

@@ -1,41 +1,40 @@
-"""How a study's ε is shared among its releases. The sites check the plan by their own accounts."""
+"""How a study's ε is shared among its releases. The sites check the plan by their own accounts.
+
+A share of the budget is in the units in which Gaussian releases add, which are 1/σ².
+"""
 
 import math
 from collections import Counter
 
-from flame_common.data.schema import Schema
 from flame_common.protocol.accounting import Release, least_noise
-from flame_common.protocol.requests import Request
-from flame_common.study import Privacy
-
-# Shares of the training patients' budget, in the units in which Gaussian releases add (1/σ²).
-_SHARES = {"survey": 0.08, "levels": 0.08, "histograms": 0.08}
-_TREES_BESIDE_A_NETWORK = 0.25
+from flame_common.study import Study
 
 
 class PrivacyPlan:
-    """Training, validation and test patients differ, so each group has the whole ε to spend."""
+    """Training, validation and test patients differ, so each group has the whole ε to spend.
 
-    def __init__(self, privacy: Privacy) -> None:
-        assert privacy.epsilon
-        self._target = privacy.epsilon, privacy.delta
+    The members have equal shares of what preprocessing has not `spent` of the training patients'.
+    """
+
+    def __init__(self, study: Study, spent: float = 0) -> None:
+        self._privacy = study.privacy
         # The noise of a single release that spends all of ε: fusion's, and the test figures'.
-        self.whole = least_noise(lambda noise: Counter([Release(noise)]), *self._target)
-        self.preprocessing = {step: self.whole / math.sqrt(s) for step, s in _SHARES.items()}
+        self.whole = least_noise(lambda noise: Counter([Release(noise)]), study.privacy)
+        has_network, has_trees = study.network.model != "none", study.trees.mode == "federated"
+        members = sum((has_network, has_trees, study.has_linear, study.has_additive))
+        self._member_share = (1 - spent) / max(members, 1)
 
-    def trees(self, rounds: int, *, beside_network: bool) -> float:
-        share = _TREES_BESIDE_A_NETWORK if beside_network else 1 - sum(_SHARES.values())
-        return self.whole * math.sqrt(rounds / share)
+    def noise(self, share: float) -> float:
+        """That of a release which spends this share of the budget."""
+        return self.whole / math.sqrt(share)
 
-    def training(self, steps: int, sample_rate: float, *, beside_trees: bool = False) -> float:
-        before = Counter(map(Release, self.preprocessing.values()))
-        if beside_trees:  # all their rounds cost what one would at this noise
-            before[Release(self.trees(1, beside_network=True))] += 1
+    def member(self, rounds: int = 1) -> float:
+        """That of each of so many releases, which together spend a member's share."""
+        return self.noise(self._member_share / rounds)
+
+    def sampled(self, steps: int, sample_rate: float) -> float:
+        """The same for releases on a sample of the patients."""
+        others = Counter([Release(self.noise(1 - self._member_share))])
         return least_noise(
-            lambda noise: before + Counter({Release(noise, sample_rate): steps}), *self._target
+            lambda noise: others + Counter({Release(noise, sample_rate): steps}), self._privacy
         )
-
-
-def noise_in_total(request: Request, schema: Schema, sites: int) -> float:
-    """The deviation of the noise in each number of a total: every site adds its own."""
-    return request.noise * request.sensitivity(schema) * math.sqrt(sites)

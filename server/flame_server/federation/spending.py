@@ -31,7 +31,7 @@ class Spending:
         return {
             # A resumed run may count one release twice. The sites, which know, stop at the limit.
             "epsilon_spent": {
-                part: min(epsilon_of(each, privacy.delta), privacy.epsilon or 0)
+                part: min(epsilon_of(each, privacy), privacy.epsilon or 0)
                 for part, each in by_part.items()
             },
             "releases": [[*release, count] for release, count in releases.items()],

@@ -5,73 +5,42 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import integrate, optimize, stats
+from scipy import stats
 
 from flame_client import app
 from flame_client.answers import private
 from flame_client.site.secret_random import SecretRandom
 from flame_client.site.session import Site
-from flame_common.computations.evaluation import Score
+from flame_common.computations.evaluation import PrivateScore, Score
 from flame_common.computations.fusion import Sweep
 from flame_common.computations.preprocessing import Census
-from flame_common.computations.private import Gradient, Histograms, Levels, NameLevels, Survey
+from flame_common.computations.private import (
+    CountClasses,
+    Gradient,
+    Histograms,
+    Levels,
+    NameLevels,
+    Survey,
+)
 from flame_common.data.background import background
 from flame_common.data.cohort import Cohort
-from flame_common.data.schema import Number, Schema
+from flame_common.data.manifest import Manifest
+from flame_common.data.schema import Category, Number, Schema
 from flame_common.errors import FlameError
+from flame_common.members.linear.predictor import Linear
 from flame_common.members.trees.bins import assume_bins
 from flame_common.members.trees.grower import Grower, GrowthPlan
+from flame_common.model import Model
 from flame_common.networks import build_network
 from flame_common.networks.private_gradient import PrivateGradient
-from flame_common.protocol.accounting import Release, epsilon_of
+from flame_common.protocol.accounting import Release
 from flame_common.protocol.requests import Setup
 from flame_common.study import Architecture, CohortSettings, TreeSettings
+from support.accountants import renyi_epsilon
 from support.local import kind_of, model_files, round_of, study_on
 from support.networks import numbers
 from support.sites import audit_entries, deploy, federate, make_sites
 from support.tables import STAGES, patients, save
-
-
-def renyi_by_quadrature(release, order):
-    """The sampled Gaussian mechanism's divergence, straight from its definition."""
-    noise, rate = release
-
-    def integrand(x):
-        shifted = math.log(rate) + (2 * x - 1) / (2 * noise**2)
-        ratio = np.logaddexp(math.log1p(-rate), shifted) if rate < 1 else shifted
-        return np.exp(order * ratio - x**2 / (2 * noise**2)) / (noise * math.sqrt(2 * math.pi))
-
-    return math.log(integrate.quad(integrand, -15 * noise, order + 15 * noise)[0]) / (order - 1)
-
-
-def independent_epsilon(releases, delta):
-    """With the conversion of Balle et al. (2020), theorem 21."""
-    return min(
-        sum(count * renyi_by_quadrature(release, order) for release, count in releases.items())
-        + math.log1p(-1 / order)
-        - math.log(delta * order) / (order - 1)
-        for order in range(2, 20)
-    )
-
-
-@pytest.mark.parametrize(
-    "releases",
-    [{Release(1.5, 0.09): 100, Release(6.0): 3}, {Release(1.0, 0.01): 1000}, {Release(8.0): 60}],
-)
-def test_the_accountant_agrees_with_numerical_integration(releases):
-    assert epsilon_of(Counter(releases), 2e-6) == pytest.approx(
-        independent_epsilon(releases, 1e-6), rel=0.01
-    )
-
-
-@pytest.mark.parametrize("noise", [0.7, 2, 20])
-def test_the_accountant_is_never_below_the_exact_gaussian_bound(noise):
-    def delta(epsilon):  # Balle and Wang (2018), theorem 8
-        a, b = 1 / (2 * noise), epsilon * noise
-        return stats.norm.cdf(a - b) - math.exp(epsilon) * stats.norm.cdf(-a - b)
-
-    exact = optimize.brentq(lambda epsilon: delta(epsilon) - 1e-6, 0, 50)
-    assert exact < epsilon_of(Counter([Release(noise)]), 2e-6) < 1.15 * exact
 
 
 def test_secret_noise_is_gaussian_and_follows_its_key():
@@ -87,7 +56,9 @@ def test_secret_noise_is_gaussian_and_follows_its_key():
 def test_clipping_equals_a_loop_over_patients_and_skips_a_row_that_overflows():
     rng = np.random.default_rng(0)
     inputs, labels = rng.normal(size=(20, 6)).astype(np.float32), rng.integers(3, size=20)
-    plain, hooked = (build_network(Architecture(dropout=0), numbers(6, 3)) for _ in range(2))
+    plain, hooked = (
+        build_network(Architecture(model="dnn5", dropout=0), numbers(6, 3)) for _ in range(2)
+    )
     expected = 0
     for row, label in zip(torch.tensor(inputs, device=plain.device), labels, strict=True):
         loss = -plain.module(row[None]).log_softmax(1)[0, label]
@@ -106,6 +77,7 @@ def private_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("private")
     (reference,) = save(folder / "own", patients(200, 9))
     settings = {"privacy__epsilon": 8, "network__rounds": 10, "trees__reference": reference}
+    settings["additive__enabled"] = True
     return study_on(folder, patients(3000), sites=3, **settings)
 
 
@@ -124,7 +96,7 @@ def test_a_private_run_learns_and_spends_what_it_states(private_run):
         releases = Counter(
             Release(c["noise"], c["sample_rate"]) for c in charges if c["part"] == part
         )
-        assert 7.8 < independent_epsilon(releases, 0.5e-6) < 8.1
+        assert 7.8 < renyi_epsilon(releases, 0.75e-6) < 8.1
     assert max(charge["epsilon"] for charge in charges) <= 8
 
 
@@ -149,20 +121,26 @@ def test_one_patients_many_odd_visits_move_no_answer_beyond_its_sensitivity(
     odd = patients(40, 7).assign(patient_id=1, score=1e30, age="unknown", smoker="pipe", part=part)
     schema, split = model.manifest.inputs, {"column": "part", "validation": 0}
     settings = CohortSettings(target="stage", split=split, privacy={"epsilon": 1})
-    weights = build_network(Architecture(), schema).read()
+    weights = build_network(Architecture(model="dnn5"), schema).read()
     bins = assume_bins(schema)
     grower = Grower(
         schema, bins, GrowthPlan(TreeSettings(depth=2), (9, 9, 9), 0, 1, 1, private_draws=3)
     )
     with pytest.raises(Asked) as first_round:
         grower.grow(Asked.instead)
+    score = PrivateScore.carrying(model, members=("network", "trees"))
+    edges = np.tile([0.1, 0.3, 0.6], (3, 3, 1))
     requests = {
         "train": [
             *first_round.value.args,
             Survey(columns=("age", "score", "smoker")),
+            CountClasses(),
             Histograms(arrays={"edges": np.tile(np.linspace(0, 100, 13), (3, 1))}),
             Gradient(
-                architecture=Architecture(), round=1, sample_rate=1, arrays={"weights": weights}
+                architecture=Architecture(model="dnn5"),
+                round=1,
+                sample_rate=1,
+                arrays={"weights": weights},
             ),
         ],
         "validation": [
@@ -170,7 +148,7 @@ def test_one_patients_many_odd_visits_move_no_answer_beyond_its_sensitivity(
                 model, members=("network", "trees"), candidates=[(0, 1), (0.5, 0.5), (1, 0)]
             )
         ],
-        "test": [Score.carrying(model, members=("network", "trees"), n_bins=8)],
+        "test": [score.model_copy(update={"arrays": score.arrays | {"edges": edges}})],
     }
     sessions = [
         Site(path, tmp_path).session(Setup(run="0" * 32, cohort=settings, inputs=schema))
@@ -193,6 +171,17 @@ def test_one_more_patient_moves_nobody_else_between_parts(tmp_path, columns):
     assert np.bincount(whole) / 400 == pytest.approx([0.64, 0.16, 0.2], abs=0.07)
 
 
+def linear_model(weights):
+    number = Number(name="score", median=0, mean=0, scale=1, text_is_gap=True)
+    manifest = Manifest(
+        **{"target": "stage", "id": None, "synthetic": True, "table": {}},
+        inputs=Schema(classes=STAGES, features=(number,)),
+        architecture=Architecture(),
+        weights={"linear": 1},
+    )
+    return Model(manifest, {"linear": Linear(weights, np.zeros(3)).to_bytes()})
+
+
 @pytest.fixture
 def federation(tmp_path):
     sites = make_sites(
@@ -205,7 +194,7 @@ def federation(tmp_path):
 
 def test_a_repeated_request_gets_the_same_noise_of_the_stated_size(federation):
     request = Survey(columns=("sex", "smoker", "job") * 3, noise=2)
-    totals = [federation.sum(request)["magnitudes"] for _ in range(5)]
+    totals = [federation.sum(request)["negative"] for _ in range(5)]
     assert all(np.array_equal(total, totals[0]) for total in totals)
     assert totals[0].std() == pytest.approx(2 * 3 * 3**0.5, rel=0.17)
 
@@ -214,13 +203,23 @@ def test_a_repeated_request_gets_the_same_noise_of_the_stated_size(federation):
     "requests",
     [
         [Census(noise=100)],
+        [Score.carrying(linear_model(np.zeros((1, 3))), noise=100)],
+        [Survey(columns=("age",), noise=1e-300)],
         [Survey(columns=("age",))],
         [Survey(columns=("age",), noise=0.5)],
         [Survey(columns=(name,), noise=2) for name in ("age", "score")],
     ],
-    ids=["not covered", "no noise", "too little noise", "too many"],
+    ids=[
+        "not covered",
+        "exact scores",
+        "next to no noise",
+        "no noise",
+        "too little noise",
+        "too many",
+    ],
 )
 def test_the_site_refuses_what_the_stated_epsilon_does_not_cover(federation, requests):
+    federation.use_schema(linear_model(np.zeros((1, 3))).manifest.inputs)
     for request in requests[:-1]:
         federation.sum(request)
     with pytest.raises(FlameError, match="privacy budget"):
@@ -249,7 +248,7 @@ def test_the_ledger_outlives_restarts_and_a_resume_costs_nothing(tmp_path, caplo
     for name in ("first", "second"):
         app._gate.cache_clear()
         deploy(tmp_path / name, sites, **study)
-    assert model_files(tmp_path / "first") == model_files(tmp_path / "second")
+    assert model_files(tmp_path / "first") != model_files(tmp_path / "second")  # new noise
     app._gate.cache_clear()
     with pytest.raises(FlameError, match="privacy budget"):
         deploy(tmp_path / "third", sites, **study)
@@ -283,3 +282,27 @@ def test_heavy_noise_does_not_tilt_every_prediction_to_one_class(tmp_path, seed)
     shares = run.model.predict_proba(synthetic).mean(axis=0)
     assert shares == pytest.approx(counts / counts.sum(), abs=0.01)
     assert 0.15 < np.mean(run.model.predict(table) == "ill") < 0.7
+
+
+def test_a_model_that_overflows_on_one_patient_is_still_answered(tmp_path):
+    model = linear_model(np.full((1, 3), 1e308))
+    schema = model.manifest.inputs
+    score = PrivateScore.carrying(model)
+    score = score.model_copy(update={"arrays": score.arrays | {"edges": np.zeros((1, 3, 1))}})
+    (path,) = save(tmp_path, patients(20).assign(score=[9, *[0] * 19], part="test"))
+    cohort = CohortSettings(target="stage", split={"column": "part"}, privacy={"epsilon": 1})
+    session = Site(path, tmp_path).session(Setup(run="0" * 32, cohort=cohort, inputs=schema))
+    assert private.summands(session, score, EvenLuck(b""))["confusion"].sum() == 19
+
+
+def test_values_that_are_drawn_by_a_rows_position_are_refused(federation):
+    drawn = Category(name="sex", levels=("F", "M"), mode="F", shares=(0.5, 0.5), is_patchy=True)
+    federation.use_schema(Schema(classes=STAGES, features=(drawn,)))
+    with pytest.raises(FlameError, match="could not read the request"):
+        federation.sum(CountClasses(noise=9))
+
+
+def test_no_other_outcome_can_be_slipped_in_under_epsilon():
+    inputs = {"classes": STAGES, "features": (), "scored": {"kind": "continuous"}}
+    with pytest.raises(ValueError, match="hold only for classes"):
+        Setup(run="0" * 32, cohort={"privacy": {"epsilon": 1}}, inputs=inputs)

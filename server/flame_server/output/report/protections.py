@@ -1,12 +1,24 @@
 """Which protections a run had, so that its model card claims no other."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
+from flame_common.protocol.shared_noise import most_colluders
 from flame_common.study import Privacy
 from flame_server.storage.record import RunRecord
 
 _EXACT_TOTALS_RELEASE = "0.1.0"  # it added noise to the trees' cells at most
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What the run's ε means."""
+
+    factor: float  # by which one patient can change the chance of any result
+    even_guess: float  # the most that someone who starts at one half can come to believe
+    colluders: int | None  # the most that shared noise withstands; None if each site added its own
+    is_seeded: bool
 
 
 @dataclass(frozen=True)
@@ -17,6 +29,7 @@ class Protections:
     is_of_earlier_release: bool  # in whole or in part
     absent_sites: list[str]  # those known by name to have missed a request
     incomplete_rounds: int
+    promise: Promise | None  # under ε
 
 
 def protections_of(run: RunRecord) -> Protections:
@@ -40,4 +53,16 @@ def protections_of(run: RunRecord) -> Protections:
         is_of_earlier_release=is_earlier,
         absent_sites=sorted(set().union(*missing)),
         incomplete_rounds=sum(map(any, zip(missing, is_short, strict=True))),
+        promise=_promise(run) if privacy["epsilon"] else None,
     )
+
+
+def _promise(run: RunRecord) -> Promise:
+    metrics, privacy = run.metrics, run.metrics["privacy"]
+    factor, colluders = math.exp(privacy["epsilon"]), None
+    if privacy.get("noise") == "shared":
+        fewest = min(each["sites"] for each in run.rounds if each["sites"])
+        colluders = most_colluders(metrics["scope"]["min_sites"], fewest)
+    # Until the setting existed, every simulation's noise was seeded.
+    is_seeded = bool(run.setting("data")) and privacy.get("seeded_noise", True)
+    return Promise(factor, factor / (1 + factor), colluders, is_seeded)

@@ -18,10 +18,11 @@ from flame_common.networks.base import FlatNetwork
 from flame_common.numerics.scores import log_of, softmax
 from flame_common.protocol.privacy_plan import PrivacyPlan
 from flame_common.protocol.requests import SumRequest
+from flame_common.protocol.shared_noise import spread
 from flame_common.protocol.sums import Totals
 from flame_common.study.network import TrainingSettings
+from flame_common.study.private import DP_SGD_MOMENTUM
 
-_MOMENTUM = 0.9
 _SYNTHETIC_ROWS, _RECENTRING_STEPS = 2048, 200
 _LARGEST_STEP = 0.5
 _NOISE_IN_A_WEIGHT = 0.05  # about the size of an initial weight
@@ -38,13 +39,13 @@ class DpSgd(FedAvg):
         super().__init__(settings, task.class_counts(), n_parameters)
         study, counts = task.study, np.array(task.class_counts(), np.float64)
         self.validates, self._schema, self._shares = False, task.schema, counts / counts.sum()
-        self._rate = min(1.0, study.privacy.batch_size / counts.sum())
+        self._rate = min(1.0, (study.privacy.batch_size or math.inf) / counts.sum())
         self._sampled = self._rate * counts.sum()
-        beside_trees = study.trees.mode == "federated"
-        self._noise = plan.training(settings.rounds, self._rate, beside_trees=beside_trees)
+        self._noise = plan.sampled(settings.rounds, self._rate)
         # The step shrinks with the noise that all steps together would leave in a weight.
-        spread = self._noise * math.sqrt(task.sites * settings.rounds) / self._sampled
-        self._step = min(_LARGEST_STEP, _NOISE_IN_A_WEIGHT * (1 - _MOMENTUM) / spread)
+        in_all = self._noise * spread(task.setup, task.sites) * math.sqrt(settings.rounds)
+        in_a_weight = in_all / self._sampled
+        self._step = min(_LARGEST_STEP, _NOISE_IN_A_WEIGHT * (1 - DP_SGD_MOMENTUM) / in_a_weight)
         self._is_quiet = bool(self._step >= _QUIET_STEP)
         # Little noise leaves true probabilities, which are balanced afterwards at no cost. Much
         # noise leaves little but the boundary, which must then be in the right place to begin with.
@@ -57,7 +58,7 @@ class DpSgd(FedAvg):
     def description(self) -> str:
         return (
             f"DP-SGD: {self.settings.rounds} steps, each on {self._rate:.0%} of patients, with "
-            f"noise {self._noise:.2f} at each site."
+            f"a noise multiplier of {self._noise:.2f}."
         )
 
     def initial_state(self, weights: NDArray[np.float32]) -> Arrays:
@@ -76,7 +77,7 @@ class DpSgd(FedAvg):
 
     def apply(self, number: int, state: Arrays, totals: Totals) -> tuple[Arrays, Round]:
         gradient = totals["gradient"] / self._sampled
-        velocity = (_MOMENTUM * state["velocity"] + gradient).astype(np.float32)
+        velocity = (DP_SGD_MOMENTUM * state["velocity"] + gradient).astype(np.float32)
         weights = state["weights"] - np.float32(self._step) * velocity
         kept = min(_AVERAGING, (number - 1) / (number + 4))
         average = kept * state["average"] + (1 - kept) * weights

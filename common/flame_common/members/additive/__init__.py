@@ -1,0 +1,1 @@
+"""A smooth additive model, made for the noise of `privacy.epsilon`."""
