@@ -67,7 +67,15 @@ def study_on(folder, *tables, intercept=None, body=run_on, **settings):
     """A quick study. Write `network.rounds` as `network__rounds`."""
     settings = {key.replace("__", "."): value for key, value in settings.items()}
     settings = {**QUICK, "data": save(folder, *tables), **settings}
+    if settings.get("privacy.epsilon"):
+        settings.setdefault("privacy.seeded_noise", True)
     return simulate_locally(folder, settings, intercept=intercept, body=body)
+
+
+def private_study_on(folder, *tables, **settings):
+    """With the members that an ε has by default."""
+    unset = {"network__rounds": None, "network__local_epochs": None, "trees__rounds": None}
+    return study_on(folder, *tables, **unset | settings)
 
 
 def rounds_of(folder, phase="network"):

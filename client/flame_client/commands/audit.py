@@ -96,6 +96,8 @@ def _describe_run(entries: list[Entry]) -> list[str]:
     if charges := [entry.charge for entry in entries if entry.charge]:
         epsilon = max(charge.epsilon for charge in charges)
         lines.append(f"Differential privacy: ε = {epsilon:.3g} at δ = {charges[0].delta:g}")
+        if any(charge.circles for charge in charges):
+            lines.append("This site added a share of the noise, and the other sites the rest.")
     elif any(entry.sent in ("masked sum", "unmasked sum") for entry in entries):
         lines.append(f"{_on_noise(cell_noise)} The run was not differentially private.")
     return lines

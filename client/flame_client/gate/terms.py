@@ -66,8 +66,10 @@ def _protections(privacy: Privacy) -> Iterator[str]:
     yield "sums are masked" if privacy.secure_aggregation else "sums are NOT masked"
     if privacy.epsilon:
         yield f"differential privacy with ε = {privacy.epsilon:g} and δ = {privacy.delta:g}"
+        if privacy.noise == "shared":
+            yield "this site adds only a SHARE of the noise, and relies on the others for the rest"
     else:
         yield f"cell noise of {privacy.cell_noise:g}" if privacy.cell_noise else "NO noise"
         yield "no differential privacy"
-    said = {"secure_aggregation", "cell_noise", "epsilon", "delta"}
+    said = {"secure_aggregation", "cell_noise", "epsilon", "delta", "noise"}
     yield from _dotted(privacy.model_dump(exclude_defaults=True, exclude=said), "privacy.")

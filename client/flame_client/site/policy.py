@@ -14,6 +14,7 @@ from flame_common.data.mapping import SiteMapping
 from flame_common.errors import suggest
 from flame_common.protocol.kit import POLICY, default_min_sites, federation_size
 from flame_common.protocol.refusals import Reason, RefusalError
+from flame_common.protocol.shared_noise import is_shared
 from flame_common.study import CohortSettings, Settings, Texts
 from flame_common.study.file import read_settings, update, validate
 from flame_common.tables.keys import column_key, fold
@@ -67,6 +68,8 @@ class Policy(Settings):
     """The most ε that all studies together may spend. If set, a study without ε is refused."""
     max_delta: float = Field(1e-5, gt=0, lt=1)
     """The largest δ that a study may state."""
+    allow_shared_noise: bool = False
+    """Join studies with `privacy.noise=shared`, whose ε relies on the other sites' noise."""
 
     @classmethod
     def read(cls, kit: Path, file: Path | None = None) -> "Policy":
@@ -104,6 +107,8 @@ class Policy(Settings):
             rules.append(f"only the studies [{', '.join(self.allowed_studies)}]")
         if self.epsilon_budget is not None:
             rules.append(f"a budget of ε = {self.epsilon_budget:g}")
+        if self.allow_shared_noise:
+            rules.append("noise may be shared with other sites")
         return "; ".join(rules)
 
     def forbids(self, column: str) -> bool:
@@ -136,6 +141,9 @@ class Policy(Settings):
         if study.privacy.epsilon and study.privacy.delta > self.max_delta:
             detail = f"The study's δ = {study.privacy.delta:g} is above the policy's max_delta."
             raise RefusalError(Reason.BUDGET, detail)
+        if is_shared(study) and not self.allow_shared_noise:
+            detail = "The study shares its noise, and the policy's allow_shared_noise is false."
+            raise RefusalError(Reason.SHARING, detail)
         self.check_columns([study.target, study.split.column or "", *study.features])
         self.check_columns([*study.history_columns, *study.rule_columns, study.outcome.time or ""])
         if study.include and not self.allow_include:

@@ -6,10 +6,8 @@ An axis of length 2 holds the rows of other classes [0] and a class's own rows [
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Self
 
 import numpy as np
-from pydantic import Field, model_validator
 
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
@@ -40,36 +38,48 @@ class _OfModels(ModelRequest, SumRequest):
 
 
 class Score(_OfModels):
-    """The counts that a paper prints. Under ε, the confusion matrices and score histograms."""
+    """The counts that a paper prints."""
 
     discloses = "test counts"
-    part = Part.TEST
-
-    n_bins: int = Field(0, ge=0, le=SCORE_BINS)
-
-    @model_validator(mode="after")
-    def _check_sensitivity(self) -> Self:
-        if self.noise and not self.n_bins:
-            raise ValueError("The noise does not cover paired counts or counts of patients.")
-        return self
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         n_classes = len(schema.classes)
-        summands = {"confusion": exact((self.n_models, n_classes, n_classes))}
-        if self.n_bins:
-            return summands | {"histograms": cells((self.n_models, n_classes, 2, self.n_bins))}
-        return summands | {
+        return {
+            "confusion": exact((self.n_models, n_classes, n_classes)),
             # Rows that only the fused model gets right [0], and that only the member does [1].
             "discordant": exact((len(self.members), 2)),
             "patients": exact((n_classes, 2)),
             "all_patients": exact(),
         }
 
+
+class PrivateScore(_OfModels):
+    """Under ε, patients by their risk of each class, between the `edges` [model, class, edge].
+
+    Of two classes only the second is ranked. Of more, the confusion matrices are counted too.
+    """
+
+    discloses = "noisy test counts"
+    part = Part.TEST
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        n_ranked = 1 if len(schema.classes) == 2 else len(schema.classes)
+        require_shape(edges := self.arrays["edges"], "f", self.n_models, n_ranked, None)
+        require(edges.shape[2] <= SCORE_BINS and (np.diff(edges) >= 0).all())
+
+    def summands(self, schema: Schema) -> Mapping[str, Summand]:
+        n_models, n_ranked, n_edges = self.arrays["edges"].shape
+        histograms = {"histograms": cells((n_models, n_ranked, 2, n_edges + 1))}
+        if n_ranked == 1:
+            return histograms
+        return histograms | {"confusion": cells((n_models, n_ranked, n_ranked))}
+
     def sensitivity(self, schema: Schema) -> float:
         return self.norm(len(schema.classes))
 
     def norm(self, n_classes: int) -> float:
-        return math.sqrt(self.n_models * (1 + n_classes))
+        return math.sqrt(self.n_models * (1 if n_classes == 2 else 1 + n_classes))
 
 
 class ByClass(_OfModels):

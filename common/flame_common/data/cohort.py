@@ -251,7 +251,7 @@ class Cohort:
             else:
                 given = predefined_parts(column, self.source, self.patients, self.key.name)
         if self.settings.isolates_patients:
-            return split_independently(self._patient_keys(), given, split, seed)[self.patients]
+            return split_independently(self.own_keys(), given, split, seed)[self.patients]
         return split_patients(self.patient_strata, given, split, seed)[self.patients]
 
     @cached_property
@@ -272,7 +272,7 @@ class Cohort:
         settings = self.settings
         return place_evenly(self.patient_strata, settings.split, settings.seed)[self.patients]
 
-    def _patient_keys(self) -> list[str]:
+    def own_keys(self) -> list[str]:
         """Text that depends on the one patient alone: their id, or else their row."""
         first = self.table.iloc[self._first_rows]
         if self.key.name:

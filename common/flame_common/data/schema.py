@@ -31,6 +31,8 @@ _MAX_Z_SCORE = 20.0
 LIMIT_MARGIN = 0.25  # of the distance between those values
 # Where a table with a row for each patient keeps their encoded visits.
 VISITS_COLUMN = "flame:visits"
+# Closer together in the tails, where a few patients can lie far out.
+QUANTILE_LEVELS = (1 - np.cos(np.pi * (np.arange(20) + 0.5) / 20)) / 2
 
 
 class Number(Settings):
@@ -46,6 +48,7 @@ class Number(Settings):
     limits: tuple[float, float] | None = None
     is_patchy: bool = False  # see `stand_ins`; a table may then lack the column
     histogram: Histogram | None = None  # of a patchy number
+    quantiles: tuple[float, ...] = ()  # under ε, rough ones at `QUANTILE_LEVELS`
 
     @property
     def reached(self) -> tuple[float, float] | None:

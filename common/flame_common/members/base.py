@@ -95,7 +95,8 @@ class Task:
 
     @cached_property
     def privacy_plan(self) -> PrivacyPlan | None:
-        return PrivacyPlan(self.study.privacy) if self.study.privacy.epsilon else None
+        study = self.study
+        return PrivacyPlan(study, self.setup.scope.spent) if study.privacy.epsilon else None
 
     @property
     def epsilon_noise(self) -> float:

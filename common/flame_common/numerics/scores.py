@@ -50,19 +50,3 @@ def score_positions(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
 def probabilities_at(positions: NDArray[np.float64]) -> NDArray[np.float64]:
     """The inverse of `score_positions`."""
     return np.asarray(1 / (1 + np.exp(-np.sinh((2 * positions - 1) * np.arcsinh(_LOGIT_LIMIT)))))
-
-
-def score_histograms(
-    labels: NDArray[np.intp],
-    probabilities: NDArray[np.float64],
-    n_bins: int = SCORE_BINS,
-    weights: NDArray[np.float64] | None = None,
-) -> NDArray[np.float64]:
-    """For each class, its probability's histogram among other rows [0] and its own rows [1]."""
-    n_classes = probabilities.shape[1]
-    bins = np.minimum((score_positions(probabilities) * n_bins).astype(np.intp), n_bins - 1)
-    classes = np.arange(n_classes)
-    cells = (classes * 2 + (labels[:, None] == classes)) * n_bins + bins
-    by_cell = None if weights is None else np.repeat(weights, n_classes)
-    counts = np.bincount(cells.ravel(), by_cell, n_classes * 2 * n_bins)
-    return counts.reshape(n_classes, 2, n_bins).astype(np.float64)

@@ -42,6 +42,7 @@ class Reason(StrEnum):
     UNMASKED = "requires secure aggregation under its policy"
     CELLS = "requires a privacy.cell_noise of at least {} under its policy"
     BUDGET = "has too little privacy budget left for this study, or needs a stricter ε or δ"
+    SHARING = "needs privacy.noise=own under its policy, which lacks allow_shared_noise"
     MASKING = "refused a step of secure aggregation"
     REPEAT = "gave this sum before, with other sites"
     STATE = "has lost its state folder, or was restarted with another one"

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from flame_common.data.manifest import MANIFEST, Manifest
 from flame_common.data.schema import Schema
@@ -32,6 +32,8 @@ class Scope(Settings):
     # The folds that have a model. With 1, that model is the one delivered: there is one split.
     folds: int = Field(0, ge=0)
     fold_sites: tuple[str, ...] = ()  # with `split.folds=sites`, the hospital that each leaves out
+    # Under ε, preprocessing's share of the training patients' budget. It was fixed until 0.2.0.
+    spent: float = Field(0.24, ge=0, lt=1)
 
     @property
     def min_rows(self) -> float:
@@ -46,6 +48,12 @@ class Setup(Settings):
     cohort: CohortSettings
     inputs: Schema = Schema(classes=(), features=())
     scope: Scope = Scope()
+
+    @model_validator(mode="after")
+    def _check_outcome(self) -> Self:
+        if self.cohort.privacy.epsilon and self.inputs.scored:
+            raise ValueError("the sensitivities under ε hold only for classes")
+        return self
 
     @cached_property
     def text(self) -> str:

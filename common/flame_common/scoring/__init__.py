@@ -1,26 +1,29 @@
 """A model's figures from sums: for a run, held-out sites, a site alone and `flame evaluate`."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.computations.evaluation import Score
+from flame_common.computations.evaluation import PrivateScore, Score
 from flame_common.data.event import event_among
 from flame_common.model import Model
 from flame_common.numerics.metrics import Floats, class_metrics, label_metrics
 from flame_common.protocol.requests import Ask, Setup
+from flame_common.protocol.shared_noise import spread
 from flame_common.protocol.sums import cells, pooled
 from flame_common.scoring.calibration import ClassCalibration, ModelCalibration, calibrate_classes
 from flame_common.scoring.decisions import decision_rates
 from flame_common.scoring.figures import Figures, ModelFigures
 from flame_common.scoring.predictions import Predictions
-from flame_common.scoring.ranking import rank_classes, rank_from_histograms
+from flame_common.scoring.private import Counts, Guess
+from flame_common.scoring.ranking import rank_classes
 from flame_common.scoring.uncertainty import Estimate, label_intervals, mcnemar
 
-_PRIVATE_BINS = 32  # each bin carries noise
 _WITH_INTERVALS = (
     "sensitivity",
     "specificity",
@@ -39,14 +42,17 @@ class Protection:
     cell_noise: float = 0  # standard deviations in a total
     pooled_noise: float = 0
     min_patients: int = 1
-    epsilon_noise: float = 0  # that each site adds under ε, in units of a request's sensitivity
+    epsilon_noise: float = 0  # of the release under ε, in units of a request's sensitivity
     count_sites: Callable[[], int] = lambda: 1  # in the last sum
+    spread: Callable[[int], float] = math.sqrt  # by which so many sites multiply that noise
+    expected_rows: float = 400  # roughly, which sets how many bins can show through it
 
     @classmethod
     def of(cls, setup: Setup, epsilon_noise: float, count_sites: Callable[[], int]) -> "Protection":
         cell_noise, pooled_noise = (float(setup.noise(kind(()))) for kind in (cells, pooled))
         min_patients = setup.scope.min_patients if cell_noise else 1
-        return cls(cell_noise, pooled_noise, min_patients, epsilon_noise, count_sites)
+        by_sites = partial(spread, setup)
+        return cls(cell_noise, pooled_noise, min_patients, epsilon_noise, count_sites, by_sites)
 
 
 _NONE = Protection()
@@ -58,7 +64,9 @@ def score_model(
     """Each member's figures and the fused model's. None if there are no rows."""
     request = Score.carrying(model, members=_members_to_score(model))
     manifest = model.manifest
-    figures = _score(ask, request, manifest.inputs.classes, manifest.event, seed, protection)
+    guess = Guess.of(model, request.members) if protection.epsilon_noise else None
+    classes = manifest.inputs.classes
+    figures = _score(ask, request, classes, manifest.event, seed, protection, guess)
     if figures and not request.members:
         figures["models"] = dict.fromkeys([*model.members, "fused"], figures["models"]["fused"])
     return figures
@@ -81,7 +89,8 @@ def score_classifier(
     ask: Ask, classes: tuple[str, ...], seed: int, protection: Protection = _NONE
 ) -> Figures:
     """The same for the `Predictions` of any one classifier, which the figures call "fused"."""
-    figures = _score(ask, Score(), classes, None, seed, protection)
+    guess = Guess.vague(len(classes)) if protection.epsilon_noise else None
+    figures = _score(ask, Score(), classes, None, seed, protection, guess)
     assert figures
     return figures
 
@@ -98,20 +107,21 @@ def _score(
     event: str | None,
     seed: int,
     protection: Protection,
+    guess: Guess | None,
 ) -> Figures | None:
-    if protection.epsilon_noise:  # the whole budget goes on one release
-        update = {"noise": protection.epsilon_noise, "n_bins": _PRIVATE_BINS}
-        request = request.model_copy(update=update)
-    totals = ask(request)
-    sites, confusions = protection.count_sites(), totals["confusion"]
+    """With a `guess`, under ε."""
+    if guess:
+        noise, (confusions, noises, rankings) = _count_privately(ask, request, protection, guess)
+    else:
+        totals = ask(request)
+        noise, confusions, noises = 0, totals["confusion"], np.zeros_like(totals["confusion"])
+    sites = protection.count_sites()
     if (rows := round(confusions[-1].sum())) <= 0:
         return None
     withheld, all_patients = [], rows  # under ε each patient gives one row
     supports = confusions[-1].sum(axis=1)
     calibrations: list[ModelCalibration] = []
-    if noise := request.noise * request.norm(len(classes)) * sites**0.5:
-        rankings = rank_from_histograms(totals["histograms"], noise)
-    else:
+    if not guess:
         patients = totals["patients"].min(axis=1)
         all_patients = round(float(totals["all_patients"]))
         ranked = np.flatnonzero(patients >= protection.min_patients).tolist()
@@ -136,11 +146,11 @@ def _score(
     models, rows_a_patient = {}, rows / all_patients
     for at, name in enumerate([*request.members, "fused"]):
         aucs = {index: ranking.aucs[at] for index, ranking in rankings.items()}
-        found = _model_figures(confusions[at], aucs, classes, seed, noise, rows_a_patient)
+        found = _model_figures(confusions[at], aucs, classes, seed, noises[at], rows_a_patient)
         calibration = calibrations[at] if calibrations else None
         by_class = {
             label: _risk_figures(
-                {} if noise else decision_rates(confusions[at], index, rows_a_patient),
+                decision_rates(confusions[at], index, rows_a_patient, noises[at]),
                 calibration.by_class.get(index) if calibration else None,
             )
             for index, label in enumerate(classes)
@@ -171,12 +181,25 @@ def _score(
     return figures
 
 
+def _count_privately(
+    ask: Ask, score: Score, protection: Protection, guess: Guess
+) -> tuple[float, Counts]:
+    """With the standard deviation of the noise in each released count."""
+    request = PrivateScore(members=score.members, noise=protection.epsilon_noise)
+    noise = request.noise * request.norm(guess.risks.shape[2])
+    expected = noise * protection.spread(max(protection.count_sites(), 1))
+    arrays = score.arrays | {"edges": guess.edges(protection.expected_rows / expected)}
+    totals = ask(request := request.model_copy(update={"arrays": arrays}))
+    noise *= protection.spread(protection.count_sites())
+    return noise, guess.counts(request, totals, noise)
+
+
 def _model_figures(
     confusion: Floats,
     aucs: Mapping[int, Estimate],
     classes: tuple[str, ...],
     seed: int,
-    noise: float,
+    noise: Floats,
     rows_a_patient: float,
 ) -> dict[str, Any]:
     confusion = np.rint(np.maximum(confusion, 0))

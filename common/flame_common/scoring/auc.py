@@ -107,10 +107,10 @@ def corrected_auc(
     return Estimate(value, normal_interval(value, float(variances.sum())))
 
 
-def histogram_auc(histogram: Floats, noise: float) -> Estimate:
-    """From one histogram, with `noise` in each count. The interval is by the delta method."""
+def histogram_auc_variance(histogram: Floats, noise: float) -> float:
+    """By the delta method, for one histogram with `noise` in each count."""
     value, totals = float(auc(*histogram)), histogram.sum(axis=1, keepdims=True)
     of_others, of_own = (np.cumsum(histogram, axis=1) - histogram / 2) / totals
     slopes = (np.array([1 - of_own, of_others]) - value) / totals
     variance = slopes**2 * (np.maximum(histogram, 0) + noise**2)
-    return Estimate(value, normal_interval(value, float(variance.sum())))
+    return float(variance.sum())

@@ -12,24 +12,29 @@ _LAST_THRESHOLDS = np.array([0.05, 0.1, 0.25, 0.5, 1])
 _ODDS_WORTH_SHOWING = 5  # times the odds of the class among all rows
 
 
-def decision_rates(confusion: Floats, index: int, rows_a_patient: float) -> dict[str, Estimate]:
-    """For one class against the rest, with Wilson's intervals. A share of no rows is left out."""
-    rows, own, flagged = confusion.sum(), confusion[index].sum(), confusion[:, index].sum()
-    found = confusion[index, index]
-    cleared = rows - own - flagged + found
-    shares = {
-        "sensitivity": (found, own),
-        "specificity": (cleared, rows - own),
-        "ppv": (found, flagged),
-        "npv": (cleared, rows - flagged),
+def decision_rates(
+    confusion: Floats, index: int, rows_a_patient: float, noise: Floats | float = 0
+) -> dict[str, Estimate]:
+    """For one class against the rest, with Wilson's intervals. A share of no rows is left out.
+
+    `noise` is the standard deviation in each count.
+    """
+    sides = np.eye(2)[(np.arange(len(confusion)) == index).astype(int)]
+    counts = sides.T @ confusion @ sides
+    variances = sides.T @ (np.ones_like(confusion) * noise**2) @ sides
+    cells = {  # where it is right, and where wrong
+        "sensitivity": ((1, 1), (1, 0)),
+        "specificity": ((0, 0), (0, 1)),
+        "ppv": ((1, 1), (0, 1)),
+        "npv": ((0, 0), (1, 0)),
     }
-    return {
-        name: Estimate(
-            float(right / of), list(wilson_interval(right / rows_a_patient, of / rows_a_patient))
-        )
-        for name, (right, of) in shares.items()
-        if of
-    }
+    rates = {}
+    for name, (right, wrong) in cells.items():
+        if of := counts[right] + counts[wrong]:
+            share, patients = float(counts[right] / of), of / rows_a_patient
+            blur = np.sqrt((1 - share) ** 2 * variances[right] + share**2 * variances[wrong]) / of
+            rates[name] = Estimate(share, list(wilson_interval(share * patients, patients, blur)))
+    return rates
 
 
 def decision_curve(

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.computations.calibration import CalibrationStep, RiskMoments
-from flame_common.computations.evaluation import Placements, Score, ScoreHistograms
+from flame_common.computations.evaluation import Placements, PrivateScore, Score, ScoreHistograms
 from flame_common.model import Model
 from flame_common.numerics.metrics import Floats
-from flame_common.numerics.scores import confusion, score_histograms, score_positions
+from flame_common.numerics.scores import confusion, score_positions
 from flame_common.protocol.requests import Answer, SumRequest
 from flame_common.protocol.sums import Totals
 from flame_common.scoring.auc import placements
@@ -56,6 +56,8 @@ class Predictions:
         match request:
             case Score():
                 return self._score(request)
+            case PrivateScore():
+                return self._private_score(request)
             case Placements():
                 by_class = [self._placements(request, index) for index in request.ranked]
             case ScoreHistograms():
@@ -82,12 +84,6 @@ class Predictions:
     def _score(self, request: Score) -> Answer:
         labels, n_classes = self.labels, self.probabilities.shape[2]
         confusions = np.array([confusion(labels, each, n_classes) for each in self.predicted])
-        if request.n_bins:
-            histograms = [
-                score_histograms(labels, each, request.n_bins, self.weights)
-                for each in self.probabilities
-            ]
-            return {"confusion": confusions, "histograms": np.array(histograms)}
         right = self.predicted == labels
         alone, fused = right[:-1], right[-1]
         patients = [
@@ -100,6 +96,18 @@ class Predictions:
             "patients": np.array(patients),
             "all_patients": len(np.unique(self.patients)),
         }
+
+    def _private_score(self, request: PrivateScore) -> Answer:
+        edges, n_classes = request.arrays["edges"], self.probabilities.shape[2]
+        counts = np.zeros((*edges.shape[:2], 2, edges.shape[2] + 1))
+        for model, at in np.ndindex(*edges.shape[:2]):
+            index = 1 if n_classes == 2 else at
+            bins = np.searchsorted(edges[model, at], self.probabilities[model, :, index])
+            np.add.at(counts[model, at], ((self.labels == index).astype(np.intp), bins), 1)
+        if n_classes == 2:
+            return {"histograms": counts}
+        confusions = [confusion(self.labels, each, n_classes) for each in self.predicted]
+        return {"histograms": counts, "confusion": np.array(confusions)}
 
     def _sides(self, index: int) -> Floats:
         """Each row's weight among the other rows [0] and among the class's own [1]."""

@@ -9,7 +9,7 @@ from flame_common.computations.evaluation import Placements, Score, ScoreHistogr
 from flame_common.numerics.metrics import Floats
 from flame_common.protocol.requests import Ask
 from flame_common.scoring import curves, risk_groups
-from flame_common.scoring.auc import WIDTH_OF_A_TIE, Distributions, corrected_auc, histogram_auc
+from flame_common.scoring.auc import WIDTH_OF_A_TIE, Distributions, corrected_auc
 from flame_common.scoring.decisions import decision_curve
 from flame_common.scoring.figures import Curves
 from flame_common.scoring.uncertainty import Estimate
@@ -113,17 +113,4 @@ def rank_classes(
         if is_mirrored:
             rankings[0] = Ranking(aucs, counted.mirrored().curves(all_patients, cell_noise))
         rankings[c] = Ranking(aucs, counted.curves(all_patients, cell_noise))
-    return rankings
-
-
-def rank_from_histograms(histograms: Floats, noise: float) -> dict[int, Ranking]:
-    """From the one release that ε pays for. A class that noise leaves no rows is left out."""
-    rankings = {}
-    for index, by_model in enumerate(histograms.swapaxes(0, 1)):
-        if (by_model.sum(axis=2) > 0).all():
-            calibration = risk_groups.calibration_of_histogram(by_model[-1], noise)
-            rankings[index] = Ranking(
-                [histogram_auc(histogram, noise) for histogram in by_model],
-                curves.class_curves(by_model[-1], calibration, noise),
-            )
     return rankings

@@ -12,7 +12,6 @@ _ROWS_IN_A_GROUP, _EVENTS_IN_A_GROUP = 20, 5  # on average, at least
 _MOST_HALVINGS = 4
 _CROWDED = 1 / 3  # of a side's rows
 _FEWEST_ROWS = 5  # behind a point
-_ROWS_FOR_TEN_BANDS = 1000
 
 
 def group_edges(knots: Floats, shares: Floats, totals: Floats) -> Floats:
@@ -56,14 +55,3 @@ def calibration_points(
         "high": rounded([each[1] for each in intervals]),
         "rows": np.rint(rows).astype(int).tolist(),
     }
-
-
-def calibration_of_histogram(histogram: Floats, noise: float) -> CalibrationPoints:
-    """In even bands, from `score_histograms` alone, with each row at the middle of its bin."""
-    n_bins, n_bands = histogram.shape[1], 10 if histogram.sum() >= _ROWS_FOR_TEN_BANDS else 5
-    centres = probabilities_at((np.arange(n_bins) + 0.5) / n_bins)
-    band = np.minimum(np.floor(centres * n_bands), n_bands - 1)
-    in_band = band[:, None] == np.arange(n_bands)
-    offsets = histogram.sum(axis=0) * (centres - (band + 0.5) / n_bands) @ in_band
-    edges, noises = np.linspace(0, 1, n_bands + 1), noise * np.sqrt(in_band.sum(axis=0))
-    return calibration_points(edges, histogram @ in_band, offsets, noises)

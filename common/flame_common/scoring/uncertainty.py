@@ -25,7 +25,7 @@ def wald(value: float, variance: float) -> Estimate:
 
 
 def label_intervals(
-    confusion: Floats, seed: int, noise: float = 0, rows_a_patient: float = 1
+    confusion: Floats, seed: int, noise: Floats | float = 0, rows_a_patient: float = 1
 ) -> dict[str, list[float]]:
     """95% intervals of `label_metrics` by the Bayesian bootstrap, with `noise` in each count.
 

@@ -14,7 +14,12 @@ from flame_common.study.cohort import (
     TableFormat,
 )
 from flame_common.study.compare import CompareSettings
-from flame_common.study.members import FusionSettings, LinearSettings, TreeSettings
+from flame_common.study.members import (
+    AdditiveSettings,
+    FusionSettings,
+    LinearSettings,
+    TreeSettings,
+)
 from flame_common.study.network import Architecture, NetworkSettings, StrategyName
 from flame_common.study.report import ReportSettings
 
@@ -73,6 +78,7 @@ class Study(CohortSettings):
     network: NetworkSettings = NetworkSettings()
     trees: TreeSettings = TreeSettings()
     linear: LinearSettings = LinearSettings()
+    additive: AdditiveSettings = AdditiveSettings()
     fusion: FusionSettings = FusionSettings()
     sites_alone: bool = True
     """Have each site train by itself too, to learn whether joining paid."""
@@ -92,17 +98,20 @@ class Study(CohortSettings):
     def has_linear(self) -> bool:
         return not self.privacy.epsilon if self.linear.enabled is None else self.linear.enabled
 
+    @property
+    def has_additive(self) -> bool:
+        return bool(self.privacy.epsilon and self.additive.enabled)
+
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         self.network.check(private=bool(self.privacy.epsilon))
-        if self.network.model == "none" and self.trees.mode == "none" and not self.has_linear:
+        may_be_additive = self.privacy.epsilon and self.additive.enabled is not False
+        if self.network.model == self.trees.mode == "none" and not (
+            self.has_linear or may_be_additive
+        ):
             raise ValueError(
                 "network.model and trees.mode are both none, and there is no linear member. "
                 "Keep at least one."
-            )
-        if self.privacy.epsilon and self.has_linear:
-            raise ValueError(
-                "privacy.epsilon does not cover the linear member. Set linear.enabled=false."
             )
         if self.privacy.epsilon and self.network.norm == "batch":
             raise ValueError(

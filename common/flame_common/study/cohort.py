@@ -92,8 +92,28 @@ class Privacy(Settings):
     """Patient-level differential privacy for all that the run releases. Unset: none."""
     delta: float = Field(1e-6, ge=1e-12, le=0.01)
     """The δ that goes with `privacy.epsilon`."""
-    batch_size: int = Field(4096, ge=1)
-    """With `privacy.epsilon`, the patients in a round's sample, over all sites."""
+    noise: Literal["own", "shared"] = "own"
+    """Under ε, whether each site adds all of the noise, or a share that relies on the masks."""
+    ranges: dict[str, tuple[float, float]] = Field({})
+    """Under ε, numbers' known ranges, which then cost nothing to find: `{age: [50, 95]}`."""
+    levels: dict[str, Texts] = Field({})
+    """Under ε, categories' known levels, likewise: `{sex: [F, M]}`."""
+    batch_size: int | None = Field(None, ge=1)
+    """Under ε, the patients in a network's round, over all sites. Unset: 4096."""
+    seeded_noise: bool = False
+    """For tests: a simulation under ε draws its noise from the seed, and so protects nobody."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.epsilon and self.noise == "shared" and not self.secure_aggregation:
+            raise ValueError("privacy.noise=shared needs privacy.secure_aggregation.")
+        for name, (low, high) in self.ranges.items():
+            if not -1e19 < low < high < 1e19:
+                raise ValueError(f"privacy.ranges needs [lowest, highest] for '{name}'.")
+        for name, levels in self.levels.items():
+            if not 0 < len(set(map(value_key, levels))) == len(levels):
+                raise ValueError(f"privacy.levels must list each level of '{name}' once.")
+        return self
 
 
 class TableFormat(Settings):

@@ -4,6 +4,7 @@ from flame_common.errors import FlameError
 from flame_common.study import Study, TreeSettings
 from flame_common.study.file import update
 from flame_common.study.network_catalogue import recipe_of
+from flame_common.study.private import as_used, choose_members
 
 _WARM_START_EPOCHS = 20
 
@@ -40,14 +41,16 @@ def check_outcome(study: Study, kind: str | None) -> None:
 
 def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
     check_outcome(study, study.outcome.stated_kind)
+    if not study.privacy.epsilon:
+        return _resolve(study, may_pool=may_pool)
+    return as_used(_resolve(choose_members(study), may_pool=may_pool), given=study)
+
+
+def _resolve(study: Study, *, may_pool: bool) -> Study:
     network, trees, epsilon = study.network, study.trees, study.privacy.epsilon
-    if epsilon and "model" not in network.model_fields_set:
-        network = update(network, model="dnn5")
     has_network = network.model != "none"
     has_rows = (may_pool and not epsilon) or bool(trees.reference)
-    mode = trees.mode or (
-        "central" if trees.reference else "none" if epsilon and has_network else "federated"
-    )
+    mode = trees.mode or ("central" if trees.reference else "federated")
     epochs = network.warm_start_epochs
     if epochs is None or not has_network:
         epochs = _WARM_START_EPOCHS if trees.reference and has_network else 0
@@ -67,9 +70,6 @@ def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
         momentum = (
             0.0 if network.strategy == "scaffold" else recipe_of(network.model).server_momentum
         )
-    if epsilon and (mode == "none" or not has_network):
-        # Only fusion would use validation rows, so they train instead.
-        study = update(study, split=update(study.split, validation=0.0))
     return update(
         study,
         network=update(network, warm_start_epochs=epochs, server_momentum=momentum),

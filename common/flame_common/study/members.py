@@ -11,7 +11,7 @@ MAX_DEPTH = 10
 
 class TreeSettings(Settings):
     mode: Literal["central", "federated", "none"] | None = None
-    """Unset: `federated`; `central` with `trees.reference`; `none` beside a network under ε."""
+    """Unset: `federated`; `central` with `trees.reference`; `none` under ε."""
     reference: File | None = None
     """The coordinator's own table, for `central`. Without it a simulation pools training rows."""
     rounds: int = Field(300, ge=1)
@@ -35,6 +35,11 @@ class LinearSettings(Settings):
     """Add a logistic regression to the members. Unset: yes, unless there is an ε."""
     penalty: float | None = Field(None, gt=0)
     """Its L2 penalty, which is scikit-learn's 1/C. Unset: chosen on validation rows."""
+
+
+class AdditiveSettings(Settings):
+    enabled: bool | None = None
+    """Under ε, fit the smooth additive model. Unset: yes, unless another member is asked for."""
 
 
 class FusionSettings(Settings):

@@ -1,5 +1,7 @@
 """The finished model's figures on the sites' test rows."""
 
+from dataclasses import replace
+
 from flame_common.errors import QuorumError
 from flame_common.members.base import Task
 from flame_common.model import Model
@@ -15,6 +17,7 @@ from flame_server.federation.federation import Federation
 def evaluate(federation: Federation, task: Task, model: Model) -> Figures | None:
     """None if no site has test rows."""
     protection = Protection.of(federation.setup, task.epsilon_noise, lambda: federation.answered)
+    protection = replace(protection, expected_rows=sum(task.rows["train"]) / 4)
     if figures := score_model(federation.sum, model, task.study.seed, protection):
         try:
             add_subgroups(figures, federation, model, task.study)

@@ -31,7 +31,7 @@ def compare_with_sites_alone(federation: Federation, task: Task, model: Model) -
         model,
         network=network,
         trees=update(trees, reference=None),
-        linear=study.linear,
+        linear=update(study.linear, enabled=study.has_linear or study.has_additive),
         fusion=study.fusion,
         is_only_site=task.sites == 1 and not task.reference,
     )

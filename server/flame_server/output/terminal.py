@@ -92,7 +92,7 @@ def show_results(metrics: Metrics) -> None:
         log.info(
             "Decision weights, for %s: %s.", _METRICS.get(decision["objective"], "cost"), weights
         )
-    if epsilon := metrics["privacy"]["epsilon"]:
+    if (epsilon := metrics["privacy"]["epsilon"]) and not metrics["privacy"]["seeded_noise"]:
         log.info(
             "All that the run released is differentially private (ε = %g, δ = %g). "
             "Counts and figures carry noise, and count each patient once.",

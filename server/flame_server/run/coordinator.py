@@ -142,7 +142,7 @@ def _plan(task: Task, folder: RunFolder, status: Status) -> None:
     planned = {member.name: member.planned_rounds(task) for member in members_of(task.study)}
     status.planned_rounds = {name: rounds for name, rounds in planned.items() if rounds}
     status.phases = phases_of(task.study, task.schema.outcome.kind)
-    if "network" in planned:
+    if "network" in planned and not task.privacy_plan:
         folder.record_network(settings_for(task))
 
 

@@ -30,6 +30,8 @@ def plan_run(
         raise FlameError(f"{out} holds no run to resume. Check --out.")
     if not study.target:
         raise FlameError("Name the column to predict with --target, or in a study file.")
+    if study.privacy.seeded_noise:
+        raise FlameError("Real sites draw their own noise. Leave privacy.seeded_noise unset.")
     study = resolve_defaults(update(study, data=(), sites=None), may_pool=False)
     if stored and (folder.state.exists() or folder.metrics.exists()):
         started_as = resolve_defaults(load_study(stored), may_pool=False)

@@ -6,11 +6,13 @@ from numpy.typing import NDArray
 
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import factorize, positions, require_column
+from flame_common.data.splits import lots_of
 from flame_common.errors import FlameError
 from flame_common.study import MAX_SITES, Partition, Study
 
 DEFAULT_SITES = 5
 _FEWEST_PATIENTS = 10
+_EVENLY = 0.15  # the share that is dealt evenly where no small site can be topped up
 
 
 def deal(cohort: Cohort, study: Study) -> tuple[NDArray[np.intp], list[str]]:
@@ -38,9 +40,31 @@ def _at_random(cohort: Cohort, study: Study) -> tuple[NDArray[np.intp], list[str
             "Lower --sites."
         )
     rng = np.random.default_rng([study.seed, n_sites])
-    sites = deal_patients(strata, n_sites, study.partition, rng)
+    if study.isolates_patients:
+        sites = _deal_independently(cohort, n_sites, study, rng)
+    else:
+        sites = deal_patients(strata, n_sites, study.partition, rng)
     width = len(str(n_sites))
     return sites[cohort.patients], [f"site-{n:0{width}}" for n in range(1, n_sites + 1)]
+
+
+def _deal_independently(
+    cohort: Cohort, n_sites: int, study: Study, rng: np.random.Generator
+) -> NDArray[np.intp]:
+    """By each patient's own key and class, so that one more patient moves nobody else."""
+    labels = factorize(cohort.labels)[1]
+    order = {label: at for at, label in enumerate(sorted(labels))}
+    shares = np.full((len(labels), n_sites), 1 / n_sites)
+    if study.partition.method == "dirichlet":
+        drawn = rng.dirichlet(np.full(n_sites, study.partition.alpha), len(labels))
+        shares = _EVENLY * shares + (1 - _EVENLY) * drawn[[order[label] for label in labels]]
+    lots = lots_of([f"site {key}" for key in cohort.own_keys()], study.seed)[0]
+    sites = (lots[:, None] >= shares.cumsum(axis=1)[cohort.patient_strata, :-1]).sum(axis=1)
+    if len(np.unique(sites)) < n_sites:
+        raise FlameError(
+            f"{cohort.source} has too few patients for {n_sites} sites. Lower --sites."
+        )
+    return np.asarray(sites)
 
 
 def deal_patients(

@@ -16,6 +16,7 @@ from flame_common.errors import FlameError
 from flame_common.protocol import kit
 from flame_common.protocol.kit import Kit
 from flame_common.protocol.masking.keys import digest
+from flame_common.study import Study
 from flame_common.study.file import dump_settings, load_study, update
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
@@ -65,7 +66,7 @@ def run_simulation(
             }
             for name, table in staged.tables.items()
         ]
-        _equip(sites, staged.study.seed)
+        _equip(sites, staged.study)
         config = {"out": str(folder.path), "pooled": str(staged.pooled or "")}
         runtime(authority, sites, {**config, "sites": len(sites)})
     except FlameError:
@@ -79,21 +80,27 @@ def run_simulation(
         has_folds = bool(json.loads(folder.metrics.read_bytes())["fold_rows"])
         write_csv(folder.path / "split.csv", staged.split(has_folds=has_folds))
     keep_dictionary(study.data, folder.model)
-    if staged.study.privacy.epsilon:
-        log.info("A simulation draws its noise from the seed, so its own model protects nobody.")
+    if staged.study.privacy.epsilon and staged.study.privacy.seeded_noise:
+        log.warning("With privacy.seeded_noise the noise is known, so this run protects nobody.")
     log.info("The run is in %s", folder.path)
     return folder
 
 
-def _equip(sites: list[dict[str, str]], seed: int) -> None:
-    """Give each site a secret that follows the seed, and a policy that lets any study run."""
+def _equip(sites: list[dict[str, str]], study: Study) -> None:
+    """Give each site a policy that lets any study run, and a secret that follows the seed.
+
+    Under ε a site draws its own secret instead, as a real one always does.
+    """
     policy = (
         b"{min_sites: 1, min_cohort: 1, require_masking: false, max_delta: 0.5, "
-        b"min_cell_noise: 0, release_metrics: true, allow_site_folds: true}"
+        b"min_cell_noise: 0, release_metrics: true, allow_site_folds: true, "
+        b"allow_shared_noise: true}"
     )
     for number, site in enumerate(sites):
         Path(site["kit"], kit.POLICY).write_bytes(policy)
-        write_atomically(Path(site["state"], kit.SECRET), digest(f"simulation {seed} {number}"))
+        if study.privacy.seeded_noise or not study.privacy.epsilon:
+            secret = digest(f"simulation {study.seed} {number}")
+            write_atomically(Path(site["state"], kit.SECRET), secret)
 
 
 def _keep_demo_tables(staged: Stage, tables: Path, folder: RunFolder) -> None:

@@ -18,7 +18,7 @@ class FusionRecord(TypedDict):
 
 
 class LinearSummary(TypedDict):
-    penalty: float
+    penalty: NotRequired[float]  # not under ε
     odds_ratios: list[dict[str, Any]]
 
 

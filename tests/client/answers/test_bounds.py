@@ -15,8 +15,9 @@ from support.local import study_on
 from support.tables import patients
 from support.transcript import record
 
-# tests/client/test_privacy.py checks these against their sensitivity.
-UNDER_EPSILON = {"Survey", "Histograms", "Gradient"}
+# test_isolation.py checks these against their sensitivity.
+UNDER_EPSILON = {"CountClasses", "Survey", "Histograms", "Gradient", "PrivateScore"}
+UNDER_EPSILON |= {"TermGradient", "TermProducts", "CalibrationGradient"}
 # Counts of one digit, and capped counts, may well miss every odd patient.
 # So may a count of sites.
 NARROW = {

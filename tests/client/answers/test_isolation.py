@@ -69,6 +69,7 @@ def assert_others_unchanged(before, after, case):
 def releases(tmp_path_factory):
     """The first and the last request of each kind that a study makes."""
     settings = {"privacy__epsilon": 30, "classes": STAGES, "sites": 1, "categorical": ["band"]}
+    settings |= {"additive__enabled": True, "trees__mode": "federated"}
     folder = tmp_path_factory.mktemp("isolation")
     seen = record(lambda: study_on(folder, cohort_table(500), trees__rounds=2, **settings))[1]
     first = {type(each.request): each for each in reversed(seen)}

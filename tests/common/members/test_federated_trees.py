@@ -182,7 +182,7 @@ def test_a_site_may_drop_out_and_stay_away_over_a_resume(tmp_path):
 
 def test_trees_learn_under_epsilon(tmp_path):
     table = pd.concat([patients(3000, seed) for seed in range(2)])
-    settings = {"privacy__epsilon": 3, "sites": 3, "trees__rounds": 30}
+    settings = {"privacy__epsilon": 3, "sites": 3, "trees__rounds": 30, "trees__mode": "federated"}
     run = study_on(tmp_path, table, **TREES_ALONE, **settings)
     unseen = patients(500, seed=9)
     truth = pd.get_dummies(unseen["stage"])[run.model.classes_]

@@ -139,11 +139,6 @@ def test_a_patient_with_many_rows_moves_no_noisy_sum_past_its_bound():
             assert added.any() and (added <= 2 * summand.bound + 1e-9).all(), name
 
 
-def test_noise_under_epsilon_cannot_carry_counts_that_it_does_not_cover():
-    with pytest.raises(ValueError, match="does not cover"):
-        Score(members=("trees",), noise=1)
-
-
 def test_intervals_equal_a_bootstrap_of_rows():
     labels, probabilities = predictions(2, 300, 2)
     draws = np.random.default_rng(0).integers(300, size=(600, 300))

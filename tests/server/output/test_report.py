@@ -358,7 +358,7 @@ def test_many_classes_and_columns_are_cut_down_to_what_can_be_read(tmp_path):
 
 def test_a_private_run_says_that_its_figures_are_noisy_and_shows_no_subgroup(tmp_path):
     settings = {"privacy__epsilon": 8, "classes": ["CN", "MCI", "AD"], **TREES_ONLY}
-    run = study_on(tmp_path, patients(1500), **settings)
+    run = study_on(tmp_path, patients(1500), privacy__seeded_noise=False, **settings)
     text = words_of(run.folder)
     assert "Differential privacy on ε = 8" in text and "drawn from noisy counts" in text
     test = run.metrics["test"]

@@ -148,7 +148,7 @@ def test_pooled_trees_keep_apart_hospitals_that_use_the_same_ids(tmp_path):
 
 
 def test_histories_under_epsilon_release_no_exact_count(tmp_path):
-    settings = {**FORECAST, "sites": 1, "privacy.epsilon": 50}
+    settings = {**FORECAST, "sites": 1, "privacy.epsilon": 50, "privacy.seeded_noise": True}
     run = study_on(tmp_path, visits(300), **settings)
     assert run.metrics["conversion"] == {"years": 3, "landmark": 2}
     assert {*trend_names("score"), "smoker"} < set(run.metrics["features"])

@@ -13,7 +13,6 @@ from flame_common.fitting.fusion import constants
 from flame_common.fitting.fusion.genetic import evolve
 from flame_common.model import Model
 from flame_common.numerics.metrics import label_metrics
-from flame_common.protocol.privacy_plan import noise_in_total
 from flame_common.protocol.requests import Ask
 from flame_common.study import Study
 
@@ -51,7 +50,7 @@ def choose_weights(
         return np.asarray(np.abs(weights[:, None] - lattice).sum(axis=2).argmin(axis=1))
 
     if by_brier:
-        deviation = noise_in_total(request, model.manifest.inputs, sites)
+        deviation = noise * request.sensitivity(model.manifest.inputs) * sqrt(sites)  # at most
         shrinkage = constants.SHRINKAGE + sqrt(2) * deviation
         handicaps, rows = _handicaps(model, study, noise), max(sum(counts), 1)
 

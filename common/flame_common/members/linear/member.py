@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from flame_common.data.manifest import Manifest
+from flame_common.members.additive.member import fit_linear_privately
 from flame_common.members.base import Member, MemberState, Round, Task
 from flame_common.members.linear.fitting import converge, search_penalty
 from flame_common.members.linear.predictor import Linear
@@ -16,11 +17,16 @@ class LinearMember(Member):
         return study.has_linear
 
     def fit(self, task: Task, state: MemberState) -> Iterator[Round]:
+        if task.privacy_plan:
+            yield from fit_linear_privately(task, state)
+            return
         linear, penalty = search_penalty(task)
         state.file, state.summary = linear.to_bytes(), {"penalty": penalty}
         yield Round("linear")
 
     def refit(self, task: Task, state: MemberState) -> Iterator[Round]:
+        if task.privacy_plan:
+            return
         assert state.file
         start, penalty = Linear.parse(state.file, task.schema), float(state.summary["penalty"])
         state.file = converge(task, start, penalty).to_bytes()

@@ -35,8 +35,7 @@ def resolve_network(settings: NetworkSettings, training_rows: int) -> TrainingSe
 
 
 def settings_for(task: Task) -> TrainingSettings:
-    # Under ε a step is on a sample, so a large cohort needs no fewer of them than a small one.
-    rows = 0 if task.privacy_plan else sum(task.whole.rows["train"])
+    rows = sum(task.whole.rows["train"])
     given, outcome = task.study.network, task.schema.outcome
     usual = resolve_network(given, rows)
     for_outcome = {

@@ -16,13 +16,14 @@ from flame_common.members.trees.bins import Bins, assume_bins, find_bins
 from flame_common.members.trees.central import train_trees
 from flame_common.members.trees.depth import safe_depth, usual_depth
 from flame_common.members.trees.grower import Grower, GrowthPlan
+from flame_common.protocol.shared_noise import spread
 from flame_common.study import Study
 from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.trees.forest import Forest
 
 _ROUNDS_BETWEEN_CHECKPOINTS = 10  # a round is quicker than saving one
-_PRIVATE_ROUNDS, _PRIVATE_DEPTH, _PRIVATE_DRAWS = 30, 2, 3
+_PRIVATE_DRAWS = 3
 
 
 class TreesMember(Member):
@@ -119,10 +120,9 @@ def _plan(task: Task) -> GrowthPlan:
     if not task.privacy_plan:
         settings = update(settings, depth=depth)
         return GrowthPlan(settings, counts, seed, task.setup.cell_noise, sites=task.sites)
-    rounds, depth = min(settings.rounds, _PRIVATE_ROUNDS), min(depth, _PRIVATE_DEPTH)
-    noise = task.privacy_plan.trees(rounds, beside_network=task.study.network.model != "none")
-    in_a_cell = noise * longest_terms(task.schema) * math.sqrt(depth * _PRIVATE_DRAWS * task.sites)
-    settings = update(settings, rounds=rounds, depth=depth)
+    noise = task.privacy_plan.member(settings.rounds)
+    sensitivity = longest_terms(task.schema) * math.sqrt(depth * _PRIVATE_DRAWS)
+    in_a_cell = noise * sensitivity * spread(task.setup, task.sites)
     return GrowthPlan(settings, counts, seed, in_a_cell, noise, _PRIVATE_DRAWS, task.sites)
 
 

@@ -46,14 +46,17 @@ class Circle(Binary):
         return digest(run, str(serial), self._digest)
 
     def threshold(self, min_sites: int) -> int:
-        """How many sites must help to remove the self mask of a site with this `min_sites`.
+        return threshold_of(len(self.members), min_sites)
 
-        That many include two honest ones, which then join no other circle for the question. A
-        circle of just `min_sites` may lose one: if that leaves one honest helper, the circle has
-        only two honest sites, and neither comes out unless the other is known already.
-        """
-        size = len(self.members)
-        return max(size // 2 + 1, min(min_sites, size - 1))
+
+def threshold_of(size: int, min_sites: int) -> int:
+    """How many of a circle's sites must help to remove the self mask of one with this `min_sites`.
+
+    That many include two honest ones, which then join no other circle for the question. A circle of
+    just `min_sites` may lose one: if that leaves one honest helper, the circle has only two honest
+    sites, and neither comes out unless the other is known already.
+    """
+    return max(size // 2 + 1, min(min_sites, size - 1))
 
 
 class Masking(Binary):

@@ -12,6 +12,7 @@ from flame_common.system.terminal import counted
 
 _NAMES = {
     "linear": "Linear model",
+    "additive": "Additive model",
     "fused": "Fused model",
     "macro_f1": "Macro-F1",
     "weighted_f1": "Weighted F1",

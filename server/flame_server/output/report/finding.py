@@ -55,15 +55,17 @@ def class_rows(scored: Json, *, is_noisy: bool) -> list[ClassRow]:
         flagged = sum(row[index] for row in confusion)
         mistakes = {n: wrong for n, wrong in zip(names, confusion[index], strict=True) if n != name}
         commonest = max(mistakes, key=mistakes.__getitem__)
+        if is_noisy:  # earlier releases stored none
+            interval = model.get("risks", {}).get(name, {}).get("intervals", {}).get("sensitivity")
+        else:
+            interval = patient_interval(scored, found, own) if own else None
         rows.append(
             ClassRow(
                 name=name,
                 rows=own,
                 found=found,
                 recall=figures["recall"] if own else None,
-                recall_interval=patient_interval(scored, found, own)
-                if own and not is_noisy
-                else None,
+                recall_interval=interval,
                 specificity=1 - (flagged - found) / (everyone - own) if everyone > own else None,
                 precision=figures["precision"] if flagged else None,
                 f1=figures["f1"] if own or flagged else None,

@@ -81,7 +81,9 @@ def omissions(run: RunRecord, metrics: Json) -> dict[str, str]:
         found["Subgroups"] = _why_no_subgroups(run, test, is_private)
     if not metrics.get("sites_alone"):
         found["Each site’s own figures"] = _why_no_sites(run, is_private)
-    if not metrics.get("importance"):
+    if is_private:
+        found["Influence of each column"] = "Differential privacy does not cover it."
+    elif not metrics.get("importance"):
         found["Influence of each column"] = (
             "The study has importance_rows=0."
             if run.setting("importance_rows") == 0
