@@ -269,7 +269,8 @@ class Site:
     def note_comparison(self, session: Session, comparison: Comparison) -> None:
         if not (comparison.alone and comparison.federated):
             return
-        log.info("On this site's %s test rows:", f"{comparison.rows:,}")
+        kind = "rows in the first fold" if session.scored_rows.folds else "test rows"
+        log.info("On this site's %s %s:", f"{comparison.rows:,}", kind)
         for name, figures in (("federated", comparison.federated), ("alone", comparison.alone)):
             auc = "–" if figures.roc_auc is None else f"{figures.roc_auc:.3f}"
             shown = "  %-9s  macro-F1 %.3f  accuracy %.3f  ROC-AUC %s"

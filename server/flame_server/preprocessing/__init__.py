@@ -36,6 +36,7 @@ class Prepared(Settings):
     unlabelled: int = 0
     left_out: dict[str, str]  # column: why
     warnings: tuple[str, ...]
+    giveaways: tuple[str, ...] = ()  # those of the warnings that are of target leakage
     conversion: dict[str, Any] | None = None
     scope: Scope = Scope()
     begun_by: str | None = None  # an earlier release, whose sums the model card must describe
@@ -137,4 +138,5 @@ def _fit(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
         "unlabelled": int(census["unlabelled"]),
         "left_out": draft.left_out | features.left_out,
         "warnings": (*draft.warnings, *on_folds, *warnings, *features.warnings),
+        "giveaways": features.giveaways,
     }

@@ -36,6 +36,7 @@ class FeatureFit:
         self._whole: set[str] = set()
         self.left_out: dict[str, str] = {}
         self.warnings: list[str] = []
+        self.giveaways: list[str] = []
 
     def fit(self) -> Schema:
         federation = self._federation
@@ -52,7 +53,8 @@ class FeatureFit:
         ]
         gaps = (rough_shares([count], self._rows)[0] for count in n_gaps)
         schema = update(schema, features=tuple(update(f, gaps=next(gaps)) for f in features))
-        self.warnings += find_giveaways(federation.setup, totals["by_class"], self._rows)
+        self.giveaways = list(find_giveaways(federation.setup, totals["by_class"], self._rows))
+        self.warnings += self.giveaways
         schema = update(schema, features=tuple(self._with_patchy(schema, totals["unlike"])))
         varying = dict(zip((n.name for n in drafted), totals["varying"], strict=True))
         schema = update(schema, features=tuple(self._varying_widely(schema, varying)))

@@ -117,6 +117,43 @@ def test_a_risk_model_opens_with_discrimination_calibration_and_net_benefit(fold
     assert "first fold only" in dashboard and "test row" not in dashboard.lower()
 
 
+def test_a_cross_validated_report_speaks_of_no_test_rows(folded):
+    text = words_of(folded.folder)
+    assert not re.findall(r".{30}\btest (?:row|patient|set|figure)", text, re.IGNORECASE)
+    assert "estimated by 3-fold cross-validation" in text and "without the first fold" in text
+    assert "Validation was internal" in text and "“patient_id” (identifier)" in text
+    assert "up to 0.5 of what one patient can add. This is not differential privacy" in text
+    assert f"We used FLAME {folded.metrics['flame_version']}, with seed 0" in text
+
+
+@pytest.mark.parametrize(
+    ("settings", "says", "never"),
+    [
+        (
+            {"split__test": None, "split__folds": "sites", "sites_alone": True},
+            ["by leave-one-hospital-out cross-validation", "With split.folds=sites"],
+            ["was internal", "test row", "release_metrics: true."],
+        ),
+        (
+            {"split__test": 0.25, "privacy__cell_noise": 0, "include": ["age >= 0"]},
+            ["on a test set of", "one split", "No sum carried protective", "met “age >= 0”"],
+            ["cross-validat", "neural network", "boosted"],
+        ),
+        (
+            {"split__test": 0, "split__held_out": ["c"]},
+            ["on 100 held-out rows", "validated externally on 100 rows at 1 site"],
+            ["was internal", "test row", "test set", "cross-validat"],
+        ),
+    ],
+)
+def test_the_methods_and_limitations_describe_this_run(tmp_path, settings, says, never):
+    table = two_classes().assign(hospital=np.resize([*"abcd"], 400))
+    run = study_on(tmp_path, table, site_column="hospital", **LINEAR | settings)
+    text = words_of(run.folder)
+    assert [phrase for phrase in says if phrase not in text] == []
+    assert [phrase for phrase in never if phrase in text] == []
+
+
 def test_the_checklist_has_every_item_and_points_only_to_sections_that_are_there(
     folded, tmp_path_factory
 ):

@@ -7,7 +7,6 @@ from flame_server.output.pages import listed, named
 from flame_server.output.validation import validation_of
 from flame_server.storage.record import Json, RunRecord
 
-_GIVEAWAY = "alone all but gives"  # metrics.json holds each warning as text
 _UNNAMED = "A site that the log does not name"
 
 
@@ -16,8 +15,7 @@ def alerts(run: RunRecord) -> list[str]:
     metrics = run.metrics
     found = [
         f"{warning} Until then, the figures here may be far too good."
-        for warning in metrics["warnings"]
-        if _GIVEAWAY in warning
+        for warning in metrics.get("giveaways", ())
     ]
     held_out = run.setting("split.held_out") or []
     took_part = {value_key(site) for site in (*metrics["sites"], *held_out)}
@@ -61,7 +59,9 @@ def _absences(run: RunRecord) -> list[str]:
 
 def warnings(run: RunRecord) -> list[str]:
     metrics = run.metrics
-    found = [warning for warning in metrics["warnings"] if _GIVEAWAY not in warning]
+    found = [
+        warning for warning in metrics["warnings"] if warning not in metrics.get("giveaways", ())
+    ]
     if any((metrics.get(key) or {}).get("lost_subgroups") for key in ("test", "held_out")):
         found.append("There are no figures by subgroup, as too few sites were left for them.")
     if metrics["pooled_rows"]:
