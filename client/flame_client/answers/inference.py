@@ -1,7 +1,6 @@
 """A site's part in the unpenalised regression. Its intercept and its risk sets stay here."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import cast
 
 import numpy as np
@@ -21,12 +20,13 @@ from flame_common.computations.inference import (
 from flame_common.data.schema import Feature, Number
 from flame_common.data.splits import Part
 from flame_common.numerics import likelihoods
-from flame_common.numerics.likelihoods import Contributions, Likelihood
+from flame_common.numerics.likelihoods import Contributions
 from flame_common.numerics.newton import Floats
 from flame_common.protocol.requests import Answer
 from flame_common.protocol.sums import Bound
 from flame_common.study.file import update
 
+_MOST_KNOCK_ON = 0.2  # on the others' information, beside the limit on a patient's own
 _WIDER_MARGIN = 1.0  # of the distance between the values that enough patients reach
 
 
@@ -52,7 +52,7 @@ def regression_score(request: RegressionScore, session: Session) -> Answer:
 
 @answer.register
 def regression_curvature(request: RegressionCurvature, session: Session) -> Answer:
-    roots = _Sample.of(request, session).contributions().roots @ request.arrays["basis"]
+    roots = _Sample.of(request, session).contributions(request.arrays["basis"]).roots
     roots /= np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1)
     return {"curvature": (roots.T @ roots)[np.triu_indices(len(request.terms))]}
 
@@ -66,10 +66,12 @@ def regression_information(request: RegressionInformation, session: Session) -> 
         wide.inputs != held.inputs
     )
     limits = {"drift": MOST_DRIFT, "dispersion": likelihoods.LARGEST_RESIDUAL**2}
+    # An extreme value would move the residuals of every event that its patient was at risk of.
+    checked = held.contributions(request.arrays["basis"]) if request.family == "cox" else along
     return {
         "information": _total(along.information, MOST_INFORMATION),
         "beyond": _total(gained, request.bounds(session.setup.inputs)),
-        **{name: _total(own, limits[name]) for name, own in along.checks.items()},
+        **{name: _total(own, limits[name]) for name, own in checked.checks.items()},
     }
 
 
@@ -82,31 +84,37 @@ class _Sample:
     """The patients of one regression."""
 
     request: RegressionSum
+    rows: Rows
     inputs: Floats
-    likelihood: Likelihood
 
     @classmethod
     def of(cls, request: RegressionSum, session: Session, *, is_wide: bool = False) -> "_Sample":
         first, _ = _patients(request, session)
         if (key := (cls, request.classes)) not in first.kept:
             first.kept[key] = first.take(np.flatnonzero(np.isin(first.labels, request.classes)))
-        rows: Rows = first.kept[key]
-        if "coefficients" in request.arrays:
-            likelihood = _likelihood(request, rows)
-        else:
-            zeros = np.zeros(len(rows.labels))
-            likelihood = partial(likelihoods.least_squares, values=zeros, by_site=request.by_site)
-        return cls(request, _terms(rows, request.terms, is_wide), likelihood)
+        return cls(request, first.kept[key], _terms(first.kept[key], request.terms, is_wide))
 
     def contributions(self, basis: Floats | None = None) -> Contributions:
-        coefficients = self.request.arrays.get("coefficients", np.zeros(self.inputs.shape[1]))
+        request, rows, by_site = self.request, self.rows, self.request.by_site
         inputs = self.inputs if basis is None else self.inputs @ basis
-        return self.likelihood(inputs, self.inputs @ coefficients)
+        if "coefficients" not in request.arrays:
+            zeros = np.zeros(len(inputs))
+            return likelihoods.least_squares(inputs, zeros, zeros, by_site=by_site)
+        predictor = self.inputs @ request.arrays["coefficients"]
+        if request.family == "least squares":
+            values = rows.targets[:, 0] / request.scale
+            return likelihoods.least_squares(inputs, predictor, values, by_site=by_site)
+        events = rows.labels == request.event
+        if request.family == "logistic":
+            return likelihoods.logistic(inputs, predictor, events, by_site=by_site)
+        remoteness = self._remoteness(inputs) if basis is not None and events.any() else None
+        return likelihoods.cox(inputs, predictor, rows.values, events, remoteness)
 
-
-def _likelihood(request: RegressionSum, rows: Rows) -> Likelihood:
-    events = rows.labels == request.event
-    return partial(likelihoods.logistic, events=events, by_site=request.by_site)
+    def _remoteness(self, inputs: Floats) -> Floats:
+        squares = (inputs - np.median(inputs, axis=0)) ** 2
+        if isinstance(self.request, RegressionCurvature):
+            return np.asarray(squares.sum(axis=1) / _MOST_KNOCK_ON)
+        return np.asarray(squares.max(axis=1) / (_MOST_KNOCK_ON * MOST_INFORMATION))
 
 
 def _patients(request: RegressionCounts | RegressionSum, session: Session) -> tuple[Rows, Rows]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flame_client.site.session import Rows, Session
 from flame_common.data.schema import Category, Feature
 from flame_common.data.splits import Part
-from flame_common.data.table1 import cells_of, described, two_values
+from flame_common.data.table1 import cells_of, described, measured_outcome, two_values
 from flame_common.tables import to_numbers
 
 
@@ -43,9 +43,12 @@ def recorded(rows: Rows) -> Iterator[tuple[Feature, NDArray[np.intp], NDArray[np
 
     These are as the table has them: nothing is imputed or drawn.
     """
-    schema = rows.setup.inputs
-    schema = schema.model_copy(update={"features": tuple(described(schema))})
-    for feature, column in schema.columns(rows.table, rows.source):
+    schema, target = rows.setup.inputs, rows.setup.cohort.target
+    table = rows.table.assign(
+        **{each.name: rows.values for each in measured_outcome(schema, target)}
+    )
+    schema = schema.model_copy(update={"features": tuple(described(schema, target))})
+    for feature, column in schema.columns(table, rows.source):
         empty = len(cells_of(feature)) - 1
         if isinstance(feature, Category):
             found = feature.positions(column)

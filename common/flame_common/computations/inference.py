@@ -16,10 +16,15 @@ from flame_common.numerics.likelihoods import LARGEST_RESIDUAL
 from flame_common.numerics.newton import Floats
 from flame_common.protocol.requests import FeatureSum, Request, require, require_shape
 from flame_common.protocol.sums import Summand, cells, pooled
+from flame_common.study.outcome import OutcomeKind
 
 Family = Literal["logistic", "cox", "least squares"]
 
-_ANSWERED = ("logistic",)  # those whose outcome a site reads
+FAMILIES: dict[OutcomeKind, Family] = {
+    "classes": "logistic",
+    "survival": "cox",
+    "continuous": "least squares",
+}
 INTERCEPT = -1
 MOST_TERMS = 100
 MOST_INFORMATION = 0.25  # a patient's share of the information on one coefficient
@@ -82,7 +87,8 @@ class RegressionSum(_OverPatients):
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
-        require(self.family in _ANSWERED and self.event in (None, *self.classes))
+        require(self.family == FAMILIES[schema.outcome.kind])
+        require(self.event in (None, *self.classes) and (self.by_site or self.family != "cox"))
         require(set(self.classes) <= set(range(len(schema.classes))))
         require(0 < len(self.terms) <= MOST_TERMS + 1)
         if "coefficients" in self.arrays:
@@ -146,7 +152,9 @@ class RegressionInformation(_InBasis):
         summands = {"information": pooled(each, MOST_INFORMATION * allowance, by_patient=True)}
         if "coefficients" not in self.arrays:
             return summands
-        summands["beyond"] = pooled(each, self.bounds(schema) * allowance, by_patient=True)
+        # Through the risk sets, one extreme value changes what the other extreme ones add.
+        bounds = self.bounds(schema) * allowance * (2 if self.family == "cox" else 1)
+        summands["beyond"] = pooled(each, bounds, by_patient=True)
         if self.family == "cox":
             summands["drift"] = pooled(each, MOST_DRIFT * allowance, by_patient=True)
         if self.family == "least squares":

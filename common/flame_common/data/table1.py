@@ -7,14 +7,17 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 from pydantic import Field
 
-from flame_common.data.schema import Category, Feature, Number, Schema
+from flame_common.data.outcomes import Continuous, Survival
+from flame_common.data.schema import LIMIT_MARGIN, Category, Feature, Number, Schema
 from flame_common.study import Settings
 
 QUARTILES = (0.25, 0.5, 0.75)
 OVERALL, OTHER, BLANK, MISSING = "Overall", "Any other level", "Left blank", "Missing"
 _NONE = "NA"
+_TARGET_REACH = 8  # standard deviations, within which a continuous target is held
 ByColumn = tuple[float | None, ...]
 
 
@@ -52,13 +55,30 @@ class Table1(Settings):
     notes: tuple[str, ...] = ()
 
 
-def described(schema: Schema) -> list[Feature]:
+def described(schema: Schema, target: str = "") -> list[Feature]:
     """Trends are no columns of the user's, and a number without limits has no bounded sum."""
-    return [
+    features = [
         feature
         for feature in schema.features
         if not schema.is_trend(feature) and (isinstance(feature, Category) or feature.limits)
     ]
+    return [*features, *measured_outcome(schema, target)]
+
+
+def measured_outcome(schema: Schema, target: str) -> list[Number]:
+    """The follow-up time or the continuous `target`, as a number to describe. Classes have none."""
+    outcome = schema.outcome
+    if isinstance(outcome, Survival):
+        name, limits = f"Follow-up ({outcome.time})", (0.0, (1 + LIMIT_MARGIN) * outcome.ends[-1])
+        mean, scale = outcome.ends[-1] / 2, outcome.ends[-1] / 4
+    elif isinstance(outcome, Continuous):
+        name, mean, scale = target, outcome.mean, outcome.scale
+        reach = _TARGET_REACH * scale
+        low, high = np.clip([mean - reach, mean + reach], outcome.floor, outcome.ceiling).tolist()
+        limits = low, high
+    else:
+        return []
+    return [Number(name=name, median=mean, mean=mean, scale=scale, limits=limits)]
 
 
 def two_values(number: Number) -> tuple[float, float] | None:

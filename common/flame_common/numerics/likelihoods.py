@@ -4,7 +4,7 @@
 With `by_site` the patients have an intercept of their own, which is profiled out.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ Flags = NDArray[np.bool_]
 LARGEST_RESIDUAL = 6.0  # of least squares
 # A patient whose hazard outweighed their risk sets would move every other patient's terms.
 _MOST_EXPECTED_EVENTS, _MOST_REDUCTIONS = 12.0, 40
+_POWERS = np.array([1.0, 2.0, 3.0])
 _LOWEST_LOG_HAZARD = -30.0  # beside the highest
 
 
@@ -29,9 +30,6 @@ class Contributions(NamedTuple):
     roots: Floats  # their outer products are the information matrix, or for Cox nearly
     information: Floats  # its diagonal, exactly
     checks: Mapping[str, Floats]  # what else the regression needs
-
-
-Likelihood = Callable[[Floats, Floats], Contributions]  # of the inputs and the predictor
 
 
 def logistic(inputs: Floats, predictor: Floats, events: Flags, *, by_site: bool) -> Contributions:
@@ -78,24 +76,28 @@ def _nothing(inputs: Floats, *checks: str) -> Contributions:
     return Contributions(zeros, zeros, zeros, dict.fromkeys(checks, zeros))
 
 
-def cox(inputs: Floats, predictor: Floats, times: Floats, events: Flags) -> Contributions:
+def cox(
+    inputs: Floats,
+    predictor: Floats,
+    times: Floats,
+    events: Flags,
+    remoteness: Floats | None = None,
+) -> Contributions:
     """One stratum's partial likelihood, with ties as in Efron (1977).
 
     For a cause-specific hazard, a competing event is no event. The scores are score residuals. The
     check "drift" is each Schoenfeld residual times the standardised rank of its time (Grambsch and
-    Therneau, 1994): under proportional hazards its sum has about the variance of the score.
+    Therneau, 1994): under proportional hazards its sum has about the variance of the score. A
+    patient's term also has their pull on the others' residuals, so that a limit on it holds both.
+    Those pulls add up to zero.
+
+    A patient with the share w of a risk set adds w²(1 - w)d² to the others' information, where d is
+    their distance from the rest. `remoteness` is each patient's d² over the most that may be added.
     """
     if not events.any():
         return _nothing(inputs, "drift")
     sets, ones = _RiskSets(times, events), np.ones((len(times), 1))
-    hazards = np.exp(np.maximum(predictor - predictor.max(), _LOWEST_LOG_HAZARD))[:, None]
-    for _ in range(_MOST_REDUCTIONS):
-        totals = sets.at_risk(hazards)
-        expected = hazards * sets.while_at_risk(1 / totals)
-        if expected.max() <= 1.01 * _MOST_EXPECTED_EVENTS:
-            break
-        hazards = hazards / np.maximum(expected / _MOST_EXPECTED_EVENTS, 1)
-
+    hazards = _held_hazards(sets, predictor, remoteness)
     totals = sets.at_risk(hazards)
     means = sets.at_risk(hazards * inputs) / totals
     expected, first, second = (
@@ -104,13 +106,30 @@ def cox(inputs: Floats, predictor: Floats, times: Floats, events: Flags) -> Cont
     )
     schoenfeld = events[:, None] * inputs - sets.own(means)
     ranks = sets.own(np.arange(len(means), dtype=float)[:, None] - (len(means) - 1) / 2)
+    ranks /= ranks[events].std() or 1
     surplus = expected * inputs - first
+    in_order = np.sort(ranks[events], axis=0) / totals
+    pull = hazards * (inputs * sets.while_at_risk(in_order) - sets.while_at_risk(in_order * means))
     return Contributions(
         scores=schoenfeld - surplus,
         roots=surplus / np.sqrt(np.where(expected > 0, expected, 1)),
         information=expected * inputs**2 - 2 * inputs * first + second,
-        checks={"drift": schoenfeld * ranks / (ranks[events].std() or 1)},
+        checks={"drift": schoenfeld * ranks - pull},
     )
+
+
+def _held_hazards(sets: "_RiskSets", predictor: Floats, remoteness: Floats | None) -> Floats:
+    """Lowered for the patients who would move the others' terms too far."""
+    hazards = np.exp(np.maximum(predictor - predictor.max(), _LOWEST_LOG_HAZARD))[:, None]
+    for _ in range(_MOST_REDUCTIONS):
+        shares = hazards**_POWERS * sets.while_at_risk(sets.at_risk(hazards) ** -_POWERS)
+        excess = shares[:, 0] / _MOST_EXPECTED_EVENTS
+        if remoteness is not None:
+            excess = np.maximum(excess, (shares[:, 1] - shares[:, 2]) * remoteness)
+        if excess.max() <= 1.01:
+            break
+        hazards = hazards / np.maximum(excess, 1)[:, None]
+    return hazards
 
 
 class _RiskSets:

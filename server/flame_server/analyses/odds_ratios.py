@@ -15,6 +15,7 @@ from flame_server.storage.metrics import Metrics
 _LARGEST_LOG = 700  # beyond it a float overflows
 # For each family, the name of its file and of its rows in metrics.json.
 TABLES = {"logistic": "odds_ratios", "cox": "hazard_ratios", "least squares": "coefficients"}
+PROPORTIONAL_HAZARDS = "proportional_hazards_p"
 COLUMNS = (
     *("input", "class", "against", "baseline_level", "per_unit", "per_deviation"),
     *("low", "high", "p_value", "note"),
@@ -68,9 +69,10 @@ def odds_ratios(
     ]
 
 
-def write_odds_ratios(run: Path, metrics: Metrics) -> None:
+def write_regression(run: Path, metrics: Metrics) -> None:
     """Never the linear member's ratios, which its penalty shrinks by an unknown amount."""
     inference: Mapping[str, Any] = metrics.get("inference") or {}
     for name in inference.keys() & TABLES.values():
         rows = inference[name] or [{"note": inference["withheld"]}]
-        write_csv(run / f"{name}.csv", pd.DataFrame(rows, columns=COLUMNS))
+        checks = [PROPORTIONAL_HAZARDS] if name == TABLES["cox"] else []
+        write_csv(run / f"{name}.csv", pd.DataFrame(rows, columns=[*COLUMNS, *checks]))

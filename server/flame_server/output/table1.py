@@ -38,7 +38,11 @@ def excerpt_of(metrics: Mapping[str, Any]) -> Excerpt | None:
     if not metrics.get("table1"):
         return None
     table, importance = Table1.model_validate(metrics["table1"]), metrics.get("importance") or {}
-    ranked = sorted(table.characteristics, key=lambda each: -importance.get(each.name, 0))
+    # The follow-up time or the target is the last characteristic, and is always kept.
+    outcome = table.characteristics[-1] if metrics.get("outcome") else None
+    ranked = sorted(
+        table.characteristics, key=lambda each: (each is not outcome, -importance.get(each.name, 0))
+    )
     by_name: dict[str, list[Line]] = {each.name: [] for each in ranked[:_MOST_CHARACTERISTICS]}
     kept = tuple(each for each in table.characteristics if each.name in by_name)
     patients, *rest = (

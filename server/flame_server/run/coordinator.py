@@ -21,7 +21,7 @@ from flame_common.study.file import load_study, update
 from flame_common.system.terminal import log
 from flame_server.analyses.held_out import HeldOut
 from flame_server.analyses.inference.design import plan_design
-from flame_server.analyses.odds_ratios import write_odds_ratios
+from flame_server.analyses.odds_ratios import write_regression
 from flame_server.analyses.subgroups import plan_groupings
 from flame_server.federation.federation import Federation
 from flame_server.output import terminal
@@ -170,8 +170,7 @@ def _fit_and_analyse(
             journal.end_round(Round(analysis.phase, saves=True))
     folder.flush()
     metrics = gather_metrics(task, checkpoint, model, pooled=bool(config.get("pooled")))
-    if not task.schema.scored:
-        write_odds_ratios(folder.path, metrics)
+    write_regression(folder.path, metrics)
     write_table1(folder.path, metrics)
     folder.write_metrics(metrics)
     terminal.show_results(metrics)

@@ -49,10 +49,18 @@ def _has_test(study: Study) -> bool:
     return bool(study.split.test != 0 or study.split.column)
 
 
+_REGRESSIONS: dict[OutcomeKind, str] = {
+    "classes": "odds ratios",
+    "survival": "hazard ratios",
+    "continuous": "coefficients",
+}
 ANALYSES = (
     Analysis("evaluation", "test", evaluate, _has_test, supports_epsilon=True, is_optional=False),
     # After the evaluation, since it learns from the test rows too.
-    Analysis("odds ratios", "inference", infer, lambda study: study.has_linear),
+    *(
+        Analysis(phase, "inference", infer, lambda study: study.has_linear, outcomes=(kind,))
+        for kind, phase in _REGRESSIONS.items()
+    ),
     Analysis(
         "importance",
         "importance",
@@ -61,7 +69,7 @@ ANALYSES = (
         outcomes=get_args(OutcomeKind),
     ),
     # The last sums, so that their noise can allow for any site that has missed one.
-    Analysis("table 1", "table1", describe_patients),
+    Analysis("table 1", "table1", describe_patients, outcomes=get_args(OutcomeKind)),
     # After the last sum, so that a site which is slow at this cannot cost the study its quorum.
     Analysis(
         "sites alone",

@@ -1,7 +1,6 @@
 """Odds ratios over a federation, against a pooled fit by scikit-learn and the textbook's errors."""
 
 import html
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -22,9 +21,7 @@ from flame_common.computations.inference import (
 from flame_common.data.cohort import PART_COLUMN, Cohort
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
-from flame_common.numerics import likelihoods
 from flame_common.study import Study
-from flame_server.analyses.inference import Contrast
 from flame_server.run.phases import phases_of
 from support.local import kind_of, study_on
 from support.regressions import efron, maximum
@@ -272,55 +269,70 @@ def with_outcome(table, family):
     return [table[site == at] for at in range(3)]
 
 
-def likelihood_of(request, rows):
-    if request.family == "logistic":
-        return partial(likelihoods.logistic, events=rows.labels == 1, by_site=request.by_site)
-    values = rows.table["value"].to_numpy(float)
-    if request.family == "cox":
-        return partial(likelihoods.cox, times=values, events=rows.labels == request.event)
-    values = values / request.scale
-    return partial(likelihoods.least_squares, values=values, by_site=request.by_site)
+OUTCOMES = {
+    "logistic": {"ignore": ["value"]},
+    "cox": {"outcome__time": "value"},
+    "least squares": {"target": "value", "ignore": ["stage"]},
+}
 
 
-def run_as(folder, monkeypatch, contrast):
-    monkeypatch.setattr("flame_server.analyses.inference.contrasts_of", lambda _: [contrast])
-    monkeypatch.setattr("flame_client.answers.inference._likelihood", likelihood_of)
-    monkeypatch.setattr("flame_common.computations.inference._ANSWERED", (contrast.family,))
-    tables, columns = with_outcome(trial(), contrast.family), ["age", "arm", "grade", "smokes"]
-    settings = {"sites": None, "report__adjust_for": columns, "report__adjust_for_site": True}
-    run = study_on(folder, *tables, **LINEAR | settings, report__enabled=True)
-    return run, tables, (run.folder / "report.html").read_text()
+def run_as(folder, family, **settings):
+    tables = with_outcome(trial(), family)
+    settings |= OUTCOMES[family] | {"sites": None, "report__adjust_for_site": True}
+    return study_on(folder, *tables, **LINEAR | settings), tables
 
 
-def test_hazard_ratios_are_those_of_a_stratified_cox_model(tmp_path, monkeypatch):
-    run, tables, page = run_as(tmp_path, monkeypatch, Contrast("cox", 1, (0,)))
+def stratified_cox(tables):
     strata = [
         (own["value"].to_numpy(), own["stage"].to_numpy() == "yes", terms_of(own).to_numpy())
         for own in tables
     ]
-    pooled = maximum(lambda at: sum(efron(*outcome, terms @ at) for *outcome, terms in strata), 5)
+    return maximum(lambda at: sum(efron(*outcome, terms @ at) for *outcome, terms in strata), 5)
+
+
+def test_hazard_ratios_are_those_of_a_stratified_cox_model(tmp_path):
+    run, tables = run_as(tmp_path, "cox")
     found = pd.read_csv(run.folder / "hazard_ratios.csv")
-    assert_near(np.log(found[["per_unit", "low", "high"]]), *pooled)
+    assert_near(np.log(found[["per_unit", "low", "high"]]), *stratified_cox(tables))
     assert "changes over time for 'smokes' (" in run.metrics["inference"]["cautions"][0]
-    assert "p for proportional hazards" in page and "Hazard ratio (log scale)" in page
+    assert found.loc[found["proportional_hazards_p"] < 0.001, "input"].tolist() == ["smokes"]
+    described = run.metrics["table1"]["characteristics"][-1]
+    by_end = pd.concat(tables).groupby("stage")["value"]
+    assert described["name"] == "Follow-up (value)"
+    assert described["amount"]["mean"][1:] == pytest.approx(by_end.mean().tolist(), abs=0.1)
+    assert described["amount"]["median"][1:] == by_end.median().tolist()
 
 
-def test_coefficients_are_those_of_least_squares(tmp_path, monkeypatch):
-    run, tables, page = run_as(tmp_path, monkeypatch, Contrast("least squares", None, (0, 1), 1))
+def test_a_competing_event_ends_the_follow_up(tmp_path):
+    tables = with_outcome(trial(), "cox")
+    for own in tables:
+        own.loc[own["stage"].eq("no") & (own["value"] < 12), "stage"] = "died"
+    outcome = {"outcome__time": "value", "outcome__competing": ["died"], "sites": None}
+    run = study_on(tmp_path, *tables, **LINEAR | outcome)
+    found = pd.read_csv(run.folder / "hazard_ratios.csv")
+    assert_near(np.log(found[["per_unit", "low", "high"]]), *stratified_cox(tables))
+    assert any("cause-specific" in caution for caution in run.metrics["inference"]["cautions"])
+
+
+def test_coefficients_are_those_of_least_squares(tmp_path):
+    run, tables = run_as(tmp_path, "least squares")
     table = pd.concat(tables)
     design = np.column_stack([terms_of(table), np.eye(3)[table.index % 3]])
     slopes, (squares,), *_ = np.linalg.lstsq(design, table["value"])
     errors = (np.linalg.inv(design.T @ design).diagonal() * squares / (900 - 8)) ** 0.5
     found = pd.read_csv(run.folder / "coefficients.csv")
     assert_near(found, slopes[:5], errors[:5])
-    assert f"<td>−{-found['per_unit'][1]:.3f}</td>" in page
+    described = run.metrics["table1"]["characteristics"][-1]
+    figures = [described["amount"][name][0] for name in ("mean", "sd", "median")]
+    assert described["name"] == "value"
+    assert figures == pytest.approx(
+        table["value"].agg(["mean", "std", "median"]).tolist(), abs=0.02
+    )
 
 
 @pytest.mark.parametrize("family", ["logistic", "cox", "least squares"])
-def test_one_more_patient_stays_within_the_bounds_by_site(tmp_path, monkeypatch, family):
-    event = None if family == "least squares" else 1
-    contrast = Contrast(family, event, (0,) if event else (0, 1), None if event else 1)
-    (_, (table, *_), _), seen = record(lambda: run_as(tmp_path, monkeypatch, contrast))
+def test_one_more_patient_stays_within_the_bounds_by_site(tmp_path, family):
+    (_, (table, *_)), seen = record(lambda: run_as(tmp_path, family))
     table = table[:60].assign(**{PART_COLUMN: int(Part.TRAIN)}).astype({"patient_id": float})
     odd = [
         table[:1].assign(patient_id=-1, age=age, smokes=1.0, stage=stage, value=value)
@@ -329,7 +341,7 @@ def test_one_more_patient_stays_within_the_bounds_by_site(tmp_path, monkeypatch,
     last = {type(each.request): each for each in seen if isinstance(each.request, RegressionSum)}
     for each in last.values():
         cohorts = (
-            Cohort.of("table", each.setup.cohort, pd.concat([table, added], ignore_index=True))
+            Cohort.of("table", each.setup.reading, pd.concat([table, added], ignore_index=True))
             for added in [table[:0], *odd]
         )
         site = Site(tmp_path, tmp_path)

@@ -8,6 +8,7 @@ import numpy as np
 
 from flame_common.computations.inference import MOST_TERMS, Family, RegressionCounts
 from flame_common.data.event import event_among
+from flame_common.data.outcomes import Continuous, Survival
 from flame_common.data.schema import Number
 from flame_common.members.base import Task
 from flame_common.model import Model
@@ -42,7 +43,11 @@ class Contrast:
 
 def contrasts_of(task: Task) -> list[Contrast]:
     """With more than two classes, each is compared with the first alone (Begg and Gray, 1984)."""
-    classes = task.schema.classes
+    classes, outcome = task.schema.classes, task.schema.outcome
+    if isinstance(outcome, Continuous):
+        return [Contrast("least squares", None, (0,), outcome.scale)]
+    if isinstance(outcome, Survival):  # a competing event ends the follow-up, as censoring does
+        return [Contrast("cox", 1, (0, *range(2, len(classes))))]
     if event := event_among(classes, task.rows["train"]):
         return [Contrast("logistic", classes.index(event), (1 - classes.index(event),))]
     rare = task.setup.scope.rare_classes
@@ -157,6 +162,11 @@ def _cautions(task: Task, plan: Plan, answered: int) -> Iterator[str]:
     for part, joins in zip(("validation", "test"), _parts(task).values(), strict=True):
         if not joins:
             yield f"The {part} patients are left out, as too few of them have one of the outcomes."
+    if isinstance(task.schema.outcome, Survival) and task.schema.outcome.competing:
+        yield (
+            "The hazard ratios are cause-specific: a competing event ends a patient's follow-up. "
+            "An input can also change the event's risk by changing that of the competing one."
+        )
     if task.setup.scope.rows_a_patient > 1:
         yield "A patient's rows are not independent, so only one row of each patient is used."
     if plan.drawn:

@@ -23,6 +23,7 @@ from flame_common.numerics.newton import Descent, Floats, Noise
 from flame_common.protocol.sums import Totals
 from flame_server.analyses.inference.curvature import Curvature, Gauge
 from flame_server.analyses.inference.design import Design
+from flame_server.analyses.odds_ratios import PROPORTIONAL_HAZARDS
 
 # Standard deviations of normal priors. The faint one moves no coefficient that the data determine,
 # and lets the others converge when one runs off. The other is for a term that separates.
@@ -176,7 +177,7 @@ class Regression:
             for each, p_value in zip(
                 estimates, 2 * ndtr(-abs(totals["drift"]) / spread), strict=True
             ):
-                each.checks["proportional_hazards_p"] = float(p_value)
+                each.checks[PROPORTIONAL_HAZARDS] = float(p_value)
         return estimates
 
     def _use(self, terms: Sequence[int]) -> None:

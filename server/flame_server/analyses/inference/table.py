@@ -11,7 +11,7 @@ from flame_common.data.schema import Number
 from flame_common.system.terminal import some
 from flame_server.analyses.inference.design import FEWEST_WITH, Design, Term
 from flame_server.analyses.inference.fit import FEWEST_APART, SEPARATED_PRIOR, Estimate
-from flame_server.analyses.odds_ratios import COLUMNS, ratio_of
+from flame_server.analyses.odds_ratios import COLUMNS, PROPORTIONAL_HAZARDS, ratio_of
 
 _WIDEST_ERROR = 3.0  # of a log ratio: the interval's ends are then 100,000 times apart
 _RARE = f"left out: fewer than {FEWEST_WITH} patients have it, or lack it"
@@ -87,7 +87,7 @@ def cautions_on(rows: list[dict[str, Any]]) -> Iterator[str]:
             f"Nothing is adjusted for {names}, which earlier inputs determine for all but about "
             f"{FEWEST_APART} patients. Choose the columns with report.adjust_for."
         )
-    tested = {row["input"]: row[key] for row in rows if (key := "proportional_hazards_p") in row}
+    tested = {row["input"]: row[key] for row in rows if (key := PROPORTIONAL_HAZARDS) in row}
     if drifting := [repr(name) for name, p_value in tested.items() if p_value * len(tested) < 0.05]:
         yield (
             f"The hazard ratio changes over time for {some(drifting, 30)} (p < 0.05 for the "

@@ -15,6 +15,7 @@ from flame_common.computations.table1 import (
     CountStrata,
     centre_of,
 )
+from flame_common.data.outcomes import Survival
 from flame_common.data.schema import Category, Feature, Number
 from flame_common.data.table1 import (
     MISSING,
@@ -103,7 +104,7 @@ class _Figures:
 
     def __init__(self, setup: Setup, groups: Groups, totals: Totals) -> None:
         self._scope, self._patients, self._totals = setup.scope, groups.patients, totals
-        self._features = described(setup.inputs)
+        self._features = described(setup.inputs, setup.cohort.target)
         ends = np.cumsum([len(cells_of(feature)) for feature in self._features])
         self._counts = np.split(totals["counts"], ends[:-1])
         noise = COUNT_BOUND * setup.cohort.privacy.cell_noise * math.hypot(*groups.cautions)
@@ -231,6 +232,11 @@ def _notes(setup: Setup, groups: Groups, absent_sites: int) -> Iterator[str]:
             "Values far beyond those that several patients reach are read as the model's limits, "
             "which lowers the mean and SD of a column with a long tail, but not its quartiles. "
             f"NA: fewer than {fewest_described(setup.scope)} patients have a value."
+        )
+    if isinstance(setup.inputs.outcome, Survival):
+        yield (
+            "Follow-up is the time to the event or to the last contact. The columns are by how it "
+            "ended, whenever that was, so their sizes give no risk."
         )
     if len(groups.patients) == 2:
         yield "SMD: the standardised mean difference, of the second outcome less the first."
