@@ -20,7 +20,7 @@ _MOST_EDGES = 4 * SCORE_BINS
 _MOST_GROUPS = 20
 
 
-class _OfModels(ModelRequest, SumRequest):
+class OfModels(ModelRequest, SumRequest):
     """About each of `members` as it was trained, and then about the fused model."""
 
     message_type = "evaluate"
@@ -37,7 +37,7 @@ class _OfModels(ModelRequest, SumRequest):
         require(set(self.members) <= self.manifest.weights.keys())
 
 
-class Score(_OfModels):
+class Score(OfModels):
     """The counts that a paper prints."""
 
     discloses = "test counts"
@@ -53,7 +53,7 @@ class Score(_OfModels):
         }
 
 
-class PrivateScore(_OfModels):
+class PrivateScore(OfModels):
     """Under ε, patients by their risk of each class, between the `edges` [model, class, edge].
 
     Of two classes only the second is ranked. Of more, the confusion matrices are counted too.
@@ -82,7 +82,7 @@ class PrivateScore(_OfModels):
         return math.sqrt(self.n_models * (1 if n_classes == 2 else 1 + n_classes))
 
 
-class ByClass(_OfModels):
+class ByClass(OfModels):
     """The same sums for each class in `ranked`, against the other classes."""
 
     ranked: tuple[int, ...]

@@ -62,7 +62,7 @@ def score_model(
     ask: Ask, model: Model, seed: int, protection: Protection = _NONE
 ) -> Figures | None:
     """Each member's figures and the fused model's. None if there are no rows."""
-    request = Score.carrying(model, members=_members_to_score(model))
+    request = Score.carrying(model, members=members_to_score(model))
     manifest = model.manifest
     guess = Guess.of(model, request.members) if protection.epsilon_noise else None
     classes = manifest.inputs.classes
@@ -79,7 +79,7 @@ def score_rows(
     patients: NDArray[np.intp],
 ) -> Figures:
     """`score_model` on at least one row at hand, from the members' uncalibrated probabilities."""
-    predictions = Predictions.of(model, _members_to_score(model), as_trained, labels, patients)
+    predictions = Predictions.of(model, members_to_score(model), as_trained, labels, patients)
     figures = score_model(predictions.ask, model, seed=0)
     assert figures
     return figures
@@ -95,7 +95,7 @@ def score_classifier(
     return figures
 
 
-def _members_to_score(model: Model) -> tuple[str, ...]:
+def members_to_score(model: Model) -> tuple[str, ...]:
     """A lone member is the fused model, and scoring it twice would only add noise."""
     return tuple(model.members) if len(model.members) > 1 else ()
 

@@ -62,8 +62,15 @@ class NewtonFit:
         if self.is_done and values[0] > least and (size == 1 or loss > _LEAST_LOSS):
             self._inverse = inverse
 
-    def variance(self, rows_a_patient: float) -> float | None:
-        """Of the last parameter, with the noise. None if the sums show no finite estimate."""
+    def variance(self, rows_a_patient: float, scatter: Floats | None = None) -> float | None:
+        """Of the last parameter, with the noise. None if the sums show no finite estimate.
+
+        Rows with weights need a sandwich: the `scatter` of their gradients, shaped as a curvature.
+        """
         if (inverse := self._inverse) is None:
             return None
-        return float((rows_a_patient * inverse + self._noise**2 * inverse @ inverse)[-1, -1])
+        own, size = inverse[-1], np.arange(len(inverse))
+        sampling = own[-1]
+        if scatter is not None:  # what the noise could hide is taken to be there
+            sampling = max(own @ scatter[np.add.outer(size, size)] @ own, self._noise * own @ own)
+        return float(rows_a_patient * sampling + self._noise**2 * own @ own)

@@ -8,16 +8,20 @@ from flame_common.model import Model
 from flame_common.scoring import Protection, score_model
 from flame_common.scoring.figures import Figures
 from flame_common.scoring.hospitals import headline_auc
+from flame_common.scoring.outcomes import score_outcome
+from flame_common.scoring.outcomes.figures import OutcomeFigures
 from flame_common.system.terminal import log
 from flame_server.analyses.hospitals import compare_hospitals
 from flame_server.analyses.subgroups import add_subgroups
 from flame_server.federation.federation import Federation
 
 
-def evaluate(federation: Federation, task: Task, model: Model) -> Figures | None:
+def evaluate(federation: Federation, task: Task, model: Model) -> Figures | OutcomeFigures | None:
     """None if no site has test rows."""
     protection = Protection.of(federation.setup, task.epsilon_noise, lambda: federation.answered)
     protection = replace(protection, expected_rows=sum(task.rows["train"]) / 4)
+    if task.schema.scored:
+        return score_outcome(federation.sum, model, protection)
     if figures := score_model(federation.sum, model, task.study.seed, protection):
         try:
             add_subgroups(figures, federation, model, task.study)
