@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.relay import Relay
+from flame_common.model import load_model
 from support.commands import logged_rounds, wait_for
 from support.federation import (
     consortium,
@@ -105,6 +106,18 @@ def test_a_server_killed_at_twenty_points_resumes_to_the_same_model(four):
     assert phases >= {"preprocessing", "network", "trees", "fusion", "evaluation"}
     assert all(four.models_at(site) == [files_in(unbroken / "model")] * 2 for site in four.sites)
     assert "has finished already" in four.resume().ends()
+
+
+def test_a_survival_study_survives_a_killed_server(tmp_path):
+    flags = ["--time=age", "--set=outcome.event=[AD,MCI]", "--set=linear.enabled=true"]
+    with consortium(tmp_path, ("north", "east", "south")) as three:
+        three.clients(three.sites, "--stay")
+        three.serve(*flags, rounds=3, out="unbroken").ends()
+        three.serve(*flags, rounds=3, tripwire=Tripwire("ended network 2$", 1)).ends(KILLED)
+        three.resume(tripwire=Tripwire("ended baseline 1$", 6)).ends(KILLED)
+        three.resume().ends()
+    assert_same(three.run, tmp_path / "unbroken")
+    assert load_model(three.run).manifest.inputs.outcome.kind == "survival"
 
 
 def test_a_restarted_client_rejoins_and_no_round_is_the_worse(four, unbroken):

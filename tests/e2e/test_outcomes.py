@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 
 from flame_common.errors import FlameError
 from flame_common.fitting import fold_models
+from flame_common.fitting.fusion.out_of_fold import settle
 from flame_common.study.file import dump_settings, load_study, update
 from flame_server.app import run_on
 from flame_server.commands.evaluate import evaluate_file
@@ -113,6 +114,35 @@ def test_folds_are_fitted_and_a_site_may_have_no_events(tmp_path, monkeypatch):
     assert (horizons, len(folds)) == ([2, 5, 10], 5)
     for model in (run.model, *folds):
         assert np.abs(model.predict_risk(table) - true_risks(table, horizons)).mean() < 0.04
+
+
+def test_the_folds_set_the_baseline_of_a_member_that_overfits(tmp_path, monkeypatch):
+    """Fitted to the rows that the trees memorised, it is too high for new patients."""
+    table, fresh, before = cohort(400), cohort(3000, seed=1), []
+    monkeypatch.setattr(
+        "flame_common.fitting.settle",
+        lambda task, model: before.append(model) or settle(task, model),
+    )
+    trees = {"trees__rounds": 25, "trees__patience": 0, "trees__learning_rate": 0.4}
+    settings = {**SURVIVAL, **trees, "network__model": "none", "split__test": None}
+    after = study_on(tmp_path, table, **settings).model
+    truth = true_risks(fresh, [10]).mean()
+    biases = [model.predict_risk(fresh, [10]).mean() - truth for model in (*before, after)]
+    assert abs(biases[1]) < 0.04 < biases[0] - 0.01, biases
+
+
+def test_the_folds_size_the_interval_and_weigh_the_members(tmp_path, monkeypatch):
+    table, folds = cohort(500), []
+    keep = lambda *given: folds.extend(fold_models(*given)) or tuple(folds)  # noqa: E731
+    monkeypatch.setattr("flame_server.run.coordinator.fold_models", keep)
+    members = {"linear__enabled": True, "network__model": "none", "privacy__cell_noise": 0}
+    run = study_on(tmp_path, table, **CONTINUOUS, **members, split__test=None)
+    manifest, errors = run.model.manifest, []
+    for fold, rows in table.groupby(pd.read_csv(run.folder / "split.csv")["fold"]):
+        model = folds[fold - 1].with_manifest(weights=manifest.weights)
+        errors += list(np.abs(model.predict(rows) - rows["mmse"]))
+    assert manifest.margin == pytest.approx(np.quantile(errors, 0.9), rel=0.04)
+    assert run.metrics["fusion"]["out_of_fold"] and manifest.weights["linear"] > 0.6
 
 
 def test_whole_years_give_the_observed_shares(tmp_path):

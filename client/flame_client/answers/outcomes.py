@@ -1,26 +1,20 @@
 """A site's totals of its times or numbers, and of a model's errors in them."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from flame_client.answers.predictions import by_member, outputs_by_member
+from flame_client.answers.predictions import outputs_by_member, scorers
 from flame_client.answers.registry import answer
-from flame_client.site.session import Rows, Session
+from flame_client.site.session import Session
 from flame_common.computations.outcomes import (
-    MARGINS,
-    MAX_CALIBRATED_LOSS,
     Baseline,
-    CalibrationRequest,
-    CountMisses,
     CountTargets,
     LifeTable,
     SlopeLosses,
     TargetMoments,
 )
-from flame_common.data.outcomes import ScoredOutcome, Survival
-from flame_common.data.outcomes.base import Calibration, Floats
+from flame_common.data.outcomes import Survival
 from flame_common.data.splits import Part
+from flame_common.fitting.fusion.answers import answer_baseline, answer_slopes
 from flame_common.model import Model
 from flame_common.protocol.requests import Answer
 
@@ -52,31 +46,21 @@ def target_moments(request: TargetMoments, session: Session) -> Answer:
     }
 
 
-def _candidates(request: CalibrationRequest, rows: Rows) -> Iterator[tuple[Floats, Calibration]]:
-    scores = outputs_by_member(Model.carried_by(request), rows)
-    for member, candidates in zip(request.members, request.candidates, strict=True):
-        yield from ((scores[member], candidate) for candidate in candidates)
-
-
 @answer.register
 def baseline(request: Baseline, session: Session) -> Answer:
-    rows, outcome = session.training_rows(request.refit), session.setup.inputs.outcome
-    assert isinstance(outcome, ScoredOutcome)
-    found = np.array([outcome.excess(*each, rows.observed) for each in _candidates(request, rows)])
-    return {"excess": found[:, 0], "derivative": found[:, 1]}
+    model = Model.carried_by(request)
+    if not model.folds:
+        rows = session.training_rows(request.refit)
+        return answer_baseline(request, outputs_by_member(model, rows), rows.observed)
+    folds = [
+        answer_baseline(request, outputs_by_member(own, rows), rows.observed, own)
+        for own, rows in scorers(model, session.scored_rows)
+    ]
+    summands = request.summands(session.setup.inputs)
+    return {key: sum((f[key] for f in folds), np.zeros(summands[key].shape)) for key in summands}
 
 
 @answer.register
 def slope_losses(request: SlopeLosses, session: Session) -> Answer:
     rows = session.rows(Part.TRAIN if request.on_training else Part.VALIDATION)
-    outcome = session.setup.inputs.outcome
-    assert isinstance(outcome, ScoredOutcome)
-    losses = [outcome.calibrated_losses(*c, rows.observed) for c in _candidates(request, rows)]
-    return {"loss": np.minimum(losses, MAX_CALIBRATED_LOSS).sum(axis=1)}
-
-
-@answer.register
-def count_misses(request: CountMisses, session: Session) -> Answer:
-    rows, model = session.rows(Part.VALIDATION), Model.carried_by(request)
-    errors = np.abs(model.fuse(by_member(model, rows)) - rows.values[:, None])
-    return {"misses": (errors > MARGINS * session.setup.inputs.outcome.unit).sum(axis=0)}
+    return answer_slopes(request, outputs_by_member(Model.carried_by(request), rows), rows.observed)

@@ -90,7 +90,10 @@ class CalibrationRequest(FusionRequest):
 
 
 class Baseline(CalibrationRequest):
-    """Expected less observed over the rows that were learnt from, for each offset."""
+    """Expected less observed over the rows that were learnt from, for each offset.
+
+    Of a model with folds it is over their predictions, and a candidate follows each fold's own.
+    """
 
     discloses = "noisy totals that set a model's baseline risk or mean"
 
@@ -111,7 +114,10 @@ class SlopeLosses(CalibrationRequest):
 
 
 class CountMisses(FusionRequest):
-    """The validation rows whose value is further from the prediction than each of `MARGINS`."""
+    """The validation rows whose value is further from the prediction than each of `MARGINS`.
+
+    Of a model with folds, it counts every row, by its own fold's members.
+    """
 
     discloses = "noisy validation counts for the prediction interval"
 

@@ -12,6 +12,7 @@ from flame_common.data.manifest import FORMAT_OF_CLASSES, FORMAT_VERSION, Manife
 from flame_common.data.outcomes import Calibration
 from flame_common.fitting.folds import Fits, as_if_stratified
 from flame_common.fitting.fusion import fuse
+from flame_common.fitting.fusion.out_of_fold import settle
 from flame_common.fitting.fusion.scores import fit_offsets
 from flame_common.members.base import Member, MemberState, Round, Task
 from flame_common.members.registry import members_of
@@ -31,6 +32,7 @@ class FitState(BaseModel):
     members: dict[str, MemberState] = {}
     fusion: Fusion | None = None
     has_baseline: bool = False  # whether the offsets of scores are those of the refitted members
+    is_settled: bool = False  # on the folds' predictions
     folds: list["FitState"] = []
 
     def model(self, task: Task) -> Model:
@@ -111,6 +113,14 @@ def fit_model(task: Task, state: FitState | None = None, watcher: Watcher | None
     if task.schema.scored and not state.has_baseline:
         fits.run({model: partial(_fit_baseline, *pair) for model, pair in pairs.items()})
         watcher.end_round(Round("baseline", saves=True))
+    # Folds that are hospitals would size the model for a new hospital, and not for these.
+    if task.schema.scored and state.folds and not (task.setup.scope.fold_sites or state.is_settled):
+        _settle(task, state)
+        watcher.end_round(Round("baseline", 2, saves=True))
+    return _with_folds(task, state)
+
+
+def _with_folds(task: Task, state: FitState) -> Model:
     model = state.model(task)
     model.folds = fold_models(task, state)
     return model
@@ -127,9 +137,15 @@ def _fit(member: Member, task: Task, state: MemberState) -> Iterator[Round]:
 
 
 def _fuse(task: Task, state: FitState) -> None:
-    model, record = fuse(task, state.model(task))
-    chosen = model.manifest.model_dump(include=set(Fusion.model_fields))
-    state.fusion = Fusion(**chosen, record=record)
+    state.fusion = _fusion_of(*fuse(task, state.model(task)))
+
+
+def _settle(task: Task, state: FitState) -> None:
+    state.fusion, state.is_settled = _fusion_of(*settle(task, _with_folds(task, state))), True
+
+
+def _fusion_of(model: Model, record: dict[str, Any]) -> Fusion:
+    return Fusion(**model.manifest.model_dump(include=set(Fusion.model_fields)), record=record)
 
 
 def _fit_baseline(task: Task, state: FitState) -> None:

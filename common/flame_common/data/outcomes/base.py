@@ -34,6 +34,11 @@ class Calibration(Settings):
         """To the probabilities of classes, whose scores are their logarithms."""
         return softmax(self.slope * log_of(probabilities) + self.offsets)
 
+    def then(self, other: "Calibration") -> "Calibration":
+        """With the other's slope multiplied in, and its offsets added."""
+        offsets = np.add(self.offsets, other.offsets).tolist()
+        return Calibration(slope=self.slope * other.slope, offsets=offsets)
+
 
 class Outcome(Settings):
     # No second derivative of a row's loss is larger. No first derivative is beyond ±1.
@@ -43,6 +48,7 @@ class Outcome(Settings):
     least_gain: ClassVar[float] = 2.0  # of a tree's split, as twice a log-likelihood ratio
     dropout_share: ClassVar[float] = 1.0  # of a network's usual dropout
     persistence: ClassVar[int] = 1  # multiplies a network's usual rounds and patience
+    pace: ClassVar[float] = 1.0  # multiplies its usual learning rate under SGD
 
     @property
     @abstractmethod

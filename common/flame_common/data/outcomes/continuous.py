@@ -20,7 +20,7 @@ _LEAST_VARIANCE = 0.02
 class Continuous(ScoredOutcome):
     penalties = (0.1, 1.0, 10.0, 100.0, 1000.0)
     # A number tells more than a class does, so its models need less restraint.
-    least_gain, dropout_share, persistence = 0.25, 1 / 3, 3
+    least_gain, dropout_share, persistence, pace = 0.25, 1 / 3, 3, 3.0
     slopes, slope_prior = (0.6, 1.4), 0.08
 
     kind: Literal["continuous"] = "continuous"

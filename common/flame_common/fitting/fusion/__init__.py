@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from flame_common.data.outcomes import Continuous
 from flame_common.fitting.fusion.calibration import calibrate, undo_class_weights
 from flame_common.fitting.fusion.decisions import choose_decisions
-from flame_common.fitting.fusion.scores import calibrate_scores, find_margin
+from flame_common.fitting.fusion.scores import calibrate_scores, with_margin
 from flame_common.fitting.fusion.weights import choose_weights
 from flame_common.members.base import Task
 from flame_common.model import Model
@@ -21,7 +20,7 @@ def fuse(task: Task, model: Model) -> tuple[Model, dict[str, Any]]:
     if scored := task.schema.scored:
         # The weights go by errors in units of the interval, so it is found before them and after.
         calibrations = calibrate_scores(task, model, scored)
-        model = _with_margin(task, model.with_manifest(calibrations=calibrations))
+        model = with_margin(task, model.with_manifest(calibrations=calibrations))
     elif study.fusion.calibrate:
         if can_validate:
             calibrations = calibrate(ask, model, study, counts)
@@ -36,14 +35,8 @@ def fuse(task: Task, model: Model) -> tuple[Model, dict[str, Any]]:
         weights, record = choose_weights(ask, model, study, noise, task.sites, validation)
         model = model.with_manifest(weights=weights)
     if scored:
-        return _with_margin(task, model) if "sweep" in record else model, record
+        return with_margin(task, model) if "sweep" in record else model, record
     decisions, record["decision"] = choose_decisions(
         ask if can_validate else None, model, study, counts
     )
     return model.with_manifest(decision_weights=decisions), record
-
-
-def _with_margin(task: Task, model: Model) -> Model:
-    if not isinstance(task.schema.outcome, Continuous):
-        return model
-    return model.with_manifest(margin=find_margin(task, model))

@@ -6,6 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep
+from flame_common.computations.outcomes import (
+    MARGINS,
+    MAX_CALIBRATED_LOSS,
+    Baseline,
+    CountMisses,
+    SlopeLosses,
+)
 from flame_common.data.outcomes import Observed
 from flame_common.model import Model
 from flame_common.numerics.scores import confusion, log_of, softmax
@@ -25,8 +32,10 @@ def answer_fusion(
     n_classes = len(request.manifest.inputs.classes)
     if isinstance(request, Calibrate):
         return _calibrate(request, members, labels, n_classes)
+    observed = Observed(labels, np.full(len(labels), np.nan) if values is None else values)
+    if isinstance(request, CountMisses):
+        return _misses(request, members, observed.values)
     if isinstance(request, Sweep):
-        observed = Observed(labels, np.full(len(labels), np.nan) if values is None else values)
         return _sweep(request, members, observed, n_classes)
     assert isinstance(request, Decide)
     return _decide(request, members, labels, n_classes)
@@ -69,3 +78,31 @@ def _decide(request: Decide, members: ByMember, labels: Labels, n_classes: int) 
     truth = one_hot[labels] if request.observed else fused
     predictions = ((fused * weights).argmax(axis=1) for weights in request.candidates)
     return {"confusion": np.array([truth.T @ one_hot[predicted] for predicted in predictions])}
+
+
+def answer_baseline(
+    request: Baseline, scores: ByMember, observed: Observed, fold: Model | None = None
+) -> Answer:
+    """The scores are not yet calibrated. They are those of `fold`, if one is given."""
+    outcome = request.manifest.inputs.scored
+    assert outcome
+    found = []
+    for member, candidates in zip(request.members, request.candidates, strict=True):
+        own = fold.manifest.calibrations[member] if fold else outcome.uncalibrated
+        found.append([outcome.excess(scores[member], own.then(c), observed) for c in candidates])
+    return {"excess": np.array(found)[:, :, 0], "derivative": np.array(found)[:, :, 1]}
+
+
+def answer_slopes(request: SlopeLosses, scores: ByMember, observed: Observed) -> Answer:
+    outcome = request.manifest.inputs.scored
+    assert outcome
+    losses = [
+        [outcome.calibrated_losses(scores[member], each, observed) for each in candidates]
+        for member, candidates in zip(request.members, request.candidates, strict=True)
+    ]
+    return {"loss": np.minimum(losses, MAX_CALIBRATED_LOSS).sum(axis=2)}
+
+
+def _misses(request: CountMisses, members: ByMember, values: NDArray[np.float64]) -> Answer:
+    errors = np.abs(Model.carried_by(request).fuse(members) - values[:, None])
+    return {"misses": (errors > MARGINS * request.manifest.inputs.outcome.unit).sum(axis=0)}

@@ -15,7 +15,7 @@ from flame_common.computations.outcomes import (
     CountMisses,
     SlopeLosses,
 )
-from flame_common.data.outcomes import ScoredOutcome
+from flame_common.data.outcomes import Continuous, ScoredOutcome
 from flame_common.data.outcomes.base import Calibration, Floats
 from flame_common.data.outcomes.continuous import COVERAGE
 from flame_common.members.base import Task
@@ -107,10 +107,17 @@ def _each(slopes: Floats, offsets: Floats) -> list[list[Calibration]]:
     ]
 
 
-def find_margin(task: Task, model: Model) -> float:
+def with_margin(task: Task, model: Model) -> Model:
+    if not isinstance(task.schema.outcome, Continuous):
+        return model
+    return model.with_manifest(margin=_margin(task, model))
+
+
+def _margin(task: Task, model: Model) -> float:
     """Half the interval's width, by split conformal prediction (Lei et al. 2018)."""
     misses = task.ask(CountMisses.carrying(model))["misses"]
-    allowed = max((1 - COVERAGE) * (sum(task.rows["validation"]) + 1) - 0.5, 0.5)
+    judged = [fold["test"] for fold in task.fold_rows] if model.folds else task.rows["validation"]
+    allowed = max((1 - COVERAGE) * (np.sum(judged) + 1) - 0.5, 0.5)
     # Noise can make a count look low enough too soon. But true misses only fall as the margin
     # widens, so their cumulative excess peaks where they become few enough.
     at = min(int(np.cumsum([0, *(misses - allowed)]).argmax()), len(MARGINS) - 1)

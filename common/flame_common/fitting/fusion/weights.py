@@ -84,7 +84,7 @@ def _handicaps(model: Model, study: Study, noise: float) -> Floats:
     """What each member adds to the summed Brier score, times its weight."""
     names, calibrations = list(model.members), model.manifest.calibrations
     handicaps = np.zeros(len(names))
-    if "network" in names and not noise and study.network.keep == "best":
+    if "network" in names and not (noise or model.folds) and study.network.keep == "best":
         handicaps[names.index("network")] = constants.BEST_ROUND_OPTIMISM
     slopes = np.array([calibrations[name].slope if name in calibrations else 1 for name in names])
     is_flat = slopes < constants.LEAST_SLOPE

@@ -42,5 +42,6 @@ def settings_for(task: Task) -> TrainingSettings:
         "dropout": (usual.dropout or 0.0) * outcome.dropout_share,
         "rounds": usual.rounds * outcome.persistence,
         "patience": usual.patience * outcome.persistence,
+        "learning_rate": usual.learning_rate * (outcome.pace if usual.optimiser == "sgd" else 1),
     }
     return update(usual, **{k: v for k, v in for_outcome.items() if getattr(given, k) is None})
