@@ -22,13 +22,14 @@ from support.tables import patients, save
 
 SETTINGS = {
     "target": "stage",
+    "split.test": 0.2,
     "network.rounds": 2,
     "network.local_epochs": 1,
     "trees.rounds": 4,
     "linear.penalty": 1,
     "privacy.cell_noise": 0,  # a comparison fuses and scores from predictions, with none
 }
-MODELS = "flame,lightgbm,lightgbm+dnn5,qda,svm-linear,strategies"
+MODELS = "flame,lightgbm,lightgbm+stepnet,qda,svm-linear,strategies"
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +80,7 @@ def test_a_failure_is_reported_and_the_rest_go_on(compared):
 
 def test_what_needs_pooled_rows_says_so(compared):
     pooled = compared.results.query("trained_on == 'pooled'").index
-    assert set(pooled) == {"lightgbm", "lightgbm+dnn5", "qda", "svm-linear", "dnn5@pooled"}
+    assert set(pooled) == {"lightgbm", "lightgbm+stepnet", "qda", "svm-linear", "stepnet@pooled"}
     assert "a federation cannot train them" in compared.shown
 
 

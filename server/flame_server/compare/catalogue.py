@@ -1,7 +1,7 @@
 """The classical models: each one's library, estimator, and the values that tuning tries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 
 _EXTRA = ("xgboost", "catboost")
@@ -93,5 +93,47 @@ CLASSICAL = {
         {"booster": "gblinear", "updater": "coord_descent", "n_jobs": 1},
     ),
 }
+
+
+def _regressor(
+    name: str, grid: Mapping[str, Sequence[object]] | None = None, **fixed: object
+) -> Classical:
+    """The library's twin of a classifier."""
+    model = CLASSICAL[name]
+    estimator = model.estimator.replace("Classifier", "Regressor").replace("SVC", "SVR")
+    return replace(
+        model, estimator=estimator, grid=grid or model.grid, fixed={**model.fixed, **fixed}
+    )
+
+
+_RIDGE = {"alpha": (1.0, 0.1, 10.0, 100.0, 1000.0)}
+_LEAVES = {"min_samples_leaf": (15, 5, 40)}  # a hazard needs several events
+_TWINS = (
+    *("svm-rbf", "svm-linear", "knn", "decision-tree", "random-forest", "extra-trees", "adaboost"),
+    *("gradient-boosting", "bagging", "xgboost", "lightgbm", "catboost", "xgboost-linear"),
+)
+# By the kind of outcome. The first of each is its regression.
+CATALOGUES = {
+    "classes": CLASSICAL,
+    "survival": {
+        "cox": Classical("flame_server.compare.regressors.Cox", _RIDGE),
+        "decision-tree": _regressor(
+            "decision-tree", {"max_depth": (2, 3, 5), **_LEAVES}, criterion="poisson"
+        ),
+        "random-forest": _regressor(
+            "random-forest", _LEAVES, criterion="poisson", max_features="sqrt"
+        ),
+        "extra-trees": _regressor("extra-trees", _LEAVES, criterion="poisson"),
+        "xgboost": _regressor("xgboost", {"max_depth": (2, 4)}, objective="count:poisson"),
+        "lightgbm": _regressor("lightgbm", {"num_leaves": (3, 7)}, objective="poisson"),
+        "catboost": _regressor("catboost", {"depth": (2, 4)}, loss_function="Poisson"),
+        "xgboost-linear": _regressor("xgboost-linear", objective="count:poisson"),
+    },
+    "continuous": {
+        "ridge": Classical("sklearn.linear_model.Ridge", _RIDGE),
+        **{name: _regressor(name) for name in _TWINS},
+    },
+}
+ANY_CLASSICAL = tuple(dict.fromkeys(name for models in CATALOGUES.values() for name in models))
 # The FLAME paper fuses each of these with each of these.
 HYBRID_TREES, HYBRID_NETWORKS = ("lightgbm", "xgboost"), ("dnn5", "ft-transformer")

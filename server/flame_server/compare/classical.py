@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
 from inspect import signature
 from itertools import product
@@ -16,16 +17,18 @@ from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
 from flame_common.numerics.metrics import Floats, label_metrics
 from flame_common.numerics.scores import confusion, softmax
-from flame_server.compare.catalogue import CLASSICAL, HYBRID_TREES
+from flame_server.compare.catalogue import CATALOGUES, HYBRID_TREES
 from flame_server.compare.folder import JobResult
+from flame_server.compare.influence import INFLUENCED
+from flame_server.compare.regressors import predict_outcome
 from flame_server.compare.rows import LabelledRows
 
 FOLDS = 5
 Mask = NDArray[np.bool_]
 
 
-def build(name: str, chosen: Mapping[str, object], seed: int) -> Any:
-    model = CLASSICAL[name]
+def build(name: str, chosen: Mapping[str, object], seed: int, outcome: str = "classes") -> Any:
+    model = CATALOGUES[outcome][name]
     module, _, class_name = model.estimator.rpartition(".")
     kind = getattr(import_module(module), class_name)
     is_seeded = module == "xgboost" or "random_state" in signature(kind).parameters
@@ -46,30 +49,41 @@ def folds_of(labels: NDArray[np.intp], patients: NDArray[np.intp], seed: int) ->
 
 def train_classical(name: str, rows: LabelledRows, schema: Schema, seed: int) -> JobResult:
     """Tune by cross-validation on all but the test rows, then refit on them, as members do."""
-    model, n_classes, labels = CLASSICAL[name], len(schema.classes), rows.labels
-    inputs = rows.encoded(schema, schema.tree_inputs if model.takes_gaps else schema.network_inputs)
+    outcome, n_classes, labels = schema.outcome.kind, len(schema.classes), rows.labels
+    model = CATALOGUES[outcome][name]
+    encode = schema.tree_inputs if model.takes_gaps else schema.network_inputs
+    inputs = rows.encoded(schema, encode).astype(np.float64)
     validation, test = rows.parts == Part.VALIDATION, rows.parts == Part.TEST
     known = validation | (rows.parts == Part.TRAIN)
 
     def predict(chosen: Mapping[str, object], learnt: Mask, asked: Mask) -> Floats:
+        estimator = partial(build, name, chosen, seed, outcome)
+        if schema.scored:
+            known_rows = inputs[learnt], rows.observed(learnt)
+            return predict_outcome(estimator, schema.scored, *known_rows, inputs[asked])
         # XGBoost needs classes numbered with no gap, and a rare one may be absent from a fold.
         seen, numbered = np.unique(labels[learnt], return_inverse=True)
         probabilities = np.zeros((asked.sum(), n_classes))
         if len(seen) == 1:
             probabilities[:, seen] = 1
         elif asked.any():
-            fitted = build(name, chosen, seed).fit(inputs[learnt].astype(np.float64), numbered)
-            probabilities[:, seen] = _probabilities(fitted, inputs[asked].astype(np.float64))
+            fitted = estimator().fit(inputs[learnt], numbered)
+            probabilities[:, seen] = _probabilities(fitted, inputs[asked])
         return probabilities
+
+    def score(predictions: Floats, held: Mask) -> float:
+        if schema.scored:
+            return INFLUENCED[outcome](predictions[:, -1], rows.observed(held)).value
+        counts = confusion(labels[held], predictions.argmax(axis=1), n_classes)
+        return float(label_metrics(counts)["macro_f1"])
 
     def cross_validate(chosen: Mapping[str, object]) -> float:
         scores = []
         for held in (folds == fold for fold in range(FOLDS)):
             try:
-                predicted = predict(chosen, known & ~held, held).argmax(axis=1)
+                scores.append(score(predict(chosen, known & ~held, held), held))
             except ValueError:  # such as more neighbours than rows; the last fit gives the reason
-                return -1
-            scores.append(label_metrics(confusion(labels[held], predicted, n_classes))["macro_f1"])
+                return -np.inf
         return float(np.mean(scores))
 
     with warnings.catch_warnings(action="ignore"):  # of convergence, and of rare classes
@@ -78,7 +92,7 @@ def train_classical(name: str, rows: LabelledRows, schema: Schema, seed: int) ->
         grid = (dict(zip(model.grid, v, strict=True)) for v in product(*model.grid.values()))
         best = max(grid, key=cross_validate)
         found = {"test": predict(best, known, test)}
-        if name in HYBRID_TREES:  # a fusion needs out-of-sample predictions
+        if name in HYBRID_TREES and not schema.scored:  # a fusion needs out-of-sample predictions
             found["validation"] = predict(best, known & ~validation, validation)
     return JobResult(found, {"tuned": best})
 

@@ -14,20 +14,19 @@ import pandas as pd
 
 from flame_common.data.cohort import Cohort
 from flame_common.data.splits import Part
-from flame_common.errors import FlameError, require_classes
+from flame_common.errors import FlameError
 from flame_common.fitting.fusion.decisions import check_decisions
 from flame_common.study import Study
 from flame_common.study.file import dump_settings, load_study, update
 from flame_common.system.files import write_atomically
 from flame_common.system.parallel import cores
 from flame_common.system.terminal import PASSING, counted, log
-from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.folder import ComparisonFolder, JobResult
 from flame_server.compare.jobs import Assignment, Job, job_for
 from flame_server.compare.page import write_page
 from flame_server.compare.plan import Arm, choose, seeds_of, tables_for
 from flame_server.compare.results import Problem, Results
-from flame_server.compare.rows import LabelledRows, parts_of, read_cohorts
+from flame_server.compare.rows import LabelledRows, classes_of, parts_of, read_cohorts
 from flame_server.compare.scoring import ArmScore, Scorer
 from flame_server.compare.terminal import show_results
 from flame_server.compare.workers import Workers
@@ -102,20 +101,19 @@ def _plan(study: Study, scratch: Path) -> Iterator[Repeat]:
             "privacy.epsilon cannot cover a comparison, which pools rows and trains many models. "
             "Leave it unset with --set privacy.epsilon=null."
         )
-    chosen, cohorts = choose(study), list[Cohort]()
+    cohorts: list[Cohort] = []
     for seed in seeds_of(study):
         with _quietly() if cohorts else nullcontext():  # say what was read once, not for each seed
             staged = stage(update(study, seed=seed), scratch)
-        require_classes(staged.study.outcome.stated_kind, "`flame compare`")
         # Defaults that depend on the network or the strategy stay open.
-        keys = ("classes", "sites", "visits", "id", "ignore")
+        keys = ("outcome", "classes", "sites", "visits", "id", "ignore")
         settled = {key: getattr(staged.study, key) for key in keys}
         own = update(study, seed=seed, split=staged.study.split, **settled)
         cohorts = cohorts or read_cohorts(own)
-        rows = LabelledRows(cohorts, list(own.classes), parts_of(cohorts, staged.split()))
+        rows = LabelledRows(cohorts, classes_of(own), parts_of(cohorts, staged.split()))
         if not (rows.parts == Part.TEST).any():
             raise FlameError("There are no test rows to compare models on. Raise split.test.")
-        yield Repeat(own, rows, staged.split(), tables_for(chosen, own))
+        yield Repeat(own, rows, staged.split(), tables_for(choose(own), own))
 
 
 class _Training:
@@ -143,7 +141,7 @@ class _Training:
             job, result = assignment.job, Path(assignment.result)
             if result.exists():
                 done += 1
-            elif job.kind == "classical" and (remedy := CLASSICAL[job.name].remedy):
+            elif job.kind == "classical" and (remedy := job.classical.remedy):
                 self._problems[result] = Problem("skipped", remedy)
             else:
                 due.append(assignment)
@@ -178,6 +176,8 @@ class _Training:
     def score(self) -> Results:
         repeats, problems = self._repeats, {}
         for arm in (arm for repeat in repeats for arm in repeat.arms.values()):
+            if arm.left_out:
+                problems[arm.name] = Problem("skipped", arm.left_out)
             for result in map(self._folder.result_of, arm.jobs.values()):
                 if result in self._problems:
                     problems[arm.name] = self._problems[result]

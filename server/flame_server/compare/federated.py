@@ -46,7 +46,8 @@ def train_federated(job: Job, rows: LabelledRows, hospitals: Hospitals) -> JobRe
             trained.facts["prepared"] = json.loads(prepared.model_dump_json())
             return
         task = task_of(federation, study, prepared, config)
-        state = FitState(fusion=Fusion(weights={job.kind: 1}))
+        # Calibrating a time or a number takes the training rows too, so it is done here.
+        state = FitState(fusion=None if task.schema.scored else Fusion(weights={job.kind: 1}))
 
         class BeforeRefit(Watcher):
             def begin(self, phase: str) -> None:
@@ -71,7 +72,8 @@ def train_federated(job: Job, rows: LabelledRows, hospitals: Hospitals) -> JobRe
 def _predict(model: Model, rows: LabelledRows, part: Part) -> Floats:
     member: str = next(iter(model.members))
     inputs = rows.encoded(model.manifest.inputs, partial(model.inputs, member))[rows.parts == part]
-    return np.nan_to_num(model.uncalibrated(member, inputs))
+    outputs = np.nan_to_num(model.uncalibrated(member, inputs))
+    return model.calibrated(member, outputs) if model.manifest.inputs.scored else outputs
 
 
 def _at_one_site(study: Study, rows: LabelledRows, scratch: Path) -> Study:

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flame_common.computations.fusion import FusionRequest
+from flame_common.data.outcomes import Observed
 from flame_common.fitting import FitState
 from flame_common.fitting.fusion import fuse
 from flame_common.fitting.fusion.answers import answer_fusion
 from flame_common.fitting.fusion.decisions import choose_decisions
+from flame_common.fitting.fusion.scores import with_margin
 from flame_common.fitting.fusion.weights import choose_weights
 from flame_common.members.base import MemberState, Task
 from flame_common.model import Model
@@ -30,7 +31,7 @@ class ArmFusion:
     study: Study
     prepared: Prepared
     members: Mapping[str, JobResult]
-    validation_labels: NDArray[np.intp]
+    validation: Observed
 
     def fit(self, *, even: bool = False) -> Model:
         """A model with no members' files: it can calibrate, weigh and decide."""
@@ -40,6 +41,8 @@ class ArmFusion:
         task = Task(self._sum, setup.without_noise(), study, prepared.rows)
         state = FitState(members={name: MemberState(file=b" ") for name in self.members})
         unfused = state.model(task)
+        if schema.scored:
+            return self._weighed(task, unfused)
         model, _ = fuse(task, unfused)
         if even:
             model = model.with_manifest(weights=unfused.manifest.weights)
@@ -47,6 +50,14 @@ class ArmFusion:
             decisions, _ = choose_decisions(ask, model, study, task.class_counts())
             model = model.with_manifest(decision_weights=decisions)
         return model
+
+    def _weighed(self, task: Task, model: Model) -> Model:
+        """The rest of the fusion, for members whose predictions are calibrated already."""
+        if len(self.members) > 1 and task.can_validate:
+            counts, sized = task.rows["validation"], with_margin(task, model)
+            weights, _ = choose_weights(self._sum, sized, self.study, 0, 1, counts)
+            model = model.with_manifest(weights=weights)
+        return with_margin(task, model)
 
     def search_again(self, model: Model, *, guard: bool) -> list[Model]:
         """The members' weights under each of the GA's seeds, with all else held still."""
@@ -67,15 +78,15 @@ class ArmFusion:
         return model.fuse(self._calibrated(model, "test"))
 
     def _calibrated(self, model: Model, part: str) -> dict[str, Floats]:
-        return {
-            member: np.nan_to_num(model.calibrated(member, trained.probabilities[part]))
-            for member, trained in self.members.items()
-        }
+        saved = {member: trained.probabilities[part] for member, trained in self.members.items()}
+        if self.prepared.inputs.scored:
+            return saved
+        return {name: np.nan_to_num(model.calibrated(name, own)) for name, own in saved.items()}
 
     def _sum(self, request: SumRequest) -> Totals:
         """What the sites' answers would add up to."""
         assert isinstance(request, FusionRequest)
         members = self._calibrated(Model.carried_by(request), "validation")
         layout = request.layout(self.prepared.inputs)
-        answer = answer_fusion(request, members, self.validation_labels)
+        answer = answer_fusion(request, members, *self.validation)
         return layout.decode(layout.encode(answer, 1))

@@ -12,6 +12,7 @@ from flame_common.study import (
 )
 from flame_common.study.defaults import resolve_defaults
 from flame_common.study.file import update
+from flame_server.compare.catalogue import CATALOGUES, Classical
 
 Kind = str  # "preprocessing", "classical" or a member's name
 # Files are known by their contents, and the other settings change nothing that is trained.
@@ -23,6 +24,10 @@ class Job(Settings):
     name: str
     study: Study
     pooled: bool = False  # whether a member trains at one site that has every row
+
+    @property
+    def classical(self) -> Classical:
+        return CATALOGUES[kind_of(self.study)][self.name]
 
     @property
     def identity(self) -> str:
@@ -44,18 +49,28 @@ class Assignment(Settings):
     preprocessing: str  # the result of the seed's first job
 
 
+def kind_of(study: Study) -> str:
+    """The outcome's, once the study has been staged."""
+    return study.outcome.stated_kind or "classes"
+
+
 def _only(study: Study, kind: Kind) -> Study:
     """Without the other members' settings, so that changing those repeats nothing."""
     study = resolve_defaults(study, may_pool=True)
     is_warmed = kind == "network" and study.network.warm_start_epochs
     no_trees = TreeSettings(mode="none", reference=study.trees.reference if is_warmed else None)
     penalty = study.linear.penalty if kind == "linear" else None
+    is_fixed = kind in ("preprocessing", "classical")
     return update(
         study,
         network=study.network if kind == "network" else NetworkSettings(model="none"),
         trees=study.trees if kind == "trees" else no_trees,
         linear=LinearSettings(enabled=kind not in ("network", "trees"), penalty=penalty),
-        fusion=FusionSettings(refit=study.fusion.refit or kind in ("preprocessing", "classical")),
+        fusion=FusionSettings(
+            refit=study.fusion.refit or is_fixed,
+            # A member of a time or a number is calibrated as it trains, and a classifier later.
+            calibrate=study.fusion.calibrate or is_fixed or kind_of(study) == "classes",
+        ),
     )
 
 

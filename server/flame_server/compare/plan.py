@@ -9,12 +9,18 @@ from flame_common.study import NetworkSettings, StrategyName, Study
 from flame_common.study.defaults import resolve_defaults
 from flame_common.study.file import update, validate
 from flame_common.study.network_catalogue import KELM_VARIANTS, network_names
-from flame_server.compare.catalogue import CLASSICAL, HYBRID_NETWORKS, HYBRID_TREES
-from flame_server.compare.jobs import Job, job_for
+from flame_server.compare.catalogue import (
+    ANY_CLASSICAL,
+    CATALOGUES,
+    CLASSICAL,
+    HYBRID_NETWORKS,
+    HYBRID_TREES,
+)
+from flame_server.compare.jobs import Job, job_for, kind_of
 
 COMPARISONS = ("strategies", "hybrids", "ablation", "stability", "alpha")
 _FLAME = ("flame", "flame-trees", "flame-linear")
-_QUICK = ("logistic-regression", "random-forest", "lightgbm")
+_QUICK = ("random-forest", "lightgbm")
 _SEEDS = 3
 
 
@@ -27,10 +33,13 @@ class Arm:
     study: Study
     jobs: dict[str, Job]
     even: bool = False  # whether the members weigh the same, rather than what the GA finds
+    left_out: str | None = None  # why it has no jobs
 
     @property
     def trained_on(self) -> str:
         """Where the rows must be. A real federation can train only what is `federated`."""
+        if self.left_out:
+            return ""
         needs = set()
         for job in self.jobs.values():
             study = job.study
@@ -55,13 +64,16 @@ def choose(study: Study) -> list[str]:
     """The models and comparisons that the study names, with each group spelt out."""
     members = [_network_of(study), "flame-trees", "flame-linear"]
     hybrids = [f"{trees}+{network}" for trees in HYBRID_TREES for network in network_names()]
+    own = list(CATALOGUES[kind_of(study)])
+    classical = list(dict.fromkeys([*own, *CLASSICAL]))  # those that cannot serve are to be named
     groups: dict[str, Sequence[str]] = {
-        "quick": ["flame", *members, *_QUICK],
-        "classical": list(CLASSICAL),
+        "quick": ["flame", *members, own[0], *_QUICK],
+        "classical": classical,
         "networks": network_names(),
-        "all": [*_FLAME, *network_names(), *CLASSICAL, *COMPARISONS],
+        "all": [*_FLAME, *network_names(), *classical, *COMPARISONS],
     }
-    spelling = {name.replace("_", "-"): name for name in (*groups, *groups["all"], *hybrids)}
+    names = (*groups, *groups["all"], *ANY_CLASSICAL, *hybrids)
+    spelling = {name.replace("_", "-"): name for name in names}
     chosen: list[str] = []
     for word in _asked(study) or ["quick"]:
         if word not in spelling:
@@ -117,7 +129,7 @@ def _model(name: str, study: Study) -> Arm:
         return _fused(name, study)
     if name in _FLAME:
         return _alone("trees" if name == "flame-trees" else "linear", name, "FLAME member", study)
-    if name in CLASSICAL:
+    if name in ANY_CLASSICAL:
         return Arm(name, "classical", study, {"trees": job_for("classical", name, study)})
     trees, _, network = name.rpartition("+")
     if trees in HYBRID_TREES:
@@ -167,6 +179,13 @@ def _alphas(study: Study) -> list[Arm]:
     return arms
 
 
+def _serves(name: str, kind: str) -> bool:
+    if name in ANY_CLASSICAL:
+        return name in CATALOGUES[kind]
+    is_hybrid = name.partition("+")[0] in HYBRID_TREES or name in ("hybrids", "stability")
+    return kind == "classes" or not is_hybrid
+
+
 def tables_for(chosen: Sequence[str], study: Study) -> dict[str, list[Arm]]:
     """Each comparison's arms. Single models make up the one called `models`."""
     makers = {
@@ -176,6 +195,9 @@ def tables_for(chosen: Sequence[str], study: Study) -> dict[str, list[Arm]]:
         "stability": _stability,
         "alpha": _alphas,
     }
-    models = [_model(name, study) for name in chosen if name not in makers]
-    tables = {name: make(study) for name, make in makers.items() if name in chosen}
+    served = [name for name in chosen if _serves(name, kind_of(study))]
+    models = [_model(name, study) for name in served if name not in makers]
+    why = f"Not made for this kind of outcome ({kind_of(study)})."
+    models += [Arm(name, "", study, {}, left_out=why) for name in chosen if name not in served]
+    tables = {name: make(study) for name, make in makers.items() if name in served}
     return {"models": models, **tables} if models else tables

@@ -10,23 +10,13 @@ import numpy as np
 import pandas as pd
 
 from flame_common.study import Study
+from flame_server.compare.measures import MEASURES, Measures
 from flame_server.compare.plan import Arm
 from flame_server.compare.scoring import ArmScore
-from flame_server.compare.significance import pairwise_tests
+from flame_server.compare.significance import influence_tests, pairwise_tests
 from flame_server.output.csv import write_csv
 from flame_server.preprocessing import Prepared
 
-METRICS = (
-    "macro_f1",
-    "accuracy",
-    "balanced_accuracy",
-    "weighted_f1",
-    "precision",
-    "recall",
-    "kappa",
-    "mcc",
-    "roc_auc",
-)
 _TIMES = ("seconds", "cpu_seconds")
 Record = dict[str, Any]
 
@@ -42,6 +32,7 @@ class Leaderboard:
     name: str
     rows: list[Record]  # best first; those with a problem are last, and have no figures
     tests: pd.DataFrame
+    measures: Measures
 
     @property
     def scored(self) -> list[Record]:
@@ -58,6 +49,18 @@ class Results:
     # An arm that fails on one seed has no figures at all: its other seeds would flatter it.
     problems: Mapping[str, Problem]
     ga_runs: pd.DataFrame
+
+    @property
+    def measures(self) -> Measures:
+        return MEASURES[self.prepared.inputs.outcome.kind]
+
+    @cached_property
+    def grouped_problems(self) -> dict[Problem, list[str]]:
+        """The models that each problem struck."""
+        groups: dict[Problem, list[str]] = {}
+        for name, problem in self.problems.items():
+            groups.setdefault(problem, []).append(name)
+        return groups
 
     @cached_property
     def tables(self) -> dict[str, Leaderboard]:
@@ -84,7 +87,7 @@ class Results:
 
     @property
     def test_rows(self) -> int:
-        return round(np.mean([len(s.is_right) for s in next(iter(self.scores.values()))]))
+        return round(np.mean([len(s.patients) for s in next(iter(self.scores.values()))]))
 
     @cached_property
     def stability(self) -> list[Record]:
@@ -98,7 +101,7 @@ class Results:
 
     def by_class(self, model: str) -> list[Record]:
         rows = []
-        for name in self.prepared.inputs.classes:
+        for name in () if self.prepared.inputs.scored else self.prepared.inputs.classes:
             seeds = pd.DataFrame([score.figures["per_class"][name] for score in self.scores[model]])
             rows.append({"model": model, "class": name, **_means(seeds)})
         return rows
@@ -108,20 +111,25 @@ class Results:
 
     def _ranked(self, name: str, arms: Sequence[Arm]) -> Leaderboard:
         rows = [self._row(name, arm) for arm in arms]
-        rows.sort(key=lambda row: -row.get("macro_f1", -1))
+        metrics = self.measures.metrics
+        rows.sort(key=lambda row: -row.get(self.measures.main, -np.inf))
         scores = {row["model"]: self.scores[row["model"]] for row in rows if row["status"] == "ok"}
-        patients = [score.patients for score in next(iter(scores.values()), ())]
-        tests = pairwise_tests(
-            np.concatenate([np.zeros(0, np.intp), *patients]),
-            {model: np.concatenate([s.is_right for s in own]) for model, own in scores.items()},
-        )
-        means = pd.DataFrame(rows, columns=["model", *METRICS]).set_index("model").astype(float)
+        tests = self._tests(scores)
+        means = pd.DataFrame(rows, columns=["model", *metrics]).set_index("model").astype(float)
         leads = means.loc[tests["first"]].to_numpy() - means.loc[tests["second"]].to_numpy()
-        tests = tests.join(pd.DataFrame(leads, columns=[f"{key}_lead" for key in METRICS]))
+        tests = tests.join(pd.DataFrame(leads, columns=[f"{key}_lead" for key in metrics]))
         with_best = tests[tests["first"] == rows[0]["model"]].set_index("second")["p_holm"]
         for row in rows:
             row["best"], row["p_vs_best"] = rows[0]["model"], with_best.get(row["model"])
-        return Leaderboard(name, rows, tests)
+        return Leaderboard(name, rows, tests, self.measures)
+
+    def _tests(self, scores: Mapping[str, Sequence[ArmScore]]) -> pd.DataFrame:
+        by_seed = [score.patients for score in next(iter(scores.values()), ())]
+        patients = np.concatenate([np.zeros(0, np.intp), *by_seed])
+        paired: dict[str, Any] = {model: [s.paired for s in own] for model, own in scores.items()}
+        if self.prepared.inputs.scored:
+            return influence_tests(patients, paired)
+        return pairwise_tests(patients, {name: np.concatenate(own) for name, own in paired.items()})
 
     def _row(self, comparison: str, arm: Arm) -> Record:
         row: Record = {"model": arm.name, "comparison": comparison, "family": arm.family}
@@ -129,23 +137,25 @@ class Results:
         if problem := self.problems.get(arm.name):
             return {**row, "status": problem.status, "note": problem.reason}
         figures = [score.figures for score in self.scores[arm.name]]
-        seeds = pd.DataFrame(figures)[[*METRICS, *_TIMES]].astype(float)
+        metrics, main = self.measures.metrics, self.measures.main
+        seeds = pd.DataFrame(figures)[[*metrics, *_TIMES]].astype(float)
         row |= {"status": "ok", "seeds": len(seeds)}
         row |= _means(seeds)
-        row |= {f"{key}_sd": _number(seeds[key].std()) for key in METRICS}
-        low, high = np.mean([each["intervals"]["macro_f1"] for each in figures], axis=0)
-        return {**row, "macro_f1_low": float(low), "macro_f1_high": float(high)}
+        row |= {f"{key}_sd": _number(seeds[key].std()) for key in metrics}
+        low, high = np.mean([each["intervals"][main] for each in figures], axis=0)
+        return {**row, f"{main}_low": float(low), f"{main}_high": float(high)}
 
     def write(self, folder: Path) -> None:
+        metrics, main = self.measures.metrics, self.measures.main
         columns = [
             "model",
-            *(name for metric in METRICS for name in (metric, f"{metric}_sd")),
-            *("macro_f1_low", "macro_f1_high", *_TIMES, "seeds", "comparison", "best"),
+            *(name for metric in metrics for name in (metric, f"{metric}_sd")),
+            *(f"{main}_low", f"{main}_high", *_TIMES, "seeds", "comparison", "best"),
             *("p_vs_best", "family", "trained_on", "status", "note"),
         ]
         by_seed = [
             {"model": model, "seed": seed}
-            | {key: score.figures[key] for key in (*METRICS, *_TIMES)}
+            | {key: score.figures[key] for key in (*metrics, *_TIMES)}
             | {"chosen": ", ".join(f"{k}={_short(v)}" for k, v in score.chosen.items())}
             for model, scores in self.scores.items()
             for seed, score in zip(self.seeds, scores, strict=True)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import positions
+from flame_common.data.outcomes import Observed
+from flame_common.data.outcomes.reading import strata
 from flame_common.data.schema import Schema
 from flame_common.data.splits import Part
 from flame_common.study import Study
@@ -20,6 +22,11 @@ Encode = Callable[[pd.DataFrame, str], NDArray[np.float32]]
 
 def read_cohorts(study: Study) -> list[Cohort]:
     return [Cohort.read(path, study.cohort) for path in study.data]
+
+
+def classes_of(study: Study) -> list[str]:
+    """Those of a staged study."""
+    return list(study.classes or strata(study.outcome))
 
 
 def parts_of(cohorts: Sequence[Cohort], split: pd.DataFrame) -> NDArray[np.int8]:
@@ -51,8 +58,12 @@ class LabelledRows:
         numbered = [cohort.patients * files + n for n, cohort in enumerate(self.cohorts)]
         return np.asarray(np.concatenate(numbered))
 
-    def labels_of(self, part: Part) -> NDArray[np.intp]:
-        return np.asarray(self.labels[self.parts == part])
+    def observed(self, chosen: NDArray[np.bool_]) -> Observed:
+        values = np.concatenate([cohort.values for cohort in self.cohorts])
+        return Observed(self.labels[chosen], values[chosen])
+
+    def observed_in(self, part: Part) -> Observed:
+        return self.observed(self.parts == part)
 
     def encoded(self, schema: Schema, encode: Encode) -> NDArray[np.float32]:
         return np.concatenate([encode(c.table_for(schema), c.source) for c in self.cohorts])

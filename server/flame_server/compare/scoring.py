@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_common.data.outcomes import Classes
 from flame_common.data.splits import Part
+from flame_common.errors import FlameError
 from flame_common.numerics.metrics import Floats, label_metrics
 from flame_common.numerics.scores import confusion
 from flame_common.scoring import score_classifier
+from flame_common.scoring.outcomes import score_predictions
 from flame_common.scoring.predictions import Predictions
 from flame_server.compare.folder import JobResult
 from flame_server.compare.fusing import ArmFusion
+from flame_server.compare.influence import INFLUENCED, Influenced
 from flame_server.compare.jobs import Job
+from flame_server.compare.measures import MEASURES
 from flame_server.compare.plan import Arm
 from flame_server.compare.rows import LabelledRows
 from flame_server.preprocessing import Prepared
@@ -26,7 +31,7 @@ class ArmScore:
     figures: dict[str, Any]  # as in a run's metrics.json, and the time
     chosen: dict[str, Any]  # what tuning, stopping or the GA chose
     patients: NDArray[np.intp]  # of each test row
-    is_right: NDArray[np.bool_]
+    paired: NDArray[np.bool_] | Influenced  # what the test needs: for classes, which rows are right
 
 
 @dataclass
@@ -36,23 +41,35 @@ class Scorer:
     load: Callable[[Job], JobResult]
 
     def score(self, arm: Arm) -> ArmScore:
-        fusion, rows = self._fusion(arm), self.rows
+        fusion, model = self._fusion(arm), None
         first = next(iter(fusion.members.values()))
-        if arm.family == "classical":
-            probabilities, chosen = first.probabilities["test"], first.facts["tuned"]
-            predicted = probabilities.argmax(axis=1)
-        else:
+        predictions, chosen = first.probabilities["test"], first.facts["tuned"]
+        if arm.family != "classical":
             model = fusion.fit(even=arm.even)
-            probabilities = fusion.on_test_rows(model)
-            predicted = model.decide(probabilities)
-            chosen = model.manifest.weights if len(arm.jobs) > 1 else first.facts["tuned"]
-        labels, patients = rows.labels_of(Part.TEST), rows.patients[rows.parts == Part.TEST]
-        ask = Predictions(labels, patients, probabilities[None], predicted[None]).ask
-        scored = score_classifier(ask, self.prepared.inputs.classes, arm.study.seed)
-        figures: dict[str, Any] = dict(scored["models"]["fused"])
+            predictions = fusion.on_test_rows(model)
+            chosen = model.manifest.weights if len(arm.jobs) > 1 else chosen
+        outcome, observed = self.prepared.inputs.outcome, self.rows.observed_in(Part.TEST)
+        patients = self.rows.patients[self.rows.parts == Part.TEST]
+        figures: dict[str, Any]
+        paired: NDArray[np.bool_] | Influenced
+        if isinstance(outcome, Classes):
+            decided = model.decide(predictions) if model else predictions.argmax(axis=1)
+            ask = Predictions(observed.labels, patients, predictions[None], decided[None]).ask
+            figures = {**score_classifier(ask, outcome.names, arm.study.seed)["models"]["fused"]}
+            paired = decided == observed.labels
+        else:
+            interval = model.interval(predictions) if model and model.manifest.margin else None
+            scored = score_predictions(outcome, observed, patients, predictions, interval)
+            figures = scored["models"]["fused"] | {"horizon": scored.get("horizon")}
+            paired = INFLUENCED[outcome.kind](predictions[:, -1], observed)
+        if figures[(measures := MEASURES[outcome.kind]).main] is None:
+            raise FlameError(
+                f"The test rows of seed {arm.study.seed} are too few or too alike to give the "
+                f"{measures.in_words}. Raise split.test."
+            )
         for time in ("seconds", "cpu_seconds"):
             figures[time] = sum(trained.facts[time] for trained in fusion.members.values())
-        return ArmScore(arm, figures, chosen, patients, predicted == labels)
+        return ArmScore(arm, figures, chosen, patients, paired)
 
     def stability(self, arm: Arm) -> Iterator[dict[str, Any]]:
         """A record for each of the GA's seeds, under FLAME's fitness and under the paper's."""
@@ -71,8 +88,8 @@ class Scorer:
 
     def _fusion(self, arm: Arm) -> ArmFusion:
         members = {member: self.load(job) for member, job in arm.jobs.items()}
-        return ArmFusion(arm.study, self.prepared, members, self.rows.labels_of(Part.VALIDATION))
+        return ArmFusion(arm.study, self.prepared, members, self.rows.observed_in(Part.VALIDATION))
 
     def _confusion(self, predicted: NDArray[np.intp]) -> Floats:
-        labels, n_classes = self.rows.labels_of(Part.TEST), len(self.rows.classes)
+        labels, n_classes = self.rows.observed_in(Part.TEST).labels, len(self.rows.classes)
         return confusion(labels, predicted, n_classes).astype(np.float64)

@@ -1,4 +1,4 @@
-"""McNemar's test for every pair of a table's models, over several seeds, with Holm's correction."""
+"""A paired test for every pair of a table's models, over several seeds, with Holm's correction."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -6,9 +6,11 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import stdtr
 
 from flame_common.numerics.metrics import Floats
 from flame_common.scoring.uncertainty import mcnemar
+from flame_server.compare.influence import Influenced
 
 LEVEL = 0.05
 COLUMNS = ("first", "second", "only_first", "only_second", "p", "p_holm")
@@ -34,5 +36,31 @@ def pairwise_tests(
     for first, second in combinations(right, 2):
         wins = int((right[first] > right[second]).sum()), int((right[second] > right[first]).sum())
         tests.append((first, second, *wins, mcnemar(*wins)))
+    return _corrected(tests)
+
+
+def influence_tests(
+    patients: NDArray[np.intp], figures: Mapping[str, Sequence[Influenced]]
+) -> pd.DataFrame:
+    """Student's test of the mean difference over the seeds, whose rows `patients` has end to end.
+
+    A patient's influences are added up before they are squared, so each counts once here too.
+    """
+    people, each = np.unique(patients, return_inverse=True)
+    values = {name: sum(seed.value for seed in own) for name, own in figures.items()}
+    influences = {
+        name: np.bincount(each, np.concatenate([seed.influences for seed in own]))
+        for name, own in figures.items()
+    }
+    tests = []
+    for first, second in combinations(figures, 2):
+        error = np.linalg.norm(influences[first] - influences[second])
+        lead = abs(values[first] - values[second])
+        p = 2 * stdtr(len(people) - 1, -lead / error) if error and len(people) > 1 else 1.0
+        tests.append((first, second, None, None, p))
+    return _corrected(tests).drop(columns=["only_first", "only_second"])
+
+
+def _corrected(tests: Sequence[Sequence[object]]) -> pd.DataFrame:
     frame = pd.DataFrame(tests, columns=list(COLUMNS[:-1]))
     return frame.assign(p_holm=holm(frame["p"].tolist()))

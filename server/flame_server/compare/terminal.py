@@ -2,21 +2,22 @@
 
 from flame_common.system.terminal import log
 from flame_server.compare import text
+from flame_server.compare.measures import title_of
 from flame_server.compare.results import Leaderboard, Results
-from flame_server.output.pages import duration, figure
+from flame_server.output.pages import duration, figure, listed
 from flame_server.output.terminal import as_table
 
 
 def _show_table(table: Leaderboard) -> None:
-    header = ["Model", "Training", "Macro-F1", "Accuracy", "ROC-AUC", "Time", "p"]
+    main, brief = table.measures.main, table.measures.brief
+    header = ["Model", "Training", *map(title_of, (main, *brief)), "Time", "p"]
     close = text.close_to_best(table.scored)
     rows = (
         [
             row["model"],
             row["trained_on"],
-            text.spread(row, "macro_f1"),
-            figure(row["accuracy"]),
-            figure(row["roc_auc"]),
+            text.spread(row, main),
+            *(figure(row[metric]) for metric in brief),
             duration(row["seconds"]),
             text.p_value(row) + (" †" if row["model"] in close else ""),
         ]
@@ -41,5 +42,5 @@ def show_results(results: Results) -> None:
         )
         log.info("\n%s%s", text.TITLES["stability"], as_table([header, *rows]))
     log.info("\n%s", "\n".join(text.notes(results)))
-    for name, problem in results.problems.items():
-        log.warning("%s %s: %s", name, problem.status, problem.reason)
+    for problem, names in results.grouped_problems.items():
+        log.warning("%s %s: %s", listed(names), problem.status, problem.reason)

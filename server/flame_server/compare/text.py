@@ -40,12 +40,13 @@ def close_to_best(rows: list[Record]) -> list[str]:
 
 def verdict(table: Leaderboard) -> str:
     best, *others = table.scored
+    main, words = table.measures.main, table.measures.in_words
     if not others:
-        return f"{best['model']} has a macro-F1 of {figure(best['macro_f1'])}."
-    lead = f"{best['model']} has the highest macro-F1, {figure(best['macro_f1'])}."
+        return f"The {words} of {best['model']} is {figure(best[main])}."
+    lead = f"{best['model']} has the highest {words}, {figure(best[main])}."
     rival = next((row for row in table.scored if row["trained_on"] != "pooled"), best)
     if rival is not best:
-        lead += f" The best without pooling is {rival['model']}, {figure(rival['macro_f1'])}."
+        lead += f" The best without pooling is {rival['model']}, {figure(rival[main])}."
     close = close_to_best(table.scored)
     if not close:
         return f"{lead} Every other model differs from {best['model']} by more than chance."
@@ -64,10 +65,18 @@ def notes(results: Results) -> list[str]:
         f"Figures are the mean ± standard deviation of {seeds} seeds, each tested on about {rows}."
         if seeds > 1
         else f"Figures come from one seed, tested on {rows}. Add --seeds 3 to see their spread.",
-        "p is McNemar's exact test against the table's best model, with Holm's correction for all "
-        f"of the table's pairs. Under {LEVEL}, their errors differ by more than chance; "
-        "† marks the others.",
+        f"p is {results.measures.test} against the table's best model, with Holm's correction for "
+        f"all of the table's pairs. Under {LEVEL}, their {results.measures.tested} differ by more "
+        "than chance; † marks the others.",
     ]
+    scored = next(iter(results.scores.values()))
+    if horizons := sorted(
+        {h for score in scored if (h := score.figures.get("horizon"))}, key=float
+    ):
+        said.append(
+            f"The C-index covers all follow-up. The other figures are at {' or '.join(horizons)}: "
+            "the last horizon to which enough test patients are followed."
+        )
     if "pooled" in needs:
         said.append(
             "Models marked pooled need every hospital's rows in one place, so a federation "

@@ -22,10 +22,9 @@ from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
 from flame_common.system.memory import tune_memory
 from flame_common.system.processes import take_standard_input
-from flame_server.compare.catalogue import CLASSICAL
 from flame_server.compare.folder import JobResult
 from flame_server.compare.jobs import Assignment, Job
-from flame_server.compare.rows import LabelledRows, read_cohorts
+from flame_server.compare.rows import LabelledRows, classes_of, read_cohorts
 from flame_server.simulation.hospitals import Hospitals, standby
 
 
@@ -41,7 +40,7 @@ class Trainer:
         self._cohorts = self._cohorts or read_cohorts(job.study)
         self._import_for(job)
         rows = LabelledRows(
-            self._cohorts, list(job.study.classes), np.array(assignment.parts, np.int8)
+            self._cohorts, classes_of(job.study), np.array(assignment.parts, np.int8)
         )
         cpu_before, started = self._cpu_seconds(), time.perf_counter()
         trained = self._train(assignment, rows)
@@ -56,7 +55,7 @@ class Trainer:
             import_module("flame_common.networks")
         else:
             import_module("flame_server.compare.classical")
-            import_module(CLASSICAL[job.name].estimator.rpartition(".")[0])
+            import_module(job.classical.estimator.rpartition(".")[0])
 
     def _train(self, assignment: Assignment, rows: LabelledRows) -> JobResult:
         if self._hospitals:

@@ -82,7 +82,7 @@ def test_each_strategy_gets_an_optimiser_and_a_momentum_that_suit_it():
     for network in networks.values():
         network.check(private=False)
     assert networks["flame@fedprox"].optimiser == "adam"
-    assert networks["dnn5@fednova"].learning_rate is None
+    assert networks["stepnet@fednova"].learning_rate is None
     assert (
         networks["flame@scaffold"].server_momentum == 0 < networks["flame@fedavg"].server_momentum
     )
@@ -142,7 +142,8 @@ def test_a_missing_extra_has_a_remedy(monkeypatch):
 
 
 def rows_of(folder, *tables, **settings):
-    study = load_study(None, {"data": save(folder, *tables), "target": "stage", **settings})
+    given = {"data": save(folder, *tables), "target": "stage", "split.test": 0.2}
+    study = load_study(None, given | settings)
     staged = stage(study, folder)
     cohorts = read_cohorts(staged.study)
     return LabelledRows(cohorts, STAGES, parts_of(cohorts, staged.split()))
