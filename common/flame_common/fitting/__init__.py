@@ -141,7 +141,9 @@ def _fuse(task: Task, state: FitState) -> None:
 
 
 def _settle(task: Task, state: FitState) -> None:
-    state.fusion, state.is_settled = _fusion_of(*settle(task, _with_folds(task, state))), True
+    assert state.fusion
+    model, record = settle(task, _with_folds(task, state))
+    state.fusion, state.is_settled = _fusion_of(model, state.fusion.record | record), True
 
 
 def _fusion_of(model: Model, record: dict[str, Any]) -> Fusion:

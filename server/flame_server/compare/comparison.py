@@ -132,7 +132,8 @@ class _Training:
                 raise FlameError(failure)
         first = self._repeats[0]
         show_cohort(prepared := self._prepared(first))
-        check_decisions(first.study, prepared.inputs.classes, prepared.rows)
+        if not prepared.inputs.scored:
+            check_decisions(first.study, prepared.inputs.classes, prepared.rows)
 
     def train(self) -> None:
         repeats, due, done = self._repeats, [], 0
