@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from flame_client.answers.predictions import outputs_by_member, scorers
+from flame_client.answers.fusion import added, out_of_fold
+from flame_client.answers.predictions import outputs_by_member
 from flame_client.answers.registry import answer
 from flame_client.site.session import Session
 from flame_common.computations.outcomes import (
@@ -52,12 +53,10 @@ def baseline(request: Baseline, session: Session) -> Answer:
     if not model.folds:
         rows = session.training_rows(request.refit)
         return answer_baseline(request, outputs_by_member(model, rows), rows.observed)
-    folds = [
+    return added(
         answer_baseline(request, outputs_by_member(own, rows), rows.observed, own)
-        for own, rows in scorers(model, session.scored_rows)
-    ]
-    summands = request.summands(session.setup.inputs)
-    return {key: sum((f[key] for f in folds), np.zeros(summands[key].shape)) for key in summands}
+        for own, rows in out_of_fold(model, session)
+    )
 
 
 @answer.register
