@@ -8,11 +8,6 @@ class FlameError(Exception):
     """A line or two that name the file, column or key at fault, and the remedy."""
 
 
-def require_classes(kind: str | None, what: str) -> None:
-    if kind not in (None, "classes"):
-        raise FlameError(f"{what} covers only classes, and this outcome is {kind}.")
-
-
 def suggest(wrong: str, choices: Iterable[str], closeness: float = 0.6) -> str:
     """Return " Did you mean 'x'?" for the nearest choice, or nothing if none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -19,7 +19,8 @@ from flame_common.data.eligibility import rule_columns, with_eligibility
 from flame_common.data.histories.inputs import by_patient
 from flame_common.data.manifest import MANIFEST, Manifest, damaged
 from flame_common.data.mapping import SiteMapping
-from flame_common.data.outcomes import Calibration, Continuous, Survival
+from flame_common.data.outcomes import Continuous, Survival
+from flame_common.data.outcomes.recalibrating import recalibrated
 from flame_common.data.row_warnings import row_warnings
 from flame_common.data.schema import Category, Feature
 from flame_common.data.stand_ins import N_DRAWS, mean_over_draws
@@ -197,7 +198,8 @@ class Model(_FrozenClassifier):
     def interval(self, fused: NDArray[np.float64]) -> NDArray[np.float64]:
         outcome = self.manifest.inputs.outcome
         assert isinstance(outcome, Continuous)
-        return outcome.interval(fused, self.manifest.margin or math.nan)
+        margin = (self.manifest.recalibration or self.manifest).margin
+        return outcome.interval(fused, margin or math.nan)
 
     def score(self, frame: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, or R² of a continuous outcome."""
@@ -255,7 +257,11 @@ class Model(_FrozenClassifier):
 
     def fuse(self, by_member: Mapping[str, NDArray[np.float64]]) -> NDArray[np.float64]:
         weighted = [self.manifest.weights[member] * p for member, p in by_member.items()]
-        return _apply(self.manifest.recalibration, np.sum(weighted, axis=0))
+        fused: NDArray[np.float64] = np.sum(weighted, axis=0)
+        if not (line := self.manifest.recalibration):
+            return fused
+        with np.errstate(all="ignore"):
+            return _sound(recalibrated(self.manifest.inputs.outcome, line, fused), MANIFEST)
 
     def probabilities(self, member: str, table: pd.DataFrame, source: str) -> NDArray[np.float64]:
         return self.from_inputs(member, self.inputs(member, table, source))
@@ -321,15 +327,6 @@ class SortedClasses(_FrozenClassifier):
 
     def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         return self._model.predict_proba(frame)[:, self._order]
-
-
-def _apply(
-    calibration: Calibration | None, probabilities: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    if not calibration:
-        return probabilities
-    with np.errstate(all="ignore"):
-        return _sound(calibration.apply(probabilities), MANIFEST)
 
 
 def _sound(probabilities: NDArray[np.float64], file: str) -> NDArray[np.float64]:

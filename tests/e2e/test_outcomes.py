@@ -12,30 +12,15 @@ from flame_common.fitting import fold_models
 from flame_common.fitting.fusion.out_of_fold import settle
 from flame_common.study.file import dump_settings, load_study, update
 from flame_server.app import run_on
-from flame_server.commands.evaluate import evaluate_file
 from flame_server.commands.predict import Explaining, predict_file
 from support.local import kind_of, model_files, study_on
+from support.outcomes import cohort, hazards
 from support.transcript import record
 
 SURVIVAL = {"target": "status", "outcome__time": "years", "ignore": ["mmse"], "sites": 3}
 CONTINUOUS = {"target": "mmse", "ignore": ["status", "years"], "sites": 3}
 LINEAR = {"linear__enabled": True, "network__model": "none", "trees__mode": "none"}
 COMPETING = {"outcome__competing": 2, "outcome__horizons": [2, 5, 10]}
-
-
-def hazards(table):
-    return 0.1 * np.exp(0.8 * table["a"] - 0.5 * table["b"]), 0.05 * np.exp(0.5 * table["c"])
-
-
-def cohort(rows, seed=0, *, competing=False):
-    """About half are censored, and those with a high `a` sooner."""
-    rng = np.random.default_rng(seed)
-    table = pd.DataFrame(rng.normal(size=(rows, 4)).round(2), columns=list("abcd"))
-    event, other = (rng.exponential(1 / hazard) for hazard in hazards(table))
-    censored = rng.uniform(0, 18, rows) * np.exp(-0.3 * table["a"])
-    times = np.array([censored, event, other if competing else np.full(rows, np.inf)])
-    mmse = np.minimum(24 - 3 * table["a"] + table["b"] + rng.normal(0, 1.5, rows), 30).round()
-    return table.assign(years=times.min(axis=0), status=times.argmin(axis=0), mmse=mmse)
 
 
 def true_risks(table, horizons, *, competing=False):
@@ -99,8 +84,6 @@ def test_predictions_are_written_and_explained(run, columns, request, tmp_path):
     assert np.abs(sampled.values - exact.values).mean() < 0.2 * np.abs(exact.values).mean()
     with pytest.raises(FlameError, match="needs classes"):
         run.model.predict_proba(table)
-    with pytest.raises(FlameError, match="covers only classes"):
-        evaluate_file(run.folder, tmp_path / "new.csv", tmp_path / "e.json", None)
 
 
 def test_folds_are_fitted_and_a_site_may_have_no_events(tmp_path, monkeypatch):

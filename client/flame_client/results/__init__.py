@@ -18,10 +18,9 @@ _MADE_INERT = {".html": inert_page, ".csv": inert_table}
 def keep_results(folder: Path, session: Session, request: Deliver, model: Model) -> None:
     """The model is saved by now, and no fault here may take its receipt back."""
     try:
-        if not model.manifest.inputs.scored:
-            page = own_page(folder, session, model, request.results.get("metrics.json"))
-            write_atomically(folder / OWN_PAGE, page.encode())
-            log.info("How it does on this hospital's patients: %s", folder / OWN_PAGE)
+        page = own_page(folder, session, model, request.results.get("metrics.json"))
+        write_atomically(folder / OWN_PAGE, page.encode())
+        log.info("How it does on this hospital's patients: %s", folder / OWN_PAGE)
     except Exception as error:
         trace = None if isinstance(error, FlameError) else error
         log.error("This hospital's own page could not be written. %s", error, exc_info=trace)

@@ -1,16 +1,21 @@
 """How the model does on this hospital's patients, and whether joining paid. It never leaves."""
 
 import json
+import math
+from dataclasses import replace
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from flame_client.answers.alone import OwnComparison
+from flame_client.answers.outcome_figures import predicted_rows
 from flame_client.answers.own_figures import FEWEST_PATIENTS, Scored, intervals
 from flame_client.results.inert import HEAD
 from flame_client.results.own_table import own_table
 from flame_client.site.session import Session
+from flame_common.computations.outcome_figures import CountScored
 from flame_common.model import Model
+from flame_common.scoring.outcomes import score_sums
 
 _FIGURES = {"roc_auc": "ROC-AUC", "macro_f1": "Macro-F1", "accuracy": "Accuracy"}
 
@@ -38,7 +43,12 @@ def _comparison_beside(folder: Path) -> OwnComparison | None:
 
 def own_page(folder: Path, session: Session, model: Model, metrics: bytes | None) -> str:
     test = session.scored_rows.of_known_class()
-    scored = Scored.of(model, test) if len(test.labels) else None
+    outcome, scored, figures = model.manifest.inputs.scored, None, None
+    if len(test.labels) and outcome:
+        at_hand = replace(predicted_rows(test, model), rows_a_patient=math.inf)
+        figures = score_sums(at_hand.ask, CountScored(), outcome, model.manifest.margin)
+    elif len(test.labels):
+        scored = Scored.of(model, test)
     comparison = _comparison_beside(folder)
     templates = Environment(
         loader=PackageLoader(__package__, "."),
@@ -55,6 +65,9 @@ def own_page(folder: Path, session: Session, model: Model, metrics: bytes | None
         fewest=FEWEST_PATIENTS,
         rows=len(test.labels),
         scored=scored,
+        outcome=outcome,
+        figures=figures,
+        patients=len(set(test.patients.tolist())),
         intervals=intervals(scored) if scored else {},
         comparison=comparison,
         is_folded=bool(session.scored_rows.folds),

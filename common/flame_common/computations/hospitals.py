@@ -19,10 +19,12 @@ class _OfHospitals(ModelRequest):
     held_out_may_answer = True
 
     risk_class: int = Field(ge=0)  # whose calibration is meant
+    horizon: int = Field(0, ge=0)  # and at which of a survival outcome's horizons
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
-        require(self.risk_class < len(schema.classes))
+        require(self.risk_class < len(schema.classes) and self.horizon < len(schema.outcome.names))
+        require(schema.outcome.kind != "continuous")
 
 
 class HospitalTerms(_OfHospitals, SumRequest):

@@ -91,7 +91,8 @@ class CountLeaving(_Timed):
     discloses = "a noisy life table of test rows over a few wide intervals"
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        return {"leaving": cells((len(schema.classes), self.n_intervals))}
+        n_classes = len(schema.classes)
+        return {"leaving": cells((n_classes, self.n_intervals)), "totals": pooled((n_classes,))}
 
 
 class CountByRisk(_Timed, _Ranked):

@@ -27,6 +27,7 @@ class Recalibration(Calibration):
     file: str
     rows: int
     digest: str  # the file's SHA-256, by which `flame evaluate` knows it again
+    margin: float | None = Field(None, gt=0, exclude_if=lambda margin: margin is None)  # if new
 
     @property
     def notice(self) -> str:
@@ -74,14 +75,17 @@ class Manifest(Settings):
     def check(self) -> None:
         """Raise ValueError if the parts do not fit together."""
         outcome, features = self.inputs.outcome, self.inputs.features
-        calibrations = filter(None, (*self.calibrations.values(), self.recalibration))
+        calibrations, n_offsets = (
+            self.calibrations.values(),
+            1 if self.inputs.scored else outcome.n_offsets,
+        )
         categories = [feature for feature in features if isinstance(feature, Category)]
         histograms = [number.histogram for number in self.inputs.numbers if number.histogram]
         if not (
             outcome.is_sound()
             and len(self.decision_weights) in (0, len(outcome.names))
             and all(len(each.offsets) == outcome.n_offsets for each in calibrations)
-            and not (self.recalibration and self.inputs.scored)
+            and (not self.recalibration or len(self.recalibration.offsets) == n_offsets)
             and self.event in (None, *self.inputs.classes)
             and all(c.levels and len(c.shares) in (0, len(c.levels)) for c in categories)
             and all(len(h.cuts) + 1 == len(h.values) == len(h.shares) for h in histograms)

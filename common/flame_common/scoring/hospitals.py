@@ -5,8 +5,9 @@ knows beforehand. Only two totals then hold the sites' figures: a mean, and a me
 further choice of weights, as in a search over τ², would be one more equation for solving them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 
@@ -110,18 +111,22 @@ def released_figures(released: Released) -> dict[str, Figure]:
     return {name: as_figure(name, *pair) for name, pair in released.estimates.items()}
 
 
-def headline_auc(figures: Figures) -> HeadlineAuc | None:
-    """The pooled AUC, unless that within hospitals is lower.
+def ranking_key(figures: Mapping[str, Any]) -> str:
+    return "c_index" if figures.get("kind") == "survival" else "roc_auc"
+
+
+def headline_auc(figures: Mapping[str, Any]) -> HeadlineAuc | None:
+    """The pooled AUC or C-index, unless that within hospitals is lower.
 
     Pooling also credits the model for telling a hospital with many cases from one with few.
     """
-    fused = figures["models"]["fused"]
-    if (pooled := fused["roc_auc"]) is None or not (interval := fused["intervals"]["roc_auc"]):
+    fused, key = figures["models"]["fused"], ranking_key(figures)
+    if (pooled := fused[key]) is None or not (interval := fused["intervals"][key]):
         return None
     across = figures["hospitals"]["figures"] if "hospitals" in figures else {}
-    within = across["roc_auc"]["mean"] if across else None
+    within = across[key]["mean"] if across else None
     if within and round(within["value"], 2) < round(pooled, 2):
-        return {**within, "within_hospitals": True}
+        return {"value": within["value"], "interval": within["interval"], "within_hospitals": True}
     return {"value": pooled, "interval": interval, "within_hospitals": False}
 
 

@@ -33,6 +33,14 @@ class OwnEstimate:
     influence: float  # the largest of any patient
     size: float  # in patients; the variance is about inversely proportional to it
 
+    @classmethod
+    def within_limits(
+        cls, name: Name, value: float, variance: float, influence: float, size: float
+    ) -> "OwnEstimate":
+        return cls(
+            float(np.clip(value, *_LIMITS[name])), min(variance, _MOST_VARIANCE), influence, size
+        )
+
     @property
     def weight(self) -> float:
         """Under 1. It does not follow the estimate's own variance, which would bias the mean."""
@@ -56,11 +64,8 @@ def own_estimates(
             by_patient = np.bincount(patient, by_row * predictions.weights)
             n = len(by_patient)
             variance = max(float(by_patient @ by_patient) * n / (n - 1), LEAST_SQUARES / n**2)
-            estimates[name] = OwnEstimate(
-                float(np.clip(value, *_LIMITS[name])),
-                min(variance, _MOST_VARIANCE),
-                float(max(np.abs(by_patient).max(), 1 / n)),
-                size,
+            estimates[name] = OwnEstimate.within_limits(
+                name, value, variance, float(max(np.abs(by_patient).max(), 1 / n)), size
             )
     return estimates
 

@@ -21,7 +21,12 @@ def evaluate(federation: Federation, task: Task, model: Model) -> Figures | Outc
     protection = Protection.of(federation.setup, task.epsilon_noise, lambda: federation.answered)
     protection = replace(protection, expected_rows=sum(task.rows["train"]) / 4)
     if task.schema.scored:
-        return score_outcome(federation.sum, model, protection)
+        found = score_outcome(federation.sum, model, protection)
+        if found and found["kind"] == "survival" and not found["withheld"]:
+            if found["sites"] > 1:
+                found["hospitals"] = compare_hospitals(found, federation, model, task.study)
+            found["headline_auc"] = headline_auc(found)
+        return found
     if figures := score_model(federation.sum, model, task.study.seed, protection):
         try:
             add_subgroups(figures, federation, model, task.study)

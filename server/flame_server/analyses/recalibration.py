@@ -16,10 +16,10 @@ Indices = NDArray[np.intp]
 
 # Standard deviations of normal priors about no change. A few dozen patients say little about the
 # slope, and may be perfectly separated; the intercepts are left almost free.
-_SLOPE_PRIOR, _OFFSET_PRIOR = 0.5, 10.0
-_LEAST_SLOPE = 0.05  # a model that ranks the wrong way round is flattened, never reversed
+SLOPE_PRIOR, OFFSET_PRIOR = 0.5, 10.0
+LEAST_SLOPE = 0.05  # a model that ranks the wrong way round is flattened, never reversed
 _FOLDS = 10
-_FEWEST_PATIENTS, _ADVISED_PATIENTS = 2, 100  # of each class; Vergouwe et al., 2005, advise 100
+_FEWEST_PATIENTS, ADVISED_PATIENTS = 2, 100  # of each class; Vergouwe et al., 2005, advise 100
 
 
 def check_enough(labels: Indices, patients: Indices, classes: Sequence[str], source: str) -> None:
@@ -27,10 +27,8 @@ def check_enough(labels: Indices, patients: Indices, classes: Sequence[str], sou
     has = f"{source} has {counted(count, 'patient')} of the class '{name}'"
     if count < _FEWEST_PATIENTS:
         raise FlameError(f"{has}. To recalibrate, give at least {_FEWEST_PATIENTS} of each class.")
-    if count < _ADVISED_PATIENTS:
-        log.warning(
-            "%s, so a recalibration is rough. About %d are advised.", has, _ADVISED_PATIENTS
-        )
+    if count < ADVISED_PATIENTS:
+        log.warning("%s, so a recalibration is rough. About %d are advised.", has, ADVISED_PATIENTS)
 
 
 def fit(probabilities: Floats, labels: Indices) -> Calibration:
@@ -39,7 +37,7 @@ def fit(probabilities: Floats, labels: Indices) -> Calibration:
     logs, n_classes = log_of(probabilities), probabilities.shape[1]
     one_hot = np.eye(n_classes)[labels]
     unchanged = np.array([1.0] + [0.0] * n_classes)
-    precision = np.array([_SLOPE_PRIOR] + [_OFFSET_PRIOR] * n_classes) ** -2
+    precision = np.array([SLOPE_PRIOR] + [OFFSET_PRIOR] * n_classes) ** -2
 
     def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
         fitted, moved = softmax(weights[0] * logs + weights[1:]), weights - unchanged
@@ -47,18 +45,21 @@ def fit(probabilities: Floats, labels: Indices) -> Calibration:
         loss = log_losses(labels, fitted).sum() + precision @ moved**2 / 2
         return loss, np.append((errors * logs).sum(), errors.sum(axis=0)) + precision * moved
 
-    bounds = [(_LEAST_SLOPE, np.inf)] + [(-np.inf, np.inf)] * n_classes
+    bounds = [(LEAST_SLOPE, np.inf)] + [(-np.inf, np.inf)] * n_classes
     found = minimize(loss_and_gradient, unchanged, jac=True, bounds=bounds, tol=1e-12).x
     return Calibration(slope=found[0], offsets=tuple(found[1:] - found[1]))
 
 
-def out_of_fold(probabilities: Floats, labels: Indices, patients: Indices) -> Floats:
-    """Each row's probabilities under a recalibration that saw no row of its patient."""
+def folds_of(labels: Indices, patients: Indices) -> Indices:
     _, first_rows, patient = np.unique(patients, return_index=True, return_inverse=True)
     # Dealt class by class, so that every fold has its share of a rare one.
     order = np.lexsort((np.random.default_rng(0).random(len(first_rows)), labels[first_rows]))
-    folds = (order.argsort() % _FOLDS)[patient]
-    recalibrated = np.empty_like(probabilities)
+    return (order.argsort() % _FOLDS)[patient]
+
+
+def out_of_fold(probabilities: Floats, labels: Indices, patients: Indices) -> Floats:
+    """Each row's probabilities under a recalibration that saw no row of its patient."""
+    folds, recalibrated = folds_of(labels, patients), np.empty_like(probabilities)
     for fold in np.unique(folds):
         held = folds == fold
         recalibrated[held] = fit(probabilities[~held], labels[~held]).apply(probabilities[held])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from flame_common import __version__
@@ -17,10 +18,13 @@ from flame_common.data.exports.dictionary import DICTIONARY
 from flame_common.data.histories.outcomes import count_outcomes
 from flame_common.data.manifest import FORMAT_VERSION, Recalibration
 from flame_common.data.mapping import MAPPING
+from flame_common.data.outcomes.base import Observed
 from flame_common.data.schema import Schema
-from flame_common.errors import FlameError, require_classes
+from flame_common.errors import FlameError
 from flame_common.model import Model, load_model
-from flame_common.scoring import score_rows
+from flame_common.scoring import members_to_score, score_rows
+from flame_common.scoring.outcomes import score_outcome
+from flame_common.scoring.outcomes.rows import PredictedRows
 from flame_common.study import CohortSettings
 from flame_common.study.file import update
 from flame_common.study.rules import parse_rules
@@ -28,8 +32,11 @@ from flame_common.system.files import require_vacant, write_atomically
 from flame_common.system.terminal import log
 from flame_common.tables import find_column
 from flame_server.analyses import recalibration
+from flame_server.analyses.recalibration_of_outcomes import Recalibrating
 from flame_server.analyses.shift import find_shifts
 from flame_server.output import terminal as summaries
+from flame_server.output.pages import named
+from flame_server.storage.record import Json
 
 _FORMAT = {"format": "flame-evaluation", "format_version": 1}
 _SHIFTS_SHOWN = 10
@@ -39,7 +46,6 @@ def evaluate_file(
     run: Path, file: Path, out: Path | None = None, recalibrate: Path | None = None
 ) -> dict[str, Any]:
     model = load_model(run)
-    require_classes(model.manifest.inputs.outcome.kind, "`flame evaluate`")
     manifest, schema = model.manifest, model.manifest.inputs
     out = out or Path(f"{file.name.partition('.')[0]}-evaluation.json")
     if out.exists() and not _holds_an_evaluation(out):
@@ -59,12 +65,9 @@ def evaluate_file(
     cross_validates = bool(recalibrate or (earlier and earlier.digest == _digest(file)))
     if cross_validates:
         model = model.with_manifest(recalibration=None)
-    uncalibrated = model.with_manifest(calibrations={})
-    as_trained = {
-        name: uncalibrated.probabilities(name, table, file.name) for name in model.members
-    }
-    patients = _patients(cohort, manifest.id)
-    figures = score_rows(model, as_trained, labels, patients)
+    observed, patients = Observed(labels, cohort.values), _patients(cohort, manifest.id)
+    judge = _judge_outcome if schema.scored else _judge_classes
+    figures, fitted = judge(model, table, file.name, observed, patients, cross_validates)
     evaluation = {
         **_FORMAT,
         "flame_version": __version__,
@@ -73,34 +76,66 @@ def evaluate_file(
         "classes": schema.classes,
         "synthetic": manifest.synthetic,
         "rows": len(labels),
-        "patients": figures["patients"],
         "excluded": cohort.screening.by_rule() if cohort.screening else {},
         "unlabelled": cohort.unlabelled,
         "conversion": conversion,
-        "event": figures["event"],
-        "risk_class": figures["risk_class"],
-        "models": figures["models"],
-        "curves": figures["curves"],
+        **figures,
         "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name)],
+        "recalibrated_to": earlier.file if earlier and not cross_validates else None,
     }
-    evaluation["recalibrated_to"] = earlier.file if earlier and not cross_validates else None
-    evaluation["recalibration"] = None
-    if cross_validates:
-        fused = model.fuse({name: model.calibrated(name, p) for name, p in as_trained.items()})
-        recalibration.check_enough(labels, patients, schema.classes, file.name)
-        evaluation["recalibration"] = recalibration.assess(fused, labels, patients, schema.classes)
-        if recalibrate:
-            fitted = recalibration.fit(fused, labels).model_dump()
-            to_file = Recalibration(
-                **fitted, file=file.name, rows=len(labels), digest=_digest(file)
-            )
-            _save_copy(model, to_file, recalibrate)
+    if recalibrate:
+        to_file = Recalibration(**fitted, file=file.name, rows=len(labels), digest=_digest(file))
+        _save_copy(model, to_file, recalibrate)
     write_atomically(out, json.dumps(evaluation, indent=1, allow_nan=False).encode())
     _show(evaluation)
     log.info("Wrote %s", out)
     if recalibrate:
         log.info("Wrote the recalibrated model to %s", recalibrate)
     return evaluation
+
+
+def _judge_classes(
+    model: Model,
+    table: pd.DataFrame,
+    source: str,
+    observed: Observed,
+    patients: NDArray[np.intp],
+    recalibrates: bool,
+) -> tuple[Json, Json]:
+    """The evaluation's figures, and the fields of a `Recalibration`."""
+    labels, classes = observed.labels, model.manifest.inputs.classes
+    uncalibrated = model.with_manifest(calibrations={})
+    as_trained = {name: uncalibrated.probabilities(name, table, source) for name in model.members}
+    found: Json = dict(score_rows(model, as_trained, labels, patients))
+    figures = {key: found[key] for key in ("patients", "event", "risk_class", "models", "curves")}
+    if not recalibrates:
+        return figures | {"recalibration": None}, {}
+    fused = model.fuse({name: model.calibrated(name, p) for name, p in as_trained.items()})
+    recalibration.check_enough(labels, patients, classes, source)
+    figures["recalibration"] = recalibration.assess(fused, labels, patients, classes)
+    return figures, recalibration.fit(fused, labels).model_dump()
+
+
+def _judge_outcome(
+    model: Model,
+    table: pd.DataFrame,
+    source: str,
+    observed: Observed,
+    patients: NDArray[np.intp],
+    recalibrates: bool,
+) -> tuple[Json, Json]:
+    """The same for a time or a number."""
+    outcome = model.manifest.inputs.scored
+    assert outcome
+    by_member = {name: model.probabilities(name, table, source) for name in model.members}
+    rows = PredictedRows.of(members_to_score(model), [(model, by_member)], observed, patients)
+    figures: Json = dict(score_outcome(rows.ask, model) or {}, outcome=outcome.model_dump())
+    if not recalibrates:
+        return figures | {"recalibration": None}, {}
+    recalibrating = Recalibrating(outcome, observed, patients, rows.predictions[-1])
+    recalibrating.check_enough(source)
+    figures["recalibration"] = found = recalibrating.assess()
+    return figures, {key: found[key] for key in ("slope", "offsets", "margin")}
 
 
 def _digest(file: Path) -> str:
@@ -157,11 +192,14 @@ def _read(file: Path, model: Model, settings: CohortSettings) -> Cohort:
 def _cohort_settings(model: Model) -> CohortSettings:
     """Labels and histories are read as the study read them."""
     manifest, schema = model.manifest, model.manifest.inputs
-    history = schema.history
+    history, outcome = schema.history, {}
+    if schema.scored and not (history and history.conversion.years):
+        outcome = schema.scored.model_dump(include={"kind", "time", "event", "competing"})
     return CohortSettings(
         **manifest.table.model_dump(),
         **(history.model_dump(include={"id", "visits", "conversion"}) if history else {}),
         target=manifest.target,
+        outcome=outcome,
         include=manifest.include,
         features=tuple(dict.fromkeys(map(schema.source_column, schema.features))),
         categorical=tuple(model.text_columns),
@@ -169,6 +207,8 @@ def _cohort_settings(model: Model) -> CohortSettings:
 
 
 def _labels(cohort: Cohort, schema: Schema) -> NDArray[np.intp]:
+    if schema.scored:
+        return positions(cohort.labels, schema.classes)
     groups = [schema.labels.get(name, (name,)) for name in schema.classes]
     known = [label for group in groups for label in group]
     typed = cohort.column(cohort.settings.target, "the target")
@@ -182,7 +222,7 @@ def _labels(cohort: Cohort, schema: Schema) -> NDArray[np.intp]:
 
 
 def _show(evaluation: dict[str, Any]) -> None:
-    summaries.show_figures(evaluation, f"rows of {evaluation['file']}", evaluation["classes"])
+    summaries.show_figures(evaluation, f"rows of {evaluation['file']}", evaluation)
     rows = [
         [
             s["feature"],
@@ -197,7 +237,9 @@ def _show(evaluation: dict[str, Any]) -> None:
     log.info("%s\n", summaries.as_table([header, *rows]).lstrip())
     if other := evaluation["recalibrated_to"]:
         log.info("The model was recalibrated to %s. Any patients from there flatter it.", other)
-    if assessment := evaluation["recalibration"]:
+    if (assessment := evaluation["recalibration"]) and "outcome" in evaluation:
+        _show_recalibrated_outcome(evaluation["models"]["fused"], assessment)
+    elif assessment:
         _show_recalibration(assessment)
     if evaluation["synthetic"]:
         log.info("The model was trained on synthetic data, and says nothing about real patients.")
@@ -221,3 +263,17 @@ def _show_recalibration(assessment: dict[str, Any]) -> None:
     )
     if after["log_loss"] >= before["log_loss"]:
         log.warning("Recalibration does not improve the risks here. Prefer the original model.")
+
+
+def _show_recalibrated_outcome(before: Json, assessment: Json) -> None:
+    after = assessment["cross_validated"]
+    keys = ["brier", "observed_expected", "calibration_slope"]
+    if "rmse" in before:
+        keys = ["rmse", "calibration_intercept", "calibration_slope", "coverage", "width"]
+    shown = [key for key in keys if None not in (before[key], after[key])]
+    rows = [[named(key), f"{before[key]:z.4g}", f"{after[key]:z.4g}"] for key in shown]
+    header = ["Recalibration", "Before", "After (cross-validated)"]
+    log.info("%s\n", summaries.as_table([header, *rows]).lstrip())
+    log.info("The other figures are from before recalibration.")
+    if keys[0] in shown and after[keys[0]] >= before[keys[0]]:
+        log.warning("Recalibration does not improve the model here. Prefer the original one.")

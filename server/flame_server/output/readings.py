@@ -2,7 +2,8 @@
 
 from itertools import groupby
 
-from flame_server.output.pages import figure, listed, percent
+from flame_common.scoring.hospitals import ranking_key
+from flame_server.output.pages import figure, listed, named, percent
 from flame_server.storage.record import Json
 
 _WIDEST_AUC_INTERVAL = 0.4
@@ -72,22 +73,23 @@ def pools_unseen(scored: Json) -> bool:
     """Whether the AUC pools real hospitals, with none within a hospital to check it against."""
     if not (hospitals := scored.get("hospitals")) or hospitals["are_dealt"]:
         return False
-    return not hospitals["figures"].get("roc_auc", {}).get("mean")
+    return not hospitals["figures"].get(ranking_key(scored), {}).get("mean")
 
 
 def on_hospitals(scored: Json) -> str:
-    hospitals, pooled = scored.get("hospitals"), scored["models"]["fused"]["roc_auc"]
+    key, measure = ranking_key(scored), named(ranking_key(scored))
+    hospitals, pooled = scored.get("hospitals"), scored["models"]["fused"][key]
     if not hospitals or hospitals["are_dealt"] or pooled is None:
         return ""
     across, pooled = hospitals["figures"], figure(pooled, 2)
     if pools_unseen(scored):
-        why = hospitals["withheld"] or across["roc_auc"]["withheld"]
+        why = hospitals["withheld"] or across[key]["withheld"]
         return (
-            f"The ROC-AUC of {pooled} pools the hospitals, which flatters it if their rates "
+            f"The {measure} of {pooled} pools the hospitals, which flatters it if their rates "
             f"differ. That within a hospital is not given. {why}"
         )
-    auc = across["roc_auc"]
-    text = f"ROC-AUC is {figure(auc['mean']['value'], 2)} within a hospital, and {pooled} pooled."
+    auc = across[key]
+    text = f"{measure} is {figure(auc['mean']['value'], 2)} within a hospital, and {pooled} pooled."
     if auc["sites"] < scored["sites"]:
         text += f" The first covers the {auc['sites']} of {scored['sites']} with enough patients."
     if scored["headline_auc"]["within_hospitals"]:
@@ -95,14 +97,14 @@ def on_hospitals(scored: Json) -> str:
     released = hospitals["released"].values()
     ranges = [
         f"{title} runs from {_between([min(values), max(values)])}"
-        for name, title in (("roc_auc", "ROC-AUC"), ("observed_expected", "observed over expected"))
+        for name, title in ((key, measure), ("observed_expected", "observed over expected"))
         for values in [[own[name]["value"] for own in released if name in own]]
         if len(values) > 1
     ]
     if ranges:
         text += f" At the hospitals that released theirs, {listed(ranges)}."
     if auc["spread"]:
-        text += f" At a new hospital, expect a ROC-AUC of {_between(auc['spread']['prediction'])}"
+        text += f" At a new hospital, expect a {measure} of {_between(auc['spread']['prediction'])}"
         text += f"; {auc['sites']} hospitals cannot tell more." if auc["sites"] < 5 else "."
     if (spread := across["observed_expected"]["spread"]) and spread["i_squared"] >= 0.5:
         text += " Its calibration differs between hospitals, so check it at each before use."

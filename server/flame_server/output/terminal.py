@@ -5,8 +5,10 @@ from typing import Any
 
 from flame_common.data.histories.outcomes import describe_outcomes
 from flame_common.data.schema import Number
+from flame_common.scoring.outcomes.figures import OF_A_HORIZON, OF_A_NUMBER
 from flame_common.system.terminal import log, some
-from flame_server.output.pages import percent
+from flame_server.output.outcome_readings import points_of
+from flame_server.output.pages import named, percent
 from flame_server.output.readings import on_calibration, on_hospitals, on_net_benefit
 from flame_server.output.validation import validation_of
 from flame_server.preprocessing import Prepared
@@ -33,6 +35,13 @@ _OF_RISK_CLASS = {
     "observed_expected": "Observed / expected",
     "calibration_intercept": "Calibration intercept",
     "calibration_slope": "Calibration slope",
+}
+_OF_OUTCOMES = {
+    "roc_auc": "AUC",
+    "brier": "Brier score",
+    "r2": "R-squared",
+    "coverage": "Within the 90% interval",
+    "width": "Its mean width",
 }
 
 
@@ -107,15 +116,11 @@ def show_results(metrics: Metrics) -> None:
     if test:
         validation = validation_of(metrics)
         by_site = ", each site left out in turn" if validation.kind == "sites" else ""
-        show_figures(dict(test), f"{validation.adjective} rows{by_site}", metrics["classes"])
-    elif outcome := metrics.get("outcome"):
-        log.info("A %s outcome has no test figures and no report.", outcome["kind"])
+        show_figures(dict(test), f"{validation.adjective} rows{by_site}", dict(metrics))
     elif not metrics.get("held_out"):
         log.info("There are no test rows, so there are no test figures.")
     if held_out := metrics.get("held_out"):
-        show_figures(
-            dict(held_out), f"rows held out at {some(held_out['names'])}", metrics["classes"]
-        )
+        show_figures(dict(held_out), f"rows held out at {some(held_out['names'])}", dict(metrics))
     if sites := metrics.get("sites_alone"):
         if metrics.get("fold_rows"):
             log.info("Each site alone is compared on the first fold only:")
@@ -126,8 +131,52 @@ def show_results(metrics: Metrics) -> None:
         log.info("The data are synthetic, so these figures say nothing about real patients.")
 
 
-def show_figures(test: Json, what: str, classes: Sequence[str]) -> None:
+def show_figures(test: Json, what: str, about: Json) -> None:
+    """`about` is the run's metrics, or an evaluation."""
     log.info("\nOn %s %s, with 95%% intervals:", f"{test['rows']:,}", what)
+    if "kind" in test:
+        _show_outcome(test, about)
+    else:
+        _show_classes(test, about["classes"])
+
+
+def _show_outcome(test: Json, about: Json) -> None:
+    models = test["models"]
+
+    def rows(keys: Sequence[str], columns: Iterable[Json], indent: str = "") -> list[list[str]]:
+        by_model = [
+            [_figure(own[key], own["intervals"].get(key)) for key in keys] for own in columns
+        ]
+        return [
+            [indent + _OF_OUTCOMES.get(key, named(key)), *cells]
+            for key, *cells in zip(keys, *by_model, strict=True)
+        ]
+
+    table = rows(
+        (*OF_A_NUMBER, "width") if test["kind"] == "continuous" else ["c_index"], models.values()
+    )
+    for horizon, observed in test.get("observed", {}).items():
+        table.append([f"At {horizon}:", *[""] * len(models)])
+        table += rows(
+            (*OF_A_HORIZON, "mean_risk"),
+            [own["by_horizon"][horizon] for own in models.values()],
+            "  ",
+        )
+        table.append(
+            [
+                "  Observed risk",
+                *[""] * (len(models) - 1),
+                _figure(observed["value"], observed["interval"]),
+            ]
+        )
+    if not test["withheld"]:
+        log.info("%s\n", as_table([["", *models], *table]))
+    for text in points_of(test, about).values():
+        log.info("%s", text)
+    _show_hospitals(test)
+
+
+def _show_classes(test: Json, classes: Sequence[str]) -> None:
     models = test["models"]
     titles = dict(_METRICS)
     if "hospitals" in test and not test["hospitals"]["are_dealt"]:
@@ -179,10 +228,14 @@ def _show_reading(test: Json) -> None:
     for say in (on_calibration, on_net_benefit, on_hospitals):
         if sentence := say(test):
             log.info("%s", sentence)
+    _show_hospitals(test)
+
+
+def _show_hospitals(test: Json) -> None:
     across = test.get("hospitals", {}).get("figures", {})
     rows = [
         [
-            (_METRICS | _OF_RISK_CLASS)[name],
+            named(name),
             each["sites"],
             _figure(each["mean"]["value"], each["mean"]["interval"]),
             *(

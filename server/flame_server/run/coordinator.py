@@ -78,7 +78,7 @@ def run_study(grid: Grid, config: UserConfig) -> None:
                 _fit_and_analyse(federation, task, folder, checkpoint, journal, config)
         finally:
             folder.flush()
-        if study.report.enabled and not checkpoint.prepared.inputs.scored:
+        if study.report.enabled:
             _report(folder)
         task = task_of(federation, study, checkpoint.prepared)
         model = load_model(folder.model)

@@ -55,7 +55,15 @@ _REGRESSIONS: dict[OutcomeKind, str] = {
     "continuous": "coefficients",
 }
 ANALYSES = (
-    Analysis("evaluation", "test", evaluate, _has_test, supports_epsilon=True, is_optional=False),
+    Analysis(
+        "evaluation",
+        "test",
+        evaluate,
+        _has_test,
+        supports_epsilon=True,
+        is_optional=False,
+        outcomes=get_args(OutcomeKind),
+    ),
     # After the evaluation, since it learns from the test rows too.
     *(
         Analysis(phase, "inference", infer, lambda study: study.has_linear, outcomes=(kind,))
@@ -84,6 +92,7 @@ ANALYSES = (
         evaluate_held_out,
         lambda study: bool(study.split.held_out),
         supports_epsilon=True,
+        outcomes=get_args(OutcomeKind),
     ),
 )
 

@@ -67,7 +67,7 @@ class OutcomeFigures(TypedDict):
     incidence: NotRequired[dict[str, Incidence]]  # "all", and groups of risk
     deviation: NotRequired[float]  # of a continuous target, in these rows
     is_clipped: NotRequired[bool]  # a few far outliers count only up to a limit
-    hospitals: NotRequired[Hospitals]  # its `roc_auc` is the C-index
+    hospitals: NotRequired[Hospitals]  # of a survival model, with `c_index` for `roc_auc`
     headline_auc: NotRequired[HeadlineAuc | None]  # the C-index to quote
 
 

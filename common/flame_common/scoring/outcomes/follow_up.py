@@ -91,14 +91,16 @@ class LifeTable:
         squares = ((nudged.incidence - self.incidence) / _NUDGE) ** 2
         variances = self.counts.clip(0).ravel() @ squares
         blurs = self.noise * np.sqrt(squares.sum(axis=0))
-        # As if those who are censored on the way had never been there.
+        # A share of 0 or 1 has no variance. Its size is that of the rows whose state is known.
         known = np.maximum(self.counts.sum() - self.counts[0].cumsum(), 1)
         found = []
-        for share, variance, blur, least in zip(
+        for share, variance, blur, fallback in zip(
             self.incidence.clip(0, 1).tolist(), variances, blurs, known, strict=True
         ):
-            size = share * (1 - share) / variance if variance > 1e-12 else 0
-            size = min(max(size, least), max(self.counts.sum(), 1)) / rows_a_patient
+            size = (
+                share * (1 - share) / variance if variance > 1e-12 and 0 < share < 1 else fallback
+            )
+            size = min(size, max(self.counts.sum(), 1)) / rows_a_patient
             found.append(Estimate(share, list(wilson_interval(share * size, size, blur))))
         return found
 

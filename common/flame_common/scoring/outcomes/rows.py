@@ -68,7 +68,8 @@ class PredictedRows:
             case requests.CountPredictions():
                 return self._count_predictions(request)
             case requests.CountLeaving():
-                return {"leaving": self._leaving(request, np.zeros_like(self.patients), 1)[0]}
+                (counts,) = self._leaving(request, np.zeros_like(self.patients), 1)
+                return {"leaving": counts, "totals": counts.sum(axis=1)}
             case requests.CountByRisk():
                 return self._count_by_risk(request)
             case requests.ConcordantPairs():

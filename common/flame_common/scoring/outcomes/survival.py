@@ -143,7 +143,9 @@ def _life_table(
         cuts = np.union1d(np.interp(parts, np.arange(len(ends) + 1), [0, *ends]), wanted)
         least = sample.fewest
     request = requests.CountLeaving(arrays=about.arrays | {"cuts": cuts}, members=about.members)
-    counts = ask(request)["leaving"].cumsum(axis=1)
+    sums = ask(request)
+    surplus = (sums["leaving"].sum(axis=1) - sums["totals"]) / request.n_intervals  # of noise
+    counts = (sums["leaving"] - surplus[:, None]).cumsum(axis=1)
 
     left, is_horizon = counts.sum(axis=0), np.isin(cuts, wanted)
     is_followed = left[-1] - left[:-1] >= sample.fewest

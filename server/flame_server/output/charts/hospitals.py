@@ -9,6 +9,7 @@ _MOST_SITES = 40
 # Where a figure should be, and the most of its axis that is worth drawing.
 _AXES = {
     "roc_auc": (None, (-0.02, 1.02)),
+    "c_index": (None, (-0.02, 1.02)),
     "observed_expected": (1, (-0.02, 4)),
     "calibration_slope": (1, (-1, 4)),
 }

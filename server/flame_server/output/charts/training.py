@@ -81,9 +81,10 @@ def pace(runs: Sequence[RunRecord]) -> list[Chart]:
 def fusion_search(fusion: Json) -> list[Chart]:
     """The genetic algorithm's progress, and every mix of the members on the validation rows."""
     charts = []
+    errors = fusion.get("sweep", {}).get("validation_error")  # of a time or a number
     if history := fusion.get("best_fitness_by_generation"):
         is_brier = fusion.get("fitness") == "brier"
-        fitness = "Brier score" if is_brier else "Macro-F1"
+        fitness = "Squared error, scaled" if errors else "Brier score" if is_brier else "Macro-F1"
         if "sweep" not in fusion:  # under ε, where the number of rows is not known
             fitness, history = "Brier total, above the best", [h - min(history) for h in history]
         best = _series(Key("", BLUE), list(enumerate(history, 1)))
@@ -93,7 +94,9 @@ def fusion_search(fusion: Json) -> list[Chart]:
     if not (sweep := fusion.get("sweep")):
         return charts
     measure = "macro-F1" if "validation_macro_f1" in sweep else "Brier skill score"
-    scores = sweep.get("validation_macro_f1") or sweep["validation_brier_skill"]
+    scores = sweep.get("validation_macro_f1") or sweep.get("validation_brier_skill")
+    if errors:
+        measure, scores = "gain on the worst", [1 - error / (max(errors) or 1) for error in errors]
     title, chosen = f"Validation {measure} of each mix", list(fusion["weights"].values())
     members = [named(member) for member in fusion["weights"]]
     if len(members) == 3:

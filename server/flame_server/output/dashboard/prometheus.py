@@ -18,6 +18,8 @@ _HELP = {
     "validation_loss": "Validation loss in the latest round",
     "validation_macro_f1": "Validation macro-F1 in the latest round",
     "test_accuracy": "The finished model's accuracy, cross-validated or on the test rows",
+    "test_c_index": "A finished survival model's C-index, cross-validated or on the test rows",
+    "test_r2": "A finished continuous model's R-squared, cross-validated or on the test rows",
     "test_macro_f1": "The finished model's macro-F1, cross-validated or on the test rows",
     "epsilon_spent": "Privacy spent",
     "epsilon_limit": "The most privacy that the study may spend",
@@ -47,8 +49,8 @@ def _samples(view: RunView) -> Iterator[Sample]:
         for name in ("loss", "macro_f1"):
             yield f"validation_{name}", phase, (last.get("validation") or {}).get(name)
     if test := run.metrics.get("test"):
-        for name in ("accuracy", "macro_f1"):
-            yield f"test_{name}", {}, test["models"]["fused"][name]
+        for name in ("accuracy", "macro_f1", "c_index", "r2"):
+            yield f"test_{name}", {}, test["models"]["fused"].get(name)
     for name, contact in view.sites.items():
         site = {"site": name}
         yield "site_up", site, contact["state"] == "connected"

@@ -14,25 +14,38 @@ _NOT_LISTED = ("name", "target", "format_version", "compare")
 
 
 class FinalScore(NamedTuple):
-    """The finished model's macro-F1, and its ROC-AUC."""
+    """The finished model's macro-F1 and its ROC-AUC; or its C-index, or R²."""
 
     value: float
     interval: Sequence[float] | None
     rows: int
     part: str  # cross-validated, test or held-out
     auc: Json | None  # the report's `HeadlineAuc`
+    name: str = "macro-F1"
 
 
 def final_scores(run: RunRecord) -> list[FinalScore]:
     scores, is_private = [], bool(run.setting("privacy.epsilon"))
     for key, validation in (("test", validation_of(run.metrics)), ("held_out", HELD_OUT)):
         figures = run.metrics.get(key)
-        if figures and (fused := figures["models"]["fused"]).get("macro_f1") is not None:
+        if figures and "kind" in figures:
+            scores += _of_outcome(figures, validation.adjective)
+        elif figures and (fused := figures["models"]["fused"]).get("macro_f1") is not None:
             interval = fused.get("intervals", {}).get("macro_f1")
             auc = None if is_private and is_swamped(figures) else headline_auc(figures)
             part = validation.adjective
             scores.append(FinalScore(fused["macro_f1"], interval, figures["rows"], part, auc))
     return scores
+
+
+def _of_outcome(figures: Json, part: str) -> list[FinalScore]:
+    fused, rows = figures["models"]["fused"], figures["rows"]
+    if c_index := figures.get("headline_auc"):
+        name = "C-index within a hospital" if c_index["within_hospitals"] else "C-index"
+        return [FinalScore(c_index["value"], c_index["interval"], rows, part, None, name)]
+    if fused.get("r2") is not None:
+        return [FinalScore(fused["r2"], fused["intervals"]["r2"], rows, part, None, "R²")]
+    return []
 
 
 def best_runs(runs: Sequence[RunRecord]) -> set[str]:
@@ -41,7 +54,10 @@ def best_runs(runs: Sequence[RunRecord]) -> set[str]:
     for run in runs:
         if scores := final_scores(run):
             tables = run.setting("data") or run.metrics["sites"]
-            question = run.setting("target"), run.setting("conversion.years")
+            question = [
+                *map(run.setting, ("target", "outcome.time", "conversion.years")),
+                scores[0].name,
+            ]
             key = json.dumps([question, tables, sorted(run.metrics["classes"]), scores[0].part])
             rivals.setdefault(key, {})[run.name] = scores[0].value
     return {

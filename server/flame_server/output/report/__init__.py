@@ -5,7 +5,7 @@ It is ordered as a paper. All that depends on the kind of outcome comes in one `
 
 from pathlib import Path
 
-from flame_common.errors import FlameError, require_classes
+from flame_common.errors import FlameError
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
 from flame_server.output.charts import effects, results, training
@@ -18,6 +18,7 @@ from flame_server.output.report.equation import stored_model
 from flame_server.output.report.exports import write_exports
 from flame_server.output.report.limitations import limitations_of
 from flame_server.output.report.methods import methods_of, on_sample_size
+from flame_server.output.report.outcomes import outcome_parts
 from flame_server.output.report.protections import protections_of
 from flame_server.output.table1 import excerpt_of
 from flame_server.output.validation import HELD_OUT, validation_of
@@ -47,8 +48,10 @@ def report_of(run: RunRecord, model_from: Path | None = None) -> str:
         metrics = metrics | {"test": metrics["held_out"], "held_out": None}
     model = stored_model(model_from or run.files.path)
     schema, protections = model.manifest.inputs if model else None, protections_of(run)
-    require_classes(metrics.get("outcome", {}).get("kind"), "`flame report`")
-    outcome = class_parts(run, metrics, validation, model)
+    if "outcome" in metrics:
+        outcome = outcome_parts(metrics, validation, model)
+    else:
+        outcome = class_parts(run, metrics, validation, model)
     metrics, importance = outcome.metrics, metrics.get("importance")
     return render(
         "report.html",
@@ -68,7 +71,7 @@ def report_of(run: RunRecord, model_from: Path | None = None) -> str:
             *outcome.limitations,
             *limitations_of(run, schema, validation, outcome.events),
         ],
-        omissions=outcome.omissions | notices.omissions(run, metrics),
+        omissions=notices.omissions(run, metrics) | outcome.omissions,
         protections=protections,
         checklist=CHECKLIST,
         charts={

@@ -20,8 +20,9 @@ def limitations_of(
     yield from _of_validation(metrics, validation)
     if schema and (few := events_per_parameter(events, schema)) < FEW_EVENTS_PER_PARAMETER:
         yield (
-            f"There are only {figure(few, 1)} events per parameter. Penalties limit overfitting, "
-            "but another sample could give quite different coefficients and individual predictions."
+            f"There are only {figure(few, 1)} {events.unit} per parameter. Penalties limit "
+            "overfitting, but another sample could give quite different coefficients and "
+            "individual predictions."
         )
     gappy = [f for f in schema.features if (f.gaps or 0) >= _MANY_GAPS] if schema else []
     if gappy := sorted(gappy, key=lambda feature: -(feature.gaps or 0)):

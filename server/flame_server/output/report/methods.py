@@ -35,7 +35,7 @@ def on_sample_size(events: Events, schema: Schema) -> str:
     return (
         f"The model learnt from {events.number:,} {events.of}. A regression on these predictors "
         f"has {counted(parameters_of(schema), 'parameter')}{each}, which gives "
-        f"{figure(events_per_parameter(events, schema), 1)} events per parameter."
+        f"{figure(events_per_parameter(events, schema), 1)} {events.unit} per parameter."
     )
 
 
@@ -166,7 +166,9 @@ def _model(run: RunRecord, regression: str) -> list[str]:
         chosen.append("the penalty")
     if run.setting("fusion.calibrate"):
         chosen.append("each member’s calibration" if len(weights) > 1 else "the calibration")
-    if len(weights) > 1:
+    if metrics["fusion"].get("out_of_fold"):
+        said.append("The final weights were chosen on the out-of-fold predictions.")
+    elif len(weights) > 1:
         chosen.append("the weights")
     if chosen and (aside := sum(patients_by_part(metrics).get("validation", ()))):
         unit = "patient" if metrics.get("flow") else "row"
@@ -223,8 +225,9 @@ def _privacy(run: RunRecord, protections: Protections) -> list[str]:
             f"δ = {privacy['delta']:g} for each patient."
         )
     elif protections.noise_on == "every total":
+        answers = "" if "outcome" in metrics else " and of right and wrong answers"
         said.append(
-            "Sums other than counts of patients and of right and wrong answers carried noise, with "
+            f"Sums other than counts of patients{answers} carried noise, with "
             f"a standard deviation of up to {privacy['cell_noise']:g} of what one patient can add. "
             "This is not differential privacy."
         )

@@ -39,6 +39,7 @@ class Events(NamedTuple):
     number: int
     of: str  # such as: patients with “death = yes”
     equations: int = 1  # each has a parameter for every term
+    unit: str = "events"
 
 
 @dataclass(frozen=True)

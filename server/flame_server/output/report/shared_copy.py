@@ -38,6 +38,8 @@ SHARED_FIGURES = frozenset(
         *("rows", "patients", "sites", "names", "conversion", "event", "risk_class"),
         *("cell_noise", "min_patients", "withheld_classes", "models", "curves", "mcnemar"),
         *("hospitals", "headline_auc", "subgroups", "withheld_groups", "lost_subgroups"),
+        *("kind", "withheld", "events", "competing", "horizon", "observed", "withheld_horizons"),
+        *("incidence", "deviation", "is_clipped"),
     }
 )
 

@@ -17,6 +17,7 @@ from flame_common.scoring import Protection
 from flame_common.scoring.outcomes import score_predictions, score_sums
 from flame_common.scoring.outcomes.rows import PredictedRows
 from flame_common.study import CohortSettings
+from support.outcomes import aalen_johansen, harrell
 
 HORIZONS = (2.0, 5.0, 10.0)
 NOISE = CohortSettings(target="y").privacy.cell_noise
@@ -94,22 +95,6 @@ def at_hand(outcome, observed, predictions):
     return score_predictions(outcome, observed, np.arange(len(predictions)), predictions)
 
 
-def harrell(observed, risks):
-    labels, times = observed.labels, np.where(observed.labels == 2, np.inf, observed.values)
-    first, own = times[labels == 1, None], risks[labels == 1, None]
-    pairs = (first < times) | ((first == times) & (labels == 0))
-    return (pairs * ((own > risks) + 0.5 * (own == risks))).sum() / pairs.sum()
-
-
-def aalen_johansen(observed, horizon):
-    (labels, times), free, incidence = observed, 1.0, 0.0
-    for time in np.unique(times[(labels > 0) & (times <= horizon)]):
-        at_risk, now = (times >= time).sum(), labels[times == time]
-        incidence += free * (now == 1).sum() / at_risk
-        free *= 1 - (now > 0).sum() / at_risk
-    return incidence
-
-
 def weighted(observed, horizon):
     """Cases, and weights from SciPy's Kaplan-Meier estimate of censoring, which follows events."""
     labels, times = observed
@@ -150,8 +135,19 @@ def test_survival_figures_are_those_of_the_pooled_rows(cohort, score):
         curve = figures["curves"][name]["decision"]
         thresholds = np.array(curve["thresholds"])[:, None]
         gains = weights * (own >= thresholds) * (cases - ~cases * thresholds / (1 - thresholds))
-        is_usual = thresholds[:, 0] <= 0.7
-        assert np.abs(curve["net_benefit"] - gains.mean(axis=1))[is_usual].max() < 0.012
+        # With noise the curve is interpolated within bins of about a dozen patients.
+        allowed = np.subtract(curve["high"], curve["low"]) / (3 if score is federated else 8)
+        assert (np.abs(curve["net_benefit"] - gains.mean(axis=1)) < allowed).all()
+
+
+def test_the_observed_risk_has_greenwoods_interval_even_when_few_remain():
+    outcome, (labels, times), risks = followed(0, 3000)
+    labels, times = labels * (times <= (last := np.linspace(1, 11, 3000))), times.clip(max=last)
+    pooled = ecdf(CensoredData(times[labels == 1], right=times[labels == 0])).cdf
+    ends = pooled.confidence_interval()
+    for horizon, found in at_hand(outcome, Observed(labels, times), risks)["observed"].items():
+        truth = [float(end.evaluate(float(horizon))) for end in (ends.low, ends.high)]
+        assert found["interval"] == pytest.approx(truth, abs=0.002)
 
 
 def test_groups_of_risk_have_their_own_incidence_and_numbers_at_risk():
