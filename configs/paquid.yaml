@@ -11,8 +11,10 @@ conversion:
   to_stage: [1]
   event_time: agedem # age at diagnosis, or else at last contact
 features: [MMSE, BVRT, IST, HIER, CESD, age, CEP, male]
-# About 200 patients and 70 conversions are too few for trees or a network to add anything, or to
+# About 350 patients and 100 conversions are too few for trees or a network to add anything, or to
 # spare rows for choosing among them. So this is the linear member alone, at its usual penalty.
 network: {model: none}
 trees: {mode: none}
 split: {validation: 0}
+# Of two visits, a change and a slope say almost the same, so the hazard ratios leave both out.
+report: {adjust_for: [MMSE, BVRT, IST, HIER, CESD, age, CEP, male]}

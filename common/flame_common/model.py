@@ -125,9 +125,9 @@ class Model(_FrozenClassifier):
     @cached_property
     def classes_(self) -> NDArray[Any]:
         """The labels in the study's order, as numbers or booleans if that is how they read."""
-        if scored := self.manifest.inputs.scored:
-            raise AttributeError(f"A model of a {scored.kind} outcome has no classes.")
-        classes = self.manifest.inputs.classes
+        if not (classes := self.manifest.inputs.decided_classes):
+            kind = self.manifest.inputs.outcome.kind
+            raise AttributeError(f"A model of a {kind} outcome has no classes.")
         if {label.casefold() for label in classes} == {"false", "true"}:
             return np.array([label.casefold() == "true" for label in classes])
         for number_type in (int, float):
@@ -142,7 +142,7 @@ class Model(_FrozenClassifier):
         return SortedClasses(self)
 
     def __sklearn_tags__(self) -> Any:
-        if self.manifest.inputs.scored:
+        if not self.manifest.inputs.decided_classes:
             from sklearn.utils import RegressorTags
 
             tags = super().__sklearn_tags__()
@@ -174,7 +174,7 @@ class Model(_FrozenClassifier):
     def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """A row for each row of `frame` (or patient, of histories); a column for each class."""
         self._require("classes", "predict_proba")
-        return self._predictions(frame)
+        return self.manifest.inputs.by_class(self._predictions(frame))
 
     def predict_risk(
         self, frame: pd.DataFrame, horizons: Sequence[float] = ()
@@ -211,7 +211,8 @@ class Model(_FrozenClassifier):
         return float(r2_score(y, self.predict(frame), sample_weight=sample_weight))
 
     def _require(self, kind: str, method: str) -> None:
-        if (own := self.manifest.inputs.outcome.kind) != kind:
+        own, classes = self.manifest.inputs.outcome.kind, self.manifest.inputs.decided_classes
+        if own != kind and not (kind == "classes" and classes):
             raise FlameError(f"This model's outcome.kind is {own}, and `{method}` needs {kind}.")
 
     def _predictions(self, frame: pd.DataFrame) -> NDArray[np.float64]:
@@ -240,15 +241,16 @@ class Model(_FrozenClassifier):
 
     def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
         """The class, the number, or the risk at the last horizon."""
-        if self.manifest.inputs.scored:
+        if not self.manifest.inputs.decided_classes:
             return self._predictions(frame)[:, -1]
         return np.asarray(self.classes_[self.decide(self.predict_proba(frame))])
 
     def decide(self, fused: NDArray[np.float64]) -> NDArray[np.intp]:
         """Each row's predicted class, as a position among the classes; or else the last column."""
-        if self.manifest.inputs.scored:
+        schema, weights = self.manifest.inputs, self.manifest.decision_weights
+        if not schema.decided_classes:
             return np.full(len(fused), fused.shape[1] - 1)
-        return np.asarray((fused * (self.manifest.decision_weights or 1)).argmax(axis=1))
+        return np.asarray((schema.by_class(fused) * (weights or 1)).argmax(axis=1))
 
     def fused_probabilities(self, table: pd.DataFrame, source: str) -> NDArray[np.float64]:
         """The predictions, with a column for each of the outcome's `names`."""

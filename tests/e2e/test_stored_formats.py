@@ -15,11 +15,13 @@ from flame_client.gate.audit import AuditLog
 from flame_client.site.policy import Policy
 from flame_common.data.cohort import Cohort
 from flame_common.data.mapping import SiteMapping
+from flame_common.errors import FlameError
 from flame_common.protocol.kit import Kit, certificate_fault
 from flame_common.study import CohortSettings
 from flame_common.study.file import load_study
 from flame_server import cli, load_model
 from flame_server.app import run_on
+from flame_server.commands.evaluate import evaluate_file
 from flame_server.compare.comparison import compare
 from flame_server.federation.authority import Authority
 from flame_server.federation.roster import Roster
@@ -69,6 +71,30 @@ def test_a_stored_run_gets_its_report_and_shows_on_the_dashboard(second):
         assert f"{fused['roc_auc']:.3f}" in page
     overview = web.get("/").text
     assert all(word in overview for word in ("unfinished-run", "north", "east", "south"))
+
+
+def test_a_stored_conversion_model_predicts_and_is_evaluated_as_classes(second, caplog):
+    run, visits, out = (
+        second / "conversion" / n for n in ("run", "synthetic-visits.csv", "now.csv")
+    )
+    assert not cli.main(["predict", str(run), str(visits), "--out", str(out)])
+    then = pd.read_csv(out.with_name("synthetic-predictions.csv"))
+    columns = ["id", "prediction", "p_stable", "p_converted"]
+    pd.testing.assert_frame_equal(pd.read_csv(out)[columns], then[columns], atol=1e-6)
+
+    found = evaluate_file(run, visits, out.with_suffix(".json"))
+    assert found["rows"] == found["conversion"]["stable"] + found["conversion"]["converted"]
+    assert found["models"]["fused"]["roc_auc"] > 0.9 and "risks are too high" in caplog.text
+    assert not cli.main(["report", str(run)])
+    assert "follow-up ended too early are left out" in (run / "report.html").read_text()
+
+
+def test_an_unfinished_conversion_run_says_why_it_cannot_resume(second):
+    run = second / "conversion" / "unfinished-run"
+    assert load_study(run / "study.yaml").outcome.stated_kind == "survival"
+    with pytest.raises(FlameError, match=r"without its censored patients.*Start it again"):
+        plan_run(None, {}, run, resume=True)
+        run_on(LocalGrid([]), {"out": str(run), "sites": 3})
 
 
 def test_a_stored_comparison_gets_its_page_again(second):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 HISTORY = {"target": "stage", "id": "id", "visits.time": "year", "visits.unit": "years"}
 FORECAST = {
@@ -37,6 +38,16 @@ def visits(patients=150, seed=0):
     return table
 
 
+def forecast_auc(model):
+    """On new patients of whom it is known whether they converted within `FORECAST`."""
+    table = visits(300, seed=9)
+    last = table[table["stage"] == "MCI"].groupby("id", sort=False)["year"].max()
+    onset = table[table["stage"] == "AD"].groupby("id")["year"].min().reindex(last.index)
+    converted = (onset > 2) & (onset <= 5)
+    known = converted | (last >= 5)
+    return roc_auc_score(converted[known], model.predict_proba(table)[known.to_numpy(), 1])
+
+
 def adnimerge(patients=260, seed=0):
     """A table with an ADNIMERGE export's columns and quirks, and each patient's true outcome."""
     rng, rows, outcomes = np.random.default_rng(seed), [], {}
@@ -50,6 +61,7 @@ def adnimerge(patients=260, seed=0):
             else "other_stage" if not is_mci
             else "converted" if onset <= min(36, months[-1])
             else "stable" if months[-1] >= 36
+            else "no_follow_up" if months[-1] == 6 and rid % 3 == 0  # whose DX is blank then
             else "censored"
         )  # fmt: skip
         enrolled = pd.Timestamp("2006-01-01") + pd.Timedelta(days=int(rng.integers(2000)))

@@ -83,6 +83,7 @@ class Decide(FusionRequest):
     """For each candidate set of decision weights, the fused model's confusion matrix.
 
     It is the one that the model's own probabilities expect, which uses no label, unless `observed`.
+    In a conversion study it always is, since a censored patient's class is unknown.
     """
 
     discloses = "noisy validation counts for decision weights"
@@ -92,9 +93,9 @@ class Decide(FusionRequest):
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
-        require(not schema.scored)
-        require_shape(self.candidates, "f", None, len(schema.classes))
+        require(bool(schema.decided_classes))
+        require_shape(self.candidates, "f", None, len(schema.decided_classes))
 
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        shape = len(self.candidates), len(schema.classes), len(schema.classes)
+        shape = len(self.candidates), len(schema.decided_classes), len(schema.decided_classes)
         return {"confusion": cells(shape) if self.observed else pooled(shape)}

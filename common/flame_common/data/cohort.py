@@ -43,6 +43,7 @@ from flame_common.data.splits import (
 )
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
+from flame_common.study.histories import CONVERSION_TIME
 from flame_common.study.outcome import OutcomeKind
 from flame_common.tables import column_key, value_key
 
@@ -108,7 +109,7 @@ class Cohort:
         has_label = require_column(rows, source, settings.target, "the target").notna()
         if not (has_label.any() or settings.conversion.years):
             raise FlameError(f"{source} has no row with a value in '{settings.target}'.")
-        if time := settings.outcome.time:
+        if (time := settings.outcome.time) and not settings.conversion.years:
             has_label &= require_column(rows, source, time, "the time to the event").notna()
             if not has_label.any():
                 raise FlameError(f"{source} has no row with both '{settings.target}' and '{time}'.")
@@ -194,6 +195,8 @@ class Cohort:
     def labels(self) -> pd.Series:
         """Each row's class, by name."""
         typed, classes = self.column(self.settings.target, "the target"), self.settings.classes
+        if self.settings.conversion.years:
+            return typed
         if self.outcome_kind != "classes":
             return reading.read_strata(typed, self.source, self.settings.outcome)
         is_strict = not self.settings.isolates_patients
@@ -286,7 +289,7 @@ class Cohort:
     def _unassigned(self) -> list[str]:
         settings = self.settings
         roles = [settings.target, settings.id_column, settings.split.column, settings.site_column]
-        roles += (settings.conversion.event_time, settings.outcome.time, PART_COLUMN)
+        roles += (*settings.conversion.outcome_columns, settings.outcome.time, PART_COLUMN)
         taken = {column_key(name) for name in roles if name}
         # A time may be an age, but also a date or a count of visits, so it must be asked for.
         if time := settings.visits.time:
@@ -357,7 +360,7 @@ class Cohort:
         _ = self.labels, self.values, self.parts  # each raises for a cell that it cannot use
 
     def summary(self) -> str:
-        names = [name for name in self.table.columns if name != PART_COLUMN]
+        names = [name for name in self.table.columns if name not in (PART_COLUMN, CONVERSION_TIME)]
         shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
         noun = "patients" if self.histories else "rows"
         said = [f"Read {self.source}: {len(self.table):,} {noun}, {len(names)} columns ({shown})"]

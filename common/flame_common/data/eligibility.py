@@ -13,12 +13,10 @@ from flame_common.tables import column_key, find_column
 
 def rules_at_prediction(manifest: Manifest) -> list[Rule]:
     """A rule on the target needs the label, unless it is about a forecast's starting stage."""
-    history = manifest.inputs.history
-    is_forecast = history and history.conversion.years
     return [
         rule
         for rule in parse_rules(manifest.include)
-        if is_forecast or column_key(rule.column) != column_key(manifest.target)
+        if manifest.inputs.is_conversion or column_key(rule.column) != column_key(manifest.target)
     ]
 
 

@@ -83,7 +83,7 @@ class Manifest(Settings):
         histograms = [number.histogram for number in self.inputs.numbers if number.histogram]
         if not (
             outcome.is_sound()
-            and len(self.decision_weights) in (0, len(outcome.names))
+            and len(self.decision_weights) in (0, len(self.inputs.decided_classes))
             and all(len(each.offsets) == outcome.n_offsets for each in calibrations)
             and (not self.recalibration or len(self.recalibration.offsets) == n_offsets)
             and self.event in (None, *self.inputs.classes)

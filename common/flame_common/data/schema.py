@@ -21,7 +21,7 @@ from flame_common.data.outcomes import Classes, Continuous, Survival
 from flame_common.data.stand_ins import Histogram, even_quantiles, quantiles_of_rows
 from flame_common.errors import FlameError
 from flame_common.study import Preprocessing, Settings
-from flame_common.study.histories import MAX_VISITS, Conversion, VisitSettings
+from flame_common.study.histories import CONVERSION_CLASSES, MAX_VISITS, Conversion, VisitSettings
 from flame_common.tables import column_key, find_column, to_numbers
 
 # A typing slip must not swamp a network: no input is further than this many
@@ -151,6 +151,23 @@ class Schema(Settings):
     @property
     def outcome(self) -> Classes | Survival | Continuous:
         return self.scored or Classes(classes=self.classes)
+
+    @property
+    def is_conversion(self) -> bool:
+        return bool(self.history and self.history.conversion.years)
+
+    @property
+    def decided_classes(self) -> tuple[str, ...]:
+        """Those that a model decides among. Of the other outcomes, only a conversion has any."""
+        if not self.scored:
+            return self.classes
+        return CONVERSION_CLASSES if self.is_conversion else ()
+
+    def by_class(self, predictions: NDArray[np.float64]) -> NDArray[np.float64]:
+        """With a column for each of the `decided_classes`, if there are any."""
+        if not (self.scored and self.is_conversion):
+            return predictions
+        return np.column_stack([1 - predictions[:, -1], predictions[:, -1]])
 
     @property
     def feature_names(self) -> list[str]:

@@ -114,16 +114,18 @@ class Explainer:
                     shown, name = time.monotonic(), " and ".join(group)
                     log.info(f"Explaining the {name}: {done:,} of {len(table):,}", extra=PASSING)
         cells, changes = visits.cells_and_changes(schema, table, source)
+        if schema.scored and schema.is_conversion:
+            values = np.concatenate([-values, values], axis=2)
         return Explanation(
             target=model.manifest.target,
-            classes=schema.outcome.names,
+            classes=schema.decided_classes or schema.outcome.names,
             cells=cells,
             changes=changes,
-            base=self._base,
+            base=schema.by_class(self._base[None])[0],
             values=values,
-            probabilities=probabilities,
+            probabilities=schema.by_class(probabilities),
             predicted=model.decide(probabilities),
-            kind=schema.outcome.kind,
+            kind="classes" if schema.decided_classes else schema.outcome.kind,
         )
 
     def _values(self, group: Group, table: pd.DataFrame, source: str) -> Iterator[Floats]:

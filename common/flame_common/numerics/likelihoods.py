@@ -129,7 +129,7 @@ def _held_hazards(sets: "_RiskSets", predictor: Floats, remoteness: Floats | Non
         if excess.max() <= 1.01:
             break
         hazards = hazards / np.maximum(excess, 1)[:, None]
-    return hazards
+    return np.asarray(hazards)
 
 
 class _RiskSets:

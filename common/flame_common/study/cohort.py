@@ -7,7 +7,12 @@ from pydantic import Field, model_validator
 
 from flame_common.errors import FlameError
 from flame_common.study.base import Settings, Texts
-from flame_common.study.histories import CONVERSION_CLASSES, Conversion, VisitSettings
+from flame_common.study.histories import (
+    CONVERSION_TIME,
+    Conversion,
+    VisitSettings,
+    with_conversion_outcome,
+)
 from flame_common.study.outcome import OutcomeSettings
 from flame_common.study.rules import Rules, parse_rules
 from flame_common.tables import column_key, value_key
@@ -197,7 +202,7 @@ class CohortSettings(TableFormat):
     @property
     def history_columns(self) -> list[str]:
         """The columns, beyond the target, that order the visits and decide who converted."""
-        named = (self.visits.time, self.conversion.event_time, self.conversion.stage_column)
+        named = (self.visits.time, self.conversion.stage_column, *self.conversion.outcome_columns)
         return [name for name in named if name]
 
     @property
@@ -206,12 +211,8 @@ class CohortSettings(TableFormat):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_outcomes(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and not given.get("classes"):
-            conversion = given.get("conversion")
-            if isinstance(conversion, Mapping | Conversion) and dict(conversion).get("years"):
-                return {**given, "classes": CONVERSION_CLASSES}
-        return given
+    def _fill_outcome(cls, given: Any) -> Any:
+        return with_conversion_outcome(given) if isinstance(given, Mapping) else given
 
     @model_validator(mode="after")
     def _check_histories(self) -> Self:
@@ -222,18 +223,28 @@ class CohortSettings(TableFormat):
             raise ValueError("visits.time needs the column of the patient's id. Name it with --id.")
         if not conversion.years:
             return self
-        if self.classes != CONVERSION_CLASSES:
+        if self.classes:
             raise ValueError(
                 "The classes of a conversion study are stable and converted. Drop `classes`, and "
                 "list the stages under conversion.from_stage and conversion.to_stage."
             )
-        if conversion.event_time:
-            outcome = {column_key(conversion.event_time), column_key(self.target)}
-            if outcome.intersection(map(column_key, self.rule_columns)):
-                raise ValueError(
-                    "An `include` rule on the event or its time would choose patients by their "
-                    "future. Use columns that are known at the landmark."
-                )
+        if self.outcome.time != CONVERSION_TIME or {*self.outcome.horizons} - {conversion.years}:
+            raise ValueError(
+                "A conversion study takes its times from visits.time or conversion.event_time, and "
+                "its horizon from conversion.years. Drop --time and outcome.horizons."
+            )
+        if self.privacy.epsilon:
+            raise ValueError(
+                "privacy.epsilon does not cover a conversion study, which is a survival analysis: "
+                "leaving out the censored patients would overstate the risk. Drop it. Or, if "
+                "everyone's outcome is known, drop `conversion` and give a target of classes."
+            )
+        future = [*conversion.outcome_columns, *([self.target] if conversion.event_time else [])]
+        if {*map(column_key, future)} & {*map(column_key, self.rule_columns)}:
+            raise ValueError(
+                "An `include` rule on the event or its time would choose patients by their "
+                "future. Use columns that are known at the landmark."
+            )
         target_dates_events = column_key(conversion.event_time or "") == column_key(self.target)
         if not (conversion.to_stage or target_dates_events):
             raise ValueError("List the values of the target that count under conversion.to_stage.")
@@ -250,7 +261,7 @@ class CohortSettings(TableFormat):
                 "target that holds classes."
             )
         if self.classes:
-            raise ValueError(f"A {kind} outcome takes neither `classes` nor `conversion`.")
+            raise ValueError(f"A {kind} outcome takes no `classes`.")
         others = (self.target, self.visits.time or "", *self.features)
         if time and column_key(time) in map(column_key, others):
             raise ValueError(

@@ -23,19 +23,21 @@ def check_outcome(study: Study, kind: str | None) -> None:
     """Refuse the settings that this kind of outcome has no use for."""
     if kind in (None, "classes"):
         return
+    decides = bool(study.conversion.years)
     for key, is_set in {
         "privacy.epsilon": study.privacy.epsilon,
         "trees.reference": study.trees.reference,
         "trees.mode=central": study.trees.mode == "central",
         "trees.class_weights": study.trees.class_weights != "none",
         "network.warm_start_epochs": study.network.warm_start_epochs,
-        "fusion.costs": study.fusion.costs,
-        "fusion.recall": study.fusion.recall,
+        "fusion.costs": study.fusion.costs and not decides,
+        "fusion.recall": study.fusion.recall and not decides,
         "fusion.guard=false": not study.fusion.guard,
     }.items():
         if is_set:
+            what = "a conversion" if decides else repr(study.target)
             raise FlameError(
-                f"{key} is only for classes, and '{study.target}' is a {kind} outcome. Unset it."
+                f"{key} is only for classes, and {what} is a {kind} outcome. Unset it."
             )
 
 

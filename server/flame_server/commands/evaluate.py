@@ -34,6 +34,7 @@ from flame_common.tables import find_column
 from flame_server.analyses import recalibration
 from flame_server.analyses.recalibration_of_outcomes import Recalibrating
 from flame_server.analyses.shift import find_shifts
+from flame_server.commands.earlier_conversions import as_classes
 from flame_server.output import terminal as summaries
 from flame_server.output.pages import named
 from flame_server.storage.record import Json
@@ -54,6 +55,8 @@ def evaluate_file(
         require_vacant(recalibrate, "--recalibrate")
     cohort = _read(file, model, _cohort_settings(model))
     log.info("%s.", cohort.summary())
+    if schema.is_conversion and not schema.scored:
+        cohort = as_classes(cohort)
     labels, table, conversion = _labels(cohort, schema), cohort.table_for(schema), None
     if histories := cohort.histories:
         histories.known.check_duplicates(map(schema.source_column, schema.features))
@@ -193,7 +196,7 @@ def _cohort_settings(model: Model) -> CohortSettings:
     """Labels and histories are read as the study read them."""
     manifest, schema = model.manifest, model.manifest.inputs
     history, outcome = schema.history, {}
-    if schema.scored and not (history and history.conversion.years):
+    if schema.scored:
         outcome = schema.scored.model_dump(include={"kind", "time", "event", "competing"})
     return CohortSettings(
         **manifest.table.model_dump(),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from flame_common.data.outcomes import Classes, Continuous
+from flame_common.data.outcomes import Continuous
 from flame_common.explanation import Explanation
 from flame_common.model import Model
 from flame_common.tables import find_column
@@ -33,13 +33,13 @@ def predictions(
 
 
 def _columns(model: Model, fused: NDArray[np.float64]) -> dict[str, Any]:
-    outcome = model.manifest.inputs.outcome
-    names = list(outcome.names)
+    schema, outcome = model.manifest.inputs, model.manifest.inputs.outcome
+    fused, names = schema.by_class(fused), list(schema.decided_classes or outcome.names)
     if isinstance(outcome, Continuous):
         fused, names = np.hstack([fused, model.interval(fused)]), [*names, "low", "high"]
     decimals = DECIMALS - math.floor(math.log10(outcome.unit))
     columns = dict(zip(names, fused.round(decimals).T, strict=True))
-    if not isinstance(outcome, Classes):
+    if not schema.decided_classes:
         return columns
     decided = pd.array(names, "str").take(model.decide(fused))
     return {"prediction": decided, **{f"p_{name}": own for name, own in columns.items()}}

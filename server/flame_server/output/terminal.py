@@ -65,7 +65,7 @@ def show_cohort(prepared: Prepared) -> None:
     sizes = ", ".join(f"{name} ({sum(counts):,})" for name, *counts in by_class)
     if schema.outcome.kind != "continuous":
         log.info("%s: %s", "Follow-up" if schema.scored else "Classes", sizes)
-    if prepared.conversion and "censored" in prepared.conversion:
+    if prepared.conversion:
         log.info("Conversion: %s.", describe_outcomes(prepared.conversion))
     log.info("Features: %d numeric, %d categorical", numbers, len(schema.features) - numbers)
     for reason in dict.fromkeys(prepared.left_out.values()):

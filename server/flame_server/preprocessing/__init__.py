@@ -47,16 +47,13 @@ class Method(NamedTuple):
 
     fit: Callable[[Federation, Draft, Study], dict[str, Any]]  # fields of `Prepared`
     finds_classes: bool  # if the draft does not, `fit` must
-    counts_outcomes: bool  # of a conversion study
     has_subgroups: bool
 
 
 def method_for(study: Study) -> Method:
     if study.privacy.epsilon:
-        return Method(
-            _fit_privately, finds_classes=False, counts_outcomes=False, has_subgroups=False
-        )
-    return Method(_fit, finds_classes=True, counts_outcomes=True, has_subgroups=True)
+        return Method(_fit_privately, finds_classes=False, has_subgroups=False)
+    return Method(_fit, finds_classes=True, has_subgroups=True)
 
 
 def prepare(federation: Federation, study: Study) -> Prepared:
@@ -88,13 +85,11 @@ def prepare(federation: Federation, study: Study) -> Prepared:
 
 
 def count_conversions(federation: Federation, study: Study) -> dict[str, Any] | None:
-    """The forecast's span, and the patients by outcome if the sites may count them."""
+    """The forecast's span, and the patients by outcome."""
     if not study.conversion.years:
         return None
     found = {"years": study.conversion.years, "landmark": study.conversion.landmark}
-    if method_for(study).counts_outcomes:
-        return found | count_outcomes(federation.sum(Outcomes())["patients"])
-    return found
+    return found | count_outcomes(federation.sum(Outcomes())["patients"])
 
 
 def require_both_outcomes(counts: Mapping[str, int], study: Study) -> None:

@@ -51,7 +51,7 @@ def agree(
         left_out[study.id_column] = "id"
     if (time := study.visits.time) and column_key(time) not in map(column_key, by_name):
         left_out.setdefault(time, "the visits' time, unless listed under features")
-    if study.outcome.time:
+    if study.outcome.time and not study.conversion.years:
         left_out.setdefault(study.outcome.time, "the time to the event")
     # Under ε nothing shows how a column is distributed, so no value could be drawn for it.
     fewest = len(descriptions) if study.privacy.epsilon else federation.setup.scope.min_sites

@@ -39,7 +39,8 @@ def draft_outcome(
     """None for classes. One site with many different numbers makes the target continuous."""
     settings = study.outcome
     if settings.time:
-        return Survival(**settings.model_dump(exclude={"kind"}))
+        horizons = (years,) if (years := study.conversion.years) else settings.horizons
+        return Survival(**settings.model_dump(exclude={"kind", "horizons"}), horizons=horizons)
     if not any(description.has_many_numbers for description in descriptions.values()):
         return None
     worded = [site for site, own in descriptions.items() if not all(map(is_number, own.labels))]
@@ -54,7 +55,7 @@ def draft_outcome(
 
 def describe_outcome(target: str, schema: Schema) -> str | None:
     outcome = schema.outcome
-    if isinstance(outcome, Survival):
+    if isinstance(outcome, Survival) and not schema.is_conversion:
         return (
             f"Outcome: the time to '{target}', from '{outcome.time}'. Risks are given at "
             f"{', '.join(f'{horizon:g}' for horizon in outcome.horizons)}; outcome.horizons can "
@@ -129,6 +130,11 @@ def _fit_survival(federation: Federation, outcome: Survival) -> Survival:
         ends=_merged(ends, counts, fewest),
         horizons=outcome.horizons or _round_times(ends[is_followed].max() or ends[-1]),
     )
+    if outcome.horizons[-1] > ends[-1] and federation.setup.inputs.is_conversion:
+        raise FlameError(
+            f"conversion.years is {outcome.horizons[-1]:g}, but too few patients are followed "
+            f"beyond {ends[-1]:g} years after the landmark. Give a span up to that."
+        )
     if outcome.horizons[-1] > ends[-1]:
         raise FlameError(
             f"outcome.horizons has {outcome.horizons[-1]:g}, but too few patients are followed "

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from flame_common.computations.control import Proposal
 from flame_common.computations.together import prefixed
+from flame_common.errors import FlameError
 from flame_common.fitting import FitState
 from flame_common.members.base import Arrays, MemberState
 from flame_server.preprocessing import Prepared
@@ -27,6 +28,14 @@ class Checkpoint(BaseModel):
     def _members(self) -> dict[str, MemberState]:
         folds = {number: fold.members for number, fold in enumerate(self.fitting.folds)}
         return self.fitting.members | prefixed(folds)
+
+    def require_resumable(self) -> None:
+        if self.prepared.inputs.is_conversion and not self.prepared.inputs.scored:
+            raise FlameError(
+                "An earlier FLAME started this conversion study without its censored patients, "
+                "which overstates the risk, so it cannot be resumed. Start it again with another "
+                "--out. The same study file will do."
+            )
 
     def pack(self) -> Saved:
         arrays: Arrays = {}

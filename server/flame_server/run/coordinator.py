@@ -49,6 +49,8 @@ def run_study(grid: Grid, config: UserConfig) -> None:
     folder = RunFolder(Path(str(config["out"])))
     study, saved = load_study(folder.study), folder.restore()
     checkpoint = Checkpoint.unpack(saved) if saved else None
+    if checkpoint:
+        checkpoint.require_resumable()
     setup = Setup(run=checkpoint.run if checkpoint else uuid.uuid4().hex, cohort=study.cohort)
     proposal = (checkpoint.proposal if checkpoint else None) or proposal_of(study, config)
     federation = Federation(grid, study.federation, setup, proposal)
@@ -95,7 +97,7 @@ def start(federation: Federation, study: Study) -> Prepared:
     plan_groupings(study, prepared.inputs)
     plan_design(study, prepared.inputs)
     task = task_of(federation, study, prepared)
-    check_decisions(study, prepared.inputs.classes, prepared.rows)
+    check_decisions(study, prepared.inputs.decided_classes, prepared.rows)
     warnings = (warning for member in members_of(study) for warning in member.warnings(task))
     return update(prepared, warnings=(*prepared.warnings, *warnings))
 

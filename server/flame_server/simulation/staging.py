@@ -177,12 +177,12 @@ def _places(
 
 def _settle_classes(study: Study, training: Sequence[Cohort], everyone: Sequence[Cohort]) -> Study:
     """The researcher holds every row, so even a class too rare for a site to name is known."""
-    if study.outcome.stated_kind not in (None, "classes"):
-        return study
-    found = _labels(training)
     if study.conversion.years:
         outcomes = [cohort.histories.outcomes for cohort in training if cohort.histories]
         require_both_outcomes(count_outcomes(np.sum(np.array(outcomes), axis=0)), study)
+    if study.outcome.stated_kind not in (None, "classes"):
+        return study
+    found = _labels(training)
     if len(found) < 2:
         raise FlameError(
             f"'{study.target}' has only one class, '{found[0]}'. A classifier needs at least two; "

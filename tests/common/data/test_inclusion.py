@@ -114,8 +114,8 @@ def test_a_history_is_judged_by_what_was_known_at_the_landmark():
         conversion={"years": 2, "landmark": 1, "to_stage": ["AD"]},
     )
     assert dict(zip(cohort.table["id"], cohort.labels, strict=True)) == {
-        "a": "converted",
-        "c": "stable",
+        "a": "event",
+        "c": "censored",
     }
     assert list(cohort.screening.excluded) == [1, 1]
-    assert list(cohort.histories.outcomes) == [1, 1, 1, 0, 0]
+    assert list(cohort.histories.outcomes) == [1, 1, 0, 0, 0, 0, 1]

@@ -6,7 +6,7 @@ import pytest
 
 from flame_common.data.cohort import Cohort
 from flame_common.data.histories.inputs import by_patient
-from flame_common.data.histories.outcomes import ConversionStatus, find_outcomes
+from flame_common.data.histories.outcomes import ConversionStatus, find_courses
 from flame_common.data.histories.times import read_times, with_date_order
 from flame_common.data.histories.trends import trend_names
 from flame_common.data.histories.visits import Visits
@@ -106,7 +106,7 @@ def test_padding_adds_only_zeros():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("base", [HISTORY, FORECAST, {**FORECAST, "privacy.epsilon": 1}])
+@pytest.mark.parametrize("base", [HISTORY, FORECAST, {**HISTORY, "privacy.epsilon": 1}])
 def test_row_order_changes_no_feature_label_or_part(seed, base):
     table = visits(60, seed)
     table = pd.concat([table, table.sample(30, random_state=seed).assign(volume=np.nan)])
@@ -114,6 +114,7 @@ def test_row_order_changes_no_feature_label_or_part(seed, base):
     pd.testing.assert_frame_equal(inputs_of(one), inputs_of(other), check_exact=True)
     assert list(one.labels) == list(other.labels)
     assert list(one.parts) == list(other.parts)
+    np.testing.assert_array_equal(one.values, other.values)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -156,11 +157,14 @@ def test_prediction_reads_a_history_as_training_did_in_the_order_of_the_file():
     np.testing.assert_array_equal(*(schema.network_inputs(t, "") for t in (again, trained)))
 
 
-def outcome_of(columns, **settings):
+def courses_of(table, **settings):
     study = load_study(None, FORECAST | settings).cohort
-    rows = cleaned(pd.DataFrame({"id": "a", **columns}))
+    return find_courses(Visits.of("", cleaned(table), "id", study.visits, strict=True), study)
+
+
+def outcome_of(columns, **settings):
     return ConversionStatus(
-        find_outcomes(Visits.of("", rows, "id", study.visits, strict=True), study)[0]
+        courses_of(pd.DataFrame({"id": "a", **columns}), **settings).statuses[0]
     )
 
 
@@ -170,15 +174,17 @@ def outcome_of(columns, **settings):
         ({0: "MCI", 5: "AD"}, "CONVERTED"),
         ({0: "CN", 2: "mci", 2.1: "AD"}, "CONVERTED"),
         ({0: "MCI", 3: "AD", 6: "MCI"}, "CONVERTED"),
+        ({0: "MCI", 3: "AD", 4: "dead"}, "CONVERTED"),
         ({0: "MCI", 2: None, 5: "MCI"}, "STABLE"),
         ({0: "MCI", 6: "CN"}, "STABLE"),
         ({0: "MCI", 5: "MCI", 5.1: "AD"}, "STABLE"),
+        ({0: "MCI", 6: "dead"}, "STABLE"),
         ({66.1: "MCI", 68.1: "MCI", 71.1: "MCI"}, "STABLE"),
+        ({0: "MCI", 3: "dead"}, "COMPETING"),
         ({0: "MCI", 4.9: "MCI"}, "CENSORED"),
-        ({0: "MCI"}, "CENSORED"),
-        ({0: "MCI", 6: None}, "CENSORED"),
-        ({0: "MCI", 4: "MCI", 6: "AD"}, "CENSORED"),
-        ({0: "MCI", 6: "AD", 7: "MCI"}, "CENSORED"),
+        ({0: "MCI", 2: "MCI"}, "NO_FOLLOW_UP"),
+        ({0: "MCI", 6: None}, "NO_FOLLOW_UP"),
+        ({0: "MCI", 1: "dead"}, "OTHER_STAGE"),
         ({0: "MCI", 2: "AD"}, "ALREADY_CONVERTED"),
         ({0: "AD", 1: "MCI", 6: "MCI"}, "ALREADY_CONVERTED"),
         ({0: "MCI", 1: "CN", 4: "AD"}, "OTHER_STAGE"),
@@ -186,7 +192,43 @@ def outcome_of(columns, **settings):
     ],
 )
 def test_outcome_from_each_visits_label(stages, outcome):
-    assert outcome_of({"year": list(stages), "stage": list(stages.values())}).name == outcome
+    columns = {"year": list(stages), "stage": list(stages.values())}
+    assert outcome_of(columns, **{"outcome.competing": ["dead"]}).name == outcome
+
+
+def test_a_conversion_is_placed_evenly_between_the_visits_around_it():
+    who = np.repeat(np.arange(2000), 4)
+    table = pd.DataFrame({"id": who, "year": [0, 4, 6, 7] * 2000})
+    courses = courses_of(table.assign(stage=["MCI", "MCI", "AD", "MCI"] * 2000))
+    assert np.quantile(courses.years, [0, 0.25, 0.5, 1]) == pytest.approx([2, 2.5, 3, 4], abs=0.06)
+    assert (courses.endings == 1).all()
+    assert np.array_equal(courses.statuses == ConversionStatus.CONVERTED, courses.years <= 3)
+
+
+@pytest.mark.parametrize(
+    ("keys", "died", "when", "ending", "years"),
+    [
+        (["death_time"], None, 4.5, 2, 2.5),
+        (["death_time"], None, None, 0, 1),
+        (["death"], "Y", None, 2, 1),
+        (["death", "death_time"], 1, 4.5, 2, 2.5),
+        (["death", "death_time"], 0, 4.5, 0, 1),  # alive then, but not known to be well
+    ],
+)
+def test_death_in_other_columns(keys, died, when, ending, years):
+    table = pd.DataFrame({"id": "a", "year": [0, 3], "stage": "MCI", "score": 1})
+    table = table.assign(death=died, death_time=when)
+    cohort = cohort_of(table, FORECAST | {f"conversion.{key}": key for key in keys})
+    assert (cohort.labels.item(), cohort.values.item()) == (
+        ["censored", "", "competing"][ending],
+        years,
+    )
+    assert not cohort.kinds.keys() & set(keys)
+
+
+def test_a_code_for_death_that_cannot_be_read():
+    with pytest.raises(FlameError, match=r"'died' in .* has '2' in data row 1"):
+        outcome_of({"year": [0, 3], "stage": "MCI", "died": 2}, **{"conversion.death": "died"})
 
 
 def test_the_stages_that_count_as_not_converted_are_shown():
@@ -210,15 +252,17 @@ def test_slack_lets_a_visit_near_the_end_count():
         (1, 75, "CONVERTED"),
         (1, 75.1, "STABLE"),
         (1, 72, "ALREADY_CONVERTED"),
-        (1, None, "CENSORED"),
+        (1, None, "NO_FOLLOW_UP"),
         (0, 75, "STABLE"),
         (0, 74.9, "CENSORED"),
         (0, None, "STABLE"),  # until the last visit
-        (None, 80, "CENSORED"),
+        (None, 80, "NO_FOLLOW_UP"),
+        (2, 74, "COMPETING"),
     ],
 )
 def test_outcome_from_an_event_time(ever, when, outcome):
     settings = {"conversion": {"from_stage": [], "to_stage": [1], "event_time": "when"}}
+    settings["outcome.competing"] = [2]
     assert outcome_of({"year": [70, 76], "stage": ever, "when": when}, **settings).name == outcome
 
 
@@ -341,6 +385,11 @@ def test_a_patient_has_one_side_of_a_given_split_and_one_site(key):
         ({"conversion.to_stage": []}, "conversion.to_stage"),
         ({"conversion.to_stage": ["mci"]}, "'MCI' is in conversion.from_stage and"),
         ({"classes": ["MCI", "AD"]}, "Drop `classes`"),
+        ({"privacy.epsilon": 1}, "does not cover a conversion study"),
+        ({"outcome.time": "year"}, "Drop --time"),
+        ({"outcome.horizons": [1]}, "its horizon from conversion.years"),
+        ({"outcome.competing": ["ad"]}, "both the event and a competing one"),
+        ({"conversion.death": "died", "include": ["died = 0"]}, "by their future"),
         ({"visits.limit": 51}, "visits.limit"),
     ],
 )

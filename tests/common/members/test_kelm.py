@@ -22,7 +22,7 @@ from support.local import kind_of, model_files, rounds_of, study_on
 from support.networks import numbers, training_settings
 from support.sites import deploy, make_sites
 from support.tables import patients
-from support.visits import FORECAST, visits
+from support.visits import FORECAST, forecast_auc, visits
 
 ALONE = {"trees__mode": "none", "split__column": "part"}
 
@@ -212,4 +212,5 @@ def test_it_forecasts_from_visit_histories(tmp_path):
     settings = {"network__model": "kelm-lstm-transformer", "network__kelm_features": 128}
     run = study_on(tmp_path, visits(400), sites=2, trees__mode="none", **FORECAST, **settings)
     assert load_model(run.folder).predictor("network").module.sequencer.visit is not None
-    assert run.metrics["test"]["models"]["fused"]["roc_auc"] > 0.9
+    assert run.metrics["conversion"]["censored"] > 30
+    assert forecast_auc(run.model) > 0.9

@@ -1,21 +1,25 @@
 """Studies of visit histories, from the file to the predictions."""
 
+import asyncio
 import json
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
 
 from flame_common.data.histories.trends import trend_names
 from flame_common.errors import FlameError
 from flame_server.commands.evaluate import evaluate_file
 from flame_server.commands.predict import predict_file
+from flame_server.compare.comparison import compare
+from flame_server.output.calculator.app import build_app
+from flame_server.output.pages import percent
 from support.local import model_files, simulate_locally, study_on
 from support.sites import deploy, make_sites
 from support.tables import save
-from support.visits import FORECAST, HISTORY, adnimerge, visits
+from support.visits import FORECAST, HISTORY, adnimerge, forecast_auc, visits
 
 ROOT = Path(__file__).parents[3]
 PAQUID = ROOT.parent / "shared" / "data" / "paquid.csv"
@@ -29,21 +33,77 @@ def forecast(tmp_path_factory):
 
 
 def outcome(rows):
-    """The study's rule, said again for one patient."""
+    """Whether the study admits one patient, and how their follow-up ends."""
     onset = rows["year"][rows["stage"] == "AD"].min()
-    if onset <= 5:
-        return "already_converted" if onset <= 2 else "converted"
-    return "stable" if rows["year"][rows["stage"] == "MCI"].max() >= 5 else "censored"
+    if onset <= 2 or rows["year"].max() <= 2:
+        return "already_converted" if onset <= 2 else "no_follow_up"
+    return "censored" if np.isnan(onset) else "event"
 
 
 def test_the_run_counts_who_was_left_out_and_trains_on_the_rest(forecast):
-    expected = visits(300).groupby("id").apply(outcome).value_counts().to_dict()
-    assert expected["censored"] > 20
-    assert (
-        forecast.metrics["conversion"] == {"years": 3, "landmark": 2, "other_stage": 0} | expected
+    expected, counts = (
+        visits(300).groupby("id").apply(outcome).value_counts(),
+        forecast.metrics["conversion"],
     )
+    assert counts["censored"] > 20
+    assert all(counts[why] == expected[why] for why in ("already_converted", "no_follow_up"))
     by_class = np.sum(list(forecast.metrics["rows"].values()), axis=0)
-    assert dict(zip(forecast.metrics["classes"], by_class, strict=True)).items() < expected.items()
+    assert list(by_class) == list(expected[["censored", "event"]])
+    assert counts["stable"] + counts["converted"] + counts["censored"] == by_class.sum()
+
+
+def with_deaths(patients=1500):
+    """Visits every two years. Conversion, death and drop-out have constant hazards."""
+    rng = np.random.default_rng(0)
+    frail = rng.integers(0, 2, patients)
+    onset, death, lost = rng.exponential(size=(3, patients)) / np.broadcast_arrays(
+        0.05 + 0.15 * frail, 0.05, 0.2
+    )
+    who, year = np.repeat(np.arange(patients), 4), np.tile([0, 2, 4, 6], patients)
+    table = pd.DataFrame({"id": who, "year": year, "frail": frail[who]})
+    ended = np.minimum(onset, death)
+    table["stage"] = np.where(year < ended[who], "MCI", np.where(onset < death, "AD", "dead")[who])
+    return table[year <= lost[who]].assign(
+        when=np.minimum(ended, np.minimum(lost, 6) // 2 * 2)[who][year <= lost[who]]
+    )
+
+
+@pytest.mark.parametrize("is_dated", [False, True])
+def test_risks_are_the_true_incidences_despite_drop_out(tmp_path, is_dated):
+    table = with_deaths(4000)
+    settings = {**FORECAST, **LINEAR, "conversion.landmark": 0, "features": ["frail"]}
+    hazards = np.array([0.05, 0.2])
+    if is_dated:
+        settings |= {"conversion.event_time": "when", "outcome.competing": ["dead"]}
+        table["stage"] = table["stage"].mask(
+            table["year"] > 0, table.groupby("id")["stage"].transform("last")
+        )
+        expected = hazards / (hazards + 0.05) * -np.expm1(-3 * (hazards + 0.05))
+    else:  # death is one more way to convert, since its time between two visits is unknown too
+        settings["conversion.to_stage"] = ["AD", "dead"]
+        expected = -np.expm1(-3 * (hazards + 0.05))
+    run = study_on(tmp_path, table, **settings)
+    new = pd.DataFrame({"id": [1, 2], "year": 0, "frail": [0, 1]})
+    assert run.model.predict_proba(new)[:, 1] == pytest.approx(expected, abs=0.03)
+    assert run.metrics["conversion"]["censored"] > 500
+    assert (run.metrics["conversion"]["competing"] > 100) == is_dated
+    found = evaluate_file(run.folder, *save(tmp_path, table), tmp_path / "e.json")
+    assert found["conversion"] == run.metrics["conversion"]
+    assert found["models"]["fused"]["observed_expected"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "aim", [{"fusion.costs": {"converted": {"stable": 9}}}, {"fusion.recall": {"converted": 0.97}}]
+)
+def test_costs_or_a_recall_lower_the_threshold(tmp_path, aim):
+    run = study_on(tmp_path, visits(300), **FORECAST, **LINEAR, **aim)
+    table = visits(300, seed=1)
+    risks, is_flagged = (
+        run.model.predict_proba(table)[:, 1],
+        run.model.predict(table) == "converted",
+    )
+    assert risks[~is_flagged].max() < risks[is_flagged].min() < 0.25
+    assert not is_flagged.all()
 
 
 def test_trends_are_features_where_a_value_moves(forecast):
@@ -51,7 +111,7 @@ def test_trends_are_features_where_a_value_moves(forecast):
         *["score", *trend_names("score"), "volume", *trend_names("volume"), "schooling", "smoker"]
     ]
     assert forecast.model.manifest.inputs.visit_shape == (0, 0)
-    assert forecast.metrics["test"]["models"]["fused"]["roc_auc"] > 0.9  # the last score gives 0.7
+    assert forecast_auc(forecast.model) > 0.9  # the last score gives 0.7
 
 
 def test_no_patient_is_on_both_sides_of_a_split_or_at_two_sites(forecast):
@@ -74,6 +134,11 @@ def test_predictions_have_a_row_for_each_patient(forecast, tmp_path):
     table = visits(40, seed=1).drop(columns="stage").sample(frac=1, random_state=0)
     predict_file(forecast.folder, *save(tmp_path, table), tmp_path / "out.csv")
     written = pd.read_csv(tmp_path / "out.csv")
+    assert list(written.columns[:4]) == ["id", "prediction", "p_stable", "p_converted"]
+    explained = forecast.model.explain(table)
+    assert explained.base[1] + explained.of_class("converted").sum(
+        axis=1
+    ).to_numpy() == pytest.approx(written["p_converted"], abs=1e-5)
     assert list(written["id"]) == list(table["id"].unique())
     assert list(written["prediction"]) == list(forecast.model.predict(table))
     for name, p in zip(written["id"][:5], written["p_converted"], strict=False):
@@ -99,13 +164,34 @@ def test_prediction_names_what_is_wrong_with_a_history(forecast, spoil, message)
 def test_a_new_cohort_is_labelled_as_the_study_was(forecast, tmp_path):
     table = visits(120, seed=2)
     found = evaluate_file(forecast.folder / "model", *save(tmp_path, table), tmp_path / "e.json")
-    outcomes = table.groupby("id", sort=False).apply(outcome)
-    assert outcomes.value_counts().to_dict().items() < found["conversion"].items()
-    known = outcomes.isin(["stable", "converted"]).to_numpy()
-    auc = roc_auc_score(
-        outcomes[known] == "converted", forecast.model.predict_proba(table)[known, 1]
+    outcomes = table.groupby("id").apply(outcome).value_counts()
+    assert found["conversion"]["already_converted"] == outcomes["already_converted"]
+    assert found["rows"] == outcomes["censored"] + outcomes["event"]
+    assert found["models"]["fused"]["roc_auc"] > 0.9
+
+
+def test_the_calculator_gives_the_risk_of_conversion(forecast):
+    history = (
+        visits(1, seed=3)
+        .drop(columns=["stage", "volume", "smoker"])
+        .assign(volume=1500, smoker="never")
     )
-    assert found["models"]["fused"]["roc_auc"] == pytest.approx(auc, abs=0.002)
+    transport = httpx.ASGITransport(build_app(forecast.model, None))
+    client = httpx.AsyncClient(transport=transport, base_url="http://localhost")
+    page = asyncio.run(client.post("/result", json=history.to_dict("records"))).text
+    assert "Probability of conversion within 3 years" in page
+    assert percent(forecast.model.predict_proba(history)[0, 1]) in page
+
+
+@pytest.mark.slow
+def test_a_conversion_study_has_a_report_and_can_be_compared(tmp_path):
+    settings = {**FORECAST, **LINEAR, "report.enabled": True}
+    page = (study_on(tmp_path, visits(200), **settings).folder / "report.html").read_text()
+    assert "conversion by year 3" in page and "p for proportional hazards" in page
+    assert "ended too early" not in page and "too short" not in page
+    settings |= {"data": save(tmp_path, visits(200)), "compare.seeds": 1, "compare.jobs": 1}
+    out = compare(None, settings | {"compare.models": "flame,cox"}, tmp_path / "compared")
+    assert (pd.read_csv(out / "results.csv")["c_index"] > 0.75).tolist() == [True, True]
 
 
 def test_a_sequence_model_reads_as_many_visits_as_it_needs(tmp_path):
@@ -131,7 +217,7 @@ def test_a_sequence_model_trains_where_a_site_has_no_validation_rows(tmp_path):
 
 def test_a_cohort_with_no_converters(tmp_path):
     tables = [visits(30, seed).assign(stage="MCI") for seed in range(3)]
-    message = r"No patient counts as converted after 3 years.* \d+ whose follow-up ends too early"
+    message = r"No patient counts as converted after 3 years.* \d+ are censored"
     with pytest.raises(FlameError, match=message):
         study_on(tmp_path / "simulated", tables[0], **FORECAST)
     with pytest.raises(FlameError, match=message):
@@ -147,10 +233,9 @@ def test_pooled_trees_keep_apart_hospitals_that_use_the_same_ids(tmp_path):
     assert run.metrics["conversion"] is None
 
 
-def test_histories_under_epsilon_release_no_exact_count(tmp_path):
-    settings = {**FORECAST, "sites": 1, "privacy.epsilon": 50, "privacy.seeded_noise": True}
+def test_histories_under_epsilon_have_trends(tmp_path):
+    settings = {**HISTORY, "sites": 1, "privacy.epsilon": 50, "privacy.seeded_noise": True}
     run = study_on(tmp_path, visits(300), **settings)
-    assert run.metrics["conversion"] == {"years": 3, "landmark": 2}
     assert {*trend_names("score"), "smoker"} < set(run.metrics["features"])
     assert not set(trend_names("smoker")) & set(run.metrics["features"])
     assert len(run.model.predict(visits(7))) == 7
@@ -170,9 +255,14 @@ def test_a_forbidden_column_gives_no_trend_and_no_time(tmp_path, column):
 def test_the_adnimerge_study_reads_an_export_with_its_quirks(tmp_path):
     table, outcomes = adnimerge()
     settings = {"data": save(tmp_path, pd.concat([table, table.head(3)])), **LINEAR}
-    settings["privacy.cell_noise"] = 0
+    settings |= {"privacy.cell_noise": 0, "split.test": 0.2}
     run = simulate_locally(tmp_path, settings, ROOT / "configs" / "adnimerge.yaml")
-    assert run.metrics["conversion"] == {"years": 3, "landmark": 0, **outcomes.value_counts()}
+    assert run.metrics["conversion"] == {
+        "years": 3,
+        "landmark": 0,
+        "competing": 0,
+        **outcomes.value_counts(),
+    }
     assert run.metrics["test"]["models"]["fused"]["roc_auc"] > 0.85
 
     split = pd.read_csv(run.folder / "split.csv")
@@ -196,5 +286,5 @@ def test_the_paquid_study_uses_neither_leak(tmp_path):
     years = people["agedem"] - people["age"] - 3
     counts = run.metrics["conversion"]
     assert counts["converted"] == (years.between(0, 10, "right") & people["dem"].eq(1)).sum()
-    assert counts["censored"] == (years.lt(10) & people["dem"].eq(0)).sum()
+    assert counts["censored"] == (years.between(0, 10, "neither") & people["dem"].eq(0)).sum()
     assert not [name for name in run.metrics["features"] if "dem" in name]

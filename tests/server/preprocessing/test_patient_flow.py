@@ -142,8 +142,11 @@ def test_the_flow_of_a_conversion_study_with_folds_and_a_held_out_site(tmp_path)
     settings |= {"split__test": None, "split__folds": 2, "split__held_out": ["d"]}
     run = study_on(tmp_path, pd.concat([table.assign(year=0), later]), **settings)
     read, lost, analysed, split, held_out = flow_of(run)
-    assert read[1] == "450 patients, in 870 visits" and lost[1] == "Follow-up too short: 30"
-    assert analysed == ["Analysed: 420 patients", "stable: 195", "converted: 225"]
+    assert (
+        read[1] == "450 patients, in 870 visits"
+        and lost[1] == "No follow-up after the landmark: 30"
+    )
+    assert analysed == ["Analysed: 420 patients", "censored: 195", "event: 225"]
     assert split[0] == "2-fold cross-validation"
     assert held_out[0] == "Held out: 140 further patients"
 

@@ -91,7 +91,7 @@ def _into_dated_rows(
     is_first = _first_dated(rows[time], order, settings)
     conversion = settings.conversion
     is_staged = conversion.years and not conversion.event_time  # then each label needs its own date
-    named = [] if is_staged else [settings.target, conversion.event_time or ""]
+    named = [*conversion.outcome_columns, *([] if is_staged else [settings.target])]
     outcomes, filled = find_columns(rows.columns, named), {}
     for form, name, has_value in _fields(rows, layout):
         column = rows[name].where(has_value) if is_checkbox(name) else rows[name]

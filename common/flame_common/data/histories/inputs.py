@@ -93,7 +93,7 @@ def by_patient(
             f"'{times.name}' in {source} is empty in every row of the patient in data row "
             f"{rows.index[~is_timed][0] + 1}. Give their visits a time."
         )
-    if history.conversion.years:
+    if schema.is_conversion:
         visits = visits.take(visits.known_by(history.conversion.landmark))
     visits.check_duplicates(needed)
     table = with_histories(schema, visits.last_values(), visits)

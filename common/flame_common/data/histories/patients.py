@@ -12,16 +12,17 @@ from flame_common.data.histories.outcomes import (
     ConversionStatus,
     count_outcomes,
     describe_outcomes,
-    find_outcomes,
+    find_courses,
 )
 from flame_common.data.histories.times import with_date_order
 from flame_common.data.histories.trends import is_trend
 from flame_common.data.histories.visits import Indices, Mask, Visits
 from flame_common.data.inclusion import Screening
+from flame_common.data.outcomes.reading import ENDINGS
 from flame_common.data.patient_key import key_of_visits
 from flame_common.errors import FlameError
 from flame_common.study import CohortSettings
-from flame_common.study.histories import CONVERSION_CLASSES
+from flame_common.study.histories import CONVERSION_TIME
 from flame_common.system.terminal import some
 from flame_common.tables import find_columns
 
@@ -33,9 +34,7 @@ class Histories:
     included: Mask  # for each patient of `everyone`, whether they have a label and meet the rules
     known: Visits  # the visits of those patients that features may come from
     table: pd.DataFrame  # their last known values, and their labels
-    outcomes: (
-        Indices | None
-    )  # in a conversion study, how many patients have each `ConversionStatus`
+    statuses: Indices | None  # in a conversion study, each `ConversionStatus` in `everyone`
     screening: Screening
 
     @classmethod
@@ -59,18 +58,17 @@ class Histories:
         everyone.check_duplicates([settings.target, *settings.history_columns, *fixed])
         target = require_column(everyone.frame, source, settings.target, "the target")
 
-        outcomes = counts = None
-        if settings.conversion.years:
-            outcomes = find_outcomes(everyone, settings)
-            counts = np.bincount(outcomes, minlength=len(ConversionStatus))
-            included = outcomes <= ConversionStatus.CONVERTED
+        courses = find_courses(everyone, settings) if settings.conversion.years else None
+        statuses = courses.statuses if courses else None
+        if courses:
+            included = courses.admitted
             in_time = everyone.known_by(settings.conversion.landmark)
         else:
             last_labelled = everyone.latest(_is_labelled(everyone, target, settings))
             included = last_labelled >= 0
             in_time = np.arange(len(target)) <= last_labelled[everyone.patients]
         if not included.any():
-            raise FlameError(f"{source} has no patient with a label. {_why_none(counts, target)}")
+            raise FlameError(f"{source} has no patient with a label. {_why_none(statuses, target)}")
 
         key = str(require_column(rows, source, settings.id or "", "the id").name)
         screening = Screening(
@@ -78,8 +76,6 @@ class Histories:
         )
         screening.check()
         included = included & screening.kept
-        if outcomes is not None:
-            counts = np.bincount(outcomes[screening.kept], minlength=len(ConversionStatus))
 
         known = everyone.take(in_time & included[everyone.patients])
         if strict:
@@ -88,9 +84,15 @@ class Histories:
         table = known.last_values()
         for name in find_columns(rows.columns, fixed):
             table[name] = everyone.only_value(everyone.frame[name])[included]
-        if outcomes is not None:
-            table[target.name] = pd.array(np.array(CONVERSION_CLASSES)[outcomes[included]], "str")
-        return cls(settings, everyone, included, known, table, counts, screening)
+        if courses:
+            table[target.name] = pd.array(ENDINGS, "str").take(courses.endings[included])
+            table[CONVERSION_TIME] = courses.years[included]
+        return cls(settings, everyone, included, known, table, statuses, screening)
+
+    @property
+    def outcomes(self) -> Indices | None:
+        """How many of the patients who meet the rules have each `ConversionStatus`."""
+        return None if self.statuses is None else _counted(self.statuses[self.screening.kept])
 
     @property
     def unlabelled(self) -> int:
@@ -108,7 +110,8 @@ class Histories:
         target = require_column(self.everyone.frame, "", self.settings.target, "the target")
         stages = target.dropna().drop_duplicates().sort_values()
         to_stage = self.settings.conversion.to_stage
-        if to_stage and (others := list(stages[positions(stages, to_stage) < 0])):
+        endings = (*to_stage, *self.settings.outcome.competing)
+        if to_stage and (others := list(stages[positions(stages, endings) < 0])):
             notes += (f"taken as not converted: {some(others)}",)
         return (*notes, describe_outcomes(count_outcomes(self.outcomes)))
 
@@ -135,10 +138,14 @@ def _as_known(everyone: Visits, in_time: Mask) -> pd.DataFrame:
     return everyone.take(in_time | has_none[everyone.patients]).last_values()
 
 
-def _why_none(counts: Indices | None, target: pd.Series) -> str:
-    if counts is None:
+def _counted(statuses: Indices) -> Indices:
+    return np.bincount(statuses, minlength=len(ConversionStatus))
+
+
+def _why_none(statuses: Indices | None, target: pd.Series) -> str:
+    if statuses is None:
         return f"No visit with a time has a value in '{target.name}'."
     return (
-        f"{describe_outcomes(count_outcomes(counts))}. Check the stages and the years under "
-        "`conversion`, and visits.unit."
+        f"{describe_outcomes(count_outcomes(_counted(statuses)))}. Check the stages and the "
+        "years under `conversion`, and visits.unit."
     )

@@ -10,6 +10,7 @@ from flame_common.study.outcome import USUAL_EVENTS, OutcomeSettings
 from flame_common.tables import to_numbers
 
 MOST_NUMERIC_CLASSES = 12  # a target with more different numbers is continuous
+ENDINGS = ("censored", "event", "competing")  # of a follow-up
 _USUALLY_CENSORED = ("0", "no", "false", "censored")
 _LARGEST = 1e15
 
@@ -18,7 +19,7 @@ def strata(settings: OutcomeSettings) -> tuple[str, ...]:
     """The classes by which patients are counted and split, in a study of another kind."""
     if not settings.time:
         return ("measured",)
-    return ("censored", "event", "competing") if settings.competing else ("censored", "event")
+    return ENDINGS if settings.competing else ENDINGS[:2]
 
 
 def has_many_numbers(labels: pd.Series) -> bool:
@@ -50,6 +51,17 @@ def read_times(column: pd.Series, source: str) -> NDArray[np.float64]:
         "list that value under `missing`.",
     )
     return times
+
+
+def read_flags(column: pd.Series, source: str) -> NDArray[np.bool_]:
+    is_set = positions(column, (*USUAL_EVENTS, "y")) >= 0
+    _require(
+        is_set | (positions(column, (*_USUALLY_CENSORED, "n")) >= 0) | column.isna().to_numpy(),
+        column,
+        source,
+        "It must hold 1, yes or true, or else 0, no, false or nothing. Recode it.",
+    )
+    return is_set
 
 
 def read_strata(target: pd.Series, source: str, settings: OutcomeSettings) -> pd.Series:

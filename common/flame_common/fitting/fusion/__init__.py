@@ -1,6 +1,9 @@
 """From trained members to one model: calibrations, members' weights, and decision weights."""
 
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from flame_common.fitting.fusion.calibration import calibrate, undo_class_weights
 from flame_common.fitting.fusion.decisions import choose_decisions
@@ -34,9 +37,17 @@ def fuse(task: Task, model: Model) -> tuple[Model, dict[str, Any]]:
         validation = task.rows.get("validation", ())
         weights, record = choose_weights(ask, model, study, noise, task.sites, validation)
         model = model.with_manifest(weights=weights)
-    if scored:
+    if not task.schema.decided_classes:
         return with_margin(task, model) if "sweep" in record else model, record
     decisions, record["decision"] = choose_decisions(
-        ask if can_validate else None, model, study, counts
+        ask if can_validate else None, model, study, _class_sizes(task)
     )
     return model.with_manifest(decision_weights=decisions), record
+
+
+def _class_sizes(task: Task) -> Sequence[float]:
+    """Of a conversion study, their shares by the cohort's life table."""
+    if not (outcome := task.schema.scored):
+        return task.class_counts()
+    risks = outcome.predictions(np.zeros((1, outcome.n_scores)), None)
+    return list(task.schema.by_class(risks)[0])

@@ -38,7 +38,7 @@ def answer_fusion(
     if isinstance(request, Sweep):
         return _sweep(request, members, observed, n_classes)
     assert isinstance(request, Decide)
-    return _decide(request, members, labels, n_classes)
+    return _decide(request, members, labels)
 
 
 def _calibrate(request: Calibrate, members: ByMember, labels: Labels, n_classes: int) -> Answer:
@@ -73,9 +73,11 @@ def _sweep(request: Sweep, by_name: ByMember, observed: Observed, n_classes: int
     }
 
 
-def _decide(request: Decide, members: ByMember, labels: Labels, n_classes: int) -> Answer:
-    fused, one_hot = Model.carried_by(request).fuse(members), np.eye(n_classes)
-    truth = one_hot[labels] if request.observed else fused
+def _decide(request: Decide, members: ByMember, labels: Labels) -> Answer:
+    schema = request.manifest.inputs
+    fused = schema.by_class(Model.carried_by(request).fuse(members))
+    one_hot = np.eye(len(schema.decided_classes))
+    truth = one_hot[labels] if request.observed and not schema.scored else fused
     predictions = ((fused * weights).argmax(axis=1) for weights in request.candidates)
     return {"confusion": np.array([truth.T @ one_hot[predicted] for predicted in predictions])}
 

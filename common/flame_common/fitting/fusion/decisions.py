@@ -52,10 +52,10 @@ def check_decisions(
 
 
 def choose_decisions(
-    ask: Ask | None, model: Model, study: Study, class_counts: Sequence[int]
+    ask: Ask | None, model: Model, study: Study, class_counts: Sequence[float]
 ) -> tuple[tuple[float, ...], dict[str, Any]]:
     """`ask` is None where validation rows cannot be asked."""
-    settings, classes = study.fusion, model.manifest.inputs.classes
+    settings, classes = study.fusion, model.manifest.inputs.decided_classes
     objective = "cost" if settings.costs else settings.objective
     costs = _costs(settings, classes)
     # A class that was not learnt must not be predicted for being rare.

@@ -17,7 +17,7 @@ REASONS = 5
 
 def result_of(model: Model, answer: Answer) -> dict[str, Any]:
     """Of two classes the second is shown, whichever is predicted, so that a risk reads one way."""
-    explanation, row, outcome = answer.explanation, answer.rows[0], model.manifest.inputs.outcome
+    explanation, row = answer.explanation, answer.rows[0]
     assert explanation
     predictions, decided = explanation.probabilities[0], int(explanation.predicted[0])
     shown = 1 if len(predictions) == 2 else decided
@@ -28,7 +28,7 @@ def result_of(model: Model, answer: Answer) -> dict[str, Any]:
     texts = explanation.stated([0] * len(columns), columns)
     labels, subjects = zip(*_columns(model), strict=True)
     return {
-        "kind": outcome.kind,
+        "kind": explanation.kind,
         "subject": subjects[shown],
         "value": as_value(predictions[shown]),
         "base": as_value(explanation.base[shown]),
@@ -51,16 +51,13 @@ def _columns(model: Model) -> list[tuple[str, str]]:
     outcome, years = schema.outcome, schema.history and schema.history.conversion.years
     if isinstance(outcome, Continuous):
         return [(target, f"Predicted {target}")]
+    if years:
+        events = {name: "" if name == "converted" else "no " for name in schema.decided_classes}
+        return [(n, f"Probability of {no}conversion {_within(years)}") for n, no in events.items()]
     if isinstance(outcome, Survival):
         event = f"{target} = {' or '.join(outcome.event)}" if outcome.event else target
-        times = (
-            _within(horizon) if years else f"by {outcome.time} = {horizon:.12g}"
-            for horizon in outcome.horizons
-        )
-        return [(time, f"Risk of {'conversion' if years else event} {time}") for time in times]
-    if years:
-        events = {name: "" if name == "converted" else "no " for name in outcome.names}
-        return [(n, f"Probability of {no}conversion {_within(years)}") for n, no in events.items()]
+        times = (f"by {outcome.time} = {horizon:.12g}" for horizon in outcome.horizons)
+        return [(time, f"Risk of {event} {time}") for time in times]
     return [(name, f"Probability of {target} = {name}") for name in outcome.names]
 
 

@@ -18,7 +18,7 @@ _LONGEST_LINE, _MOST_CLASSES = 160, 8
 _NOT_ANALYSED = {
     "already_converted": "Converted already",
     "other_stage": "At another stage",
-    "censored": "Follow-up too short",
+    "no_follow_up": "No follow-up after the landmark",
 }
 _PARTS = {"train": "Training", "validation": "Validation", "test": "Test"}
 

@@ -37,7 +37,7 @@ def limitations_of(
             yield "Intervals treat rows as independent. If patients repeat, they are too narrow."
         if not test.get("subgroups"):
             yield "No subgroup was examined, so the model may do worse for some groups of patients."
-    if (metrics.get("conversion") or {}).get("censored"):
+    if (metrics.get("conversion") or {}).get("censored") and "outcome" not in metrics:
         yield (
             "Patients whose follow-up ended too early are left out. If they differ from the rest, "
             "so will the true rate of conversion."
