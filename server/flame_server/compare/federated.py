@@ -79,8 +79,7 @@ def _predict(model: Model, rows: LabelledRows, part: Part) -> Floats:
 def _at_one_site(study: Study, rows: LabelledRows, scratch: Path) -> Study:
     """The same study, with every site's training and validation rows in one file."""
     scratch.mkdir()
-    pooling = update(study, trees=update(study.trees, mode="central", reference=None))
-    staged = stage(pooling, scratch)
+    staged = stage(update(study, trees=update(study.trees, reference=None)), scratch, pools=True)
     assert staged.pooled
     # Names help to tell an id from a measurement, so they get their spelling back.
     names = [*rows.cohorts[0].file_rows.columns, PART_COLUMN]

@@ -56,7 +56,8 @@ class Stage:
         return table
 
 
-def stage(study: Study, scratch: Path) -> Stage:
+def stage(study: Study, scratch: Path, *, pools: bool = False) -> Stage:
+    """With `pools` the training rows are put in one file, even if no member needs that."""
     if not study.data:
         raise FlameError("The study names no table. Give one with --data.")
     if not study.target:
@@ -80,7 +81,7 @@ def stage(study: Study, scratch: Path) -> Stage:
     pooled = None
     if study.trees.reference:
         _check_apart(read_reference(study.trees.reference, study), cohorts)
-    elif study.trees.mode == "central" or study.network.warm_start_epochs:
+    elif pools or study.trees.mode == "central" or study.network.warm_start_epochs:
         pooled = scratch / "the pooled tables"
         _save(_pool(training), pooled, study)
     # A site's secret follows from its position, which those held out must not shift.

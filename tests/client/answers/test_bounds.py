@@ -49,6 +49,12 @@ def with_visits(rows):
     return pd.concat([table.assign(year=0), table.assign(year=1), later], ignore_index=True)
 
 
+OUT_OF_FOLD = {
+    "split__test": None,
+    "network__model": "none",
+    "trees__rounds": 2,
+    "linear__enabled": True,
+}
 STUDIES = {
     "one row": (with_flags, {**EVERYTHING, "network__model": "kelm-lstm-transformer"}),
     "two rows": (with_repeats, EVERYTHING),
@@ -67,6 +73,11 @@ STUDIES = {
         },
     ),
     "continuous": (with_flags, {**EVERYTHING, "target": "score", "network__model": "kelm-lstm"}),
+    "survival in folds": (
+        lambda rows: with_flags(rows).assign(months=lambda table: table["patient_id"] % 37),
+        {**OUT_OF_FOLD, "outcome": {"time": "months", "event": ["AD", "MCI"]}},
+    ),
+    "continuous in folds": (with_flags, {**OUT_OF_FOLD, "target": "score"}),
     "rules": (with_repeats, {"include": ["age >= 60", "a in (0, 1)"], "trees__mode": "none"}),
     "visits": (
         with_visits,
@@ -118,14 +129,16 @@ def test_one_more_patient_stays_within_every_bound(transcripts, study, tmp_path,
     monkeypatch.setattr("flame_client.answers.labels.open_key", lambda *_: (bytes(32), "site-1"))
     rng, table = np.random.default_rng(0), STUDIES[study][0](60)
     table = table.astype(dict.fromkeys(table.select_dtypes("number"), float))
-    table[PART_COLUMN] = table["patient_id"].astype(int) % 3
+    # With folds that column holds places, a hundred to a fold.
+    step = 100 if transcripts[study][-1].setup.cohort.is_folded else 1
+    table[PART_COLUMN] = table["patient_id"].astype(int) % 3 * step
     first = {type(each.request): each for each in reversed(transcripts[study])}
     last = {type(each.request): each for each in transcripts[study]}
     curved = [each for each in transcripts[study] if getattr(each.request, "hessian", None)]
     for seen in {id(each): each for each in [*first.values(), *last.values(), *curved]}.values():
         before, moved = answer(seen, table, tmp_path), False
         for part, repeats in zip([*Part, *Part], [1, 1, 1, 7, 7, 7], strict=True):
-            added = odd_patient(table, rng, part, repeats)
+            added = odd_patient(table, rng, part * step, repeats)
             after = answer(seen, pd.concat([table, added]), tmp_path)
             for name, summand in seen.request.summands(seen.setup.inputs).items():
                 if summand.bound is None:

@@ -113,7 +113,8 @@ def test_flame_scores_as_its_own_simulation_does(outcome, main, regression, tmp_
     table = pd.DataFrame(inputs.round(2)).add_prefix("x").assign(status=labels, years=times)
     settings = {"data": save(tmp_path, table), "sites": 2, "split.test": 0.3, **outcome}
     settings |= {"network.rounds": 4, "trees.rounds": 12, "privacy.cell_noise": 0}
-    models = {"compare.models": f"flame,{regression},qda", "compare.seeds": 1, "compare.jobs": 1}
+    models = {"compare.models": f"flame,stepnet,{regression},qda", "compare.seeds": 1}
+    models |= {"compare.jobs": 1, "compare.pool_networks": True}
     out = compare(None, settings | models, tmp_path / "out")
 
     results = pd.read_csv(out / "results.csv", index_col="model")
@@ -124,7 +125,8 @@ def test_flame_scores_as_its_own_simulation_does(outcome, main, regression, tmp_
     own = figure(model.predict(table[is_test]), Observed(labels[is_test], times[is_test]))
     assert results.loc["flame", main] == pytest.approx(own.value, abs=0.005)
     assert results.loc[regression, main] == pytest.approx(own.value, abs=0.06)
+    assert results.loc["stepnet", ["status", "trained_on"]].tolist() == ["ok", "pooled"]
     assert results.loc["qda", "status"] == "skipped"
-    assert pd.read_csv(out / "pairs.csv")["p"].between(0, 1).tolist() == [True]
+    assert pd.read_csv(out / "pairs.csv")["p"].between(0, 1).tolist() == [True] * 3
     page = (out / "report.html").read_text()
     assert "qda skipped" in page and "acro-F1" not in page
