@@ -15,6 +15,7 @@ from flame_common.errors import FlameError
 from flame_common.model import load_model
 from flame_server.commands.evaluate import evaluate_file
 from flame_server.output.dashboard.ranking import final_scores
+from flame_server.output.pages import named
 from flame_server.output.report import write_report
 from flame_server.output.report.equation import stored_model
 from flame_server.output.report.outcomes import continuous, survival
@@ -22,6 +23,7 @@ from flame_server.output.report.shared_copy import shared_results
 from flame_server.storage.record import RunRecord
 from support.local import study_on
 from support.outcomes import aalen_johansen, cohort, harrell, observed_in
+from support.pages import Dashboard
 from support.transcript import record
 
 MEMBERS = {"linear__enabled": True, "network__model": "none", "importance_rows": 0}
@@ -101,6 +103,10 @@ def test_the_pages_give_the_figures_and_say_what_is_lacking(studies, kind, said,
             assert words in page
         assert page.count("<section") == page.count("</section>")
         assert not re.search("logistic|[mM]acro-F1|confusion", page)
+    assert not json.loads(shared["metrics.json"])["test"].get("hospitals", {}).get("released")
+    dashboard, key = Dashboard(run.folder), {"survival": "c_index", "continuous": "r2"}[kind]
+    assert f"Held-out {named(key)}" in dashboard.get("/").text
+    assert f"flame_test_{key}{{" in dashboard.get("/metrics").text
     setup = seen[-1].setup
     hospital(1).to_csv(tmp_path / "own.csv", index=False)
     own = Cohort.read(tmp_path / "own.csv", setup.reading)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from flame_server.output import readings
-from flame_server.output.pages import figure, percent
+from flame_server.output.pages import figure, listed, percent
 from flame_server.storage.record import Json
 
 
@@ -40,8 +40,9 @@ def _of_risks(scored: Json, about: Json) -> Mapping[str, str]:
         points["Calibration"] = readings.on_calibration(at_horizon)
         points["Net benefit"] = readings.on_net_benefit(at_horizon)
     points["Hospitals"] = readings.on_hospitals(scored)
-    lacking = scored["withheld_horizons"].items()
-    points["Horizons"] = " ".join(f"There are no figures at {at}. {why}" for at, why in lacking)
+    if lacking := scored["withheld_horizons"]:
+        reasons = " ".join(dict.fromkeys(lacking.values()))
+        points["Horizons"] = f"There are no figures at {listed(list(lacking))}. {reasons}"
     return points
 
 
