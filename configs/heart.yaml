@@ -8,3 +8,5 @@ classes:
   healthy: [0]
   disease: [1, 2, 3, 4]
 ignore: [slope, ca, thal] # mostly missing outside Cleveland
+categorical: [cp, restecg] # kinds of chest pain and of ECG, not amounts
+missing: {chol: [0], trestbps: [0]} # Switzerland records every cholesterol as 0

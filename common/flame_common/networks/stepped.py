@@ -14,7 +14,7 @@ _WIDTH = 64
 class StepNet(Network):
     """Each input gains a step at each of its cut-offs, and feeds the head and two hidden layers.
 
-    The head starts at zero, so a few rounds on few rows give little more than a linear model.
+    The head starts near zero, so a few rounds on few rows give little more than a linear model.
     """
 
     def __init__(self, shape: Shape, *, dropout: float) -> None:
@@ -24,7 +24,7 @@ class StepNet(Network):
         self.slopes = nn.Parameter(torch.ones(shape.n_flat))
         self.heights = nn.Parameter(torch.ones_like(self.cut_offs.thresholds))
         self.head = nn.Linear(_WIDTH + shape.n_flat, shape.n_classes)
-        nn.init.zeros_(self.head.weight)
+        nn.init.normal_(self.head.weight, std=1e-3)
 
     def features(self, inputs: Tensor) -> Tensor:
         # Only inputs with a cut-off: in a wide table they are few.
