@@ -69,6 +69,7 @@ STUDIES = {
         {
             **EVERYTHING,
             "outcome": {"time": "months", "event": ["AD"], "competing": ["MCI"]},
+            "split__test": 0.4,  # enough events to be scored at a horizon
             "network__model": "kelm-lstm",
         },
     ),
