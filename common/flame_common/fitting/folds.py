@@ -40,12 +40,10 @@ def as_if_stratified(model: Model, task: Task) -> Model:
     """
     if task.setup.scope.fold_sites:  # hospitals truly differ, and that is what is to be found
         return model
-    if task.schema.scored:  # its offsets are not by class
-        return model
-    learnt = np.add(task.rows["train"], task.rows["validation"])
-    shift = np.log((learnt + task.rows["test"] + 0.5) / (learnt + 0.5))
+    learnt = np.add(task.rows["train"], task.rows["validation"]) + 0.5
+    shift = task.schema.outcome.shift_between(learnt, learnt + task.rows["test"])
     calibrations = {
-        member: own.model_copy(update={"offsets": tuple(own.offsets + shift - shift.mean())})
+        member: own.model_copy(update={"offsets": tuple(own.offsets + shift)})
         for member, own in model.manifest.calibrations.items()
     }
     return model.with_manifest(calibrations=calibrations)

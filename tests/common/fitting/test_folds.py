@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from flame_common.data.folds import folds_at, parts_at, place_evenly, without_thin_parts
+from flame_common.data.outcomes import Survival
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.study import Split
@@ -173,3 +174,9 @@ def test_a_hospital_is_left_out_in_turn_only_with_its_consent(tmp_path):
     set_policy(sites[1], release_metrics=True)
     with pytest.raises(FlameError, match=r"site-002: does not allow split\.folds=sites"):
         deploy(tmp_path / "one", sites, split__folds="sites", federation__wait=0, **FOLDED)
+
+
+def test_folds_by_id_leave_a_survival_models_baseline_that_of_the_whole_cohort():
+    outcome = Survival(time="t", ends=(1.0, 2.0))
+    shift = outcome.shift_between(np.array([60.0, 40.0]), np.array([50.0, 50.0]))
+    assert 1 - 0.6 ** np.exp(shift) == pytest.approx([0.5, 0.5])

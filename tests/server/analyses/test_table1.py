@@ -252,3 +252,12 @@ def test_after_a_site_drops_out_the_noise_is_raised_and_the_table_says_so(tmp_pa
     found = Table1.model_validate(metrics["table1"])
     assert found.patients[0] == 300 and found.notes[0] == "The table lacks the patients of 1 site."
     assert of_kind(seen, Characteristics)[0].request.cautions == (2.5, 2.5)
+
+
+def test_a_mean_that_rests_on_a_few_outliers_is_withheld(tmp_path):
+    table, rng = cohort(150), np.random.default_rng(3)
+    table = table.assign(skewed=rng.lognormal(0, 1.3, 150), even=rng.normal(size=150))
+    found = by_name(described(tmp_path, table))
+    assert set(found["skewed"].amount.sd) == {None}
+    assert found["skewed"].amount.median[0] == pytest.approx(table["skewed"].median(), rel=0.2)
+    assert found["even"].amount.sd[0] == pytest.approx(table["even"].std(), rel=0.1)

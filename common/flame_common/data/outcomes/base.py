@@ -77,6 +77,10 @@ class Outcome(Settings):
         """Each row's class, or one of two, by which a network's cut-offs are placed."""
         return observed.labels
 
+    def shift_between(self, before: Floats, after: Floats) -> Floats:
+        """What to add to a calibration's offsets when the classes' sizes change."""
+        return np.zeros(self.n_offsets)
+
     def is_sound(self) -> bool:
         """Whether the parts of a stored outcome fit together."""
         return True

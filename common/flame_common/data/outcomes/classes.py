@@ -27,6 +27,9 @@ class Classes(Outcome):
     def n_free_scores(self) -> int:
         return 1 if self.n_scores == 2 else self.n_scores
 
+    def shift_between(self, before: Floats, after: Floats) -> Floats:
+        return np.log(after / before)
+
     def is_sound(self) -> bool:
         return 2 <= len(self.classes) == len(set(self.classes)) <= MAX_CLASSES
 

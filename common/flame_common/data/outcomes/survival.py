@@ -57,6 +57,10 @@ class Survival(ScoredOutcome):
             and np.min(self.hazards) > 0
         )
 
+    def shift_between(self, before: Floats, after: Floats) -> Floats:
+        old, new = (-np.log1p(-sizes[1:] / sizes.sum()) for sizes in (before, after))
+        return np.log(new / old).repeat(len(self.ends))
+
     def elapsed(self, times: Floats) -> Floats:
         """The share of each interval that has passed by each time."""
         widths = np.diff(self.ends, prepend=0)

@@ -45,6 +45,8 @@ from flame_server.analyses.table1.quartiles import find_quartiles
 from flame_server.federation.federation import Federation
 
 _MARGIN = 3  # standard deviations of noise, by which a row that may be empty must show
+_FENCE = 1.5  # Tukey's, in interquartile ranges
+_MOST_IN_A_TAIL = 0.15  # of the variance
 
 
 def describe_patients(federation: Federation, task: Task, model: Model) -> dict[str, Any] | None:
@@ -182,6 +184,12 @@ class _Figures:
         variance = reach**2 * (squares - present * shift**2).clip(0) / np.maximum(present - 1, 1)
         q1, median, q3 = np.where(np.isnan(present), np.nan, quartiles.T)
         decimals, spread = decimals_for(number.scale), q3[0] - q1[0]
+        # The few most extreme patients are read as the limits, so their true part is unknown.
+        ends, fewest = np.array(number.reached), self._scope.min_patients
+        is_far = (ends < q1[0] - _FENCE * spread) | (ends > q3[0] + _FENCE * spread)
+        is_heavy = fewest * (ends - mean[0]) ** 2 > _MOST_IN_A_TAIL * present[0] * variance[0]
+        if (is_far & is_heavy).any():
+            mean = variance = np.full_like(mean, np.nan)
         finer = 0 if is_whole else max(decimals, decimals_for(spread) if spread > 0 else 0)
         return Amount(
             mean=_rounded(mean, decimals + 1),
@@ -229,9 +237,9 @@ def _notes(setup: Setup, groups: Groups, absent_sites: int) -> Iterator[str]:
     )
     if amounts(setup.inputs):
         yield (
-            "Values far beyond those that several patients reach are read as the model's limits, "
-            "which lowers the mean and SD of a column with a long tail, but not its quartiles. "
-            f"NA: fewer than {fewest_described(setup.scope)} patients have a value."
+            "Values far beyond those that several patients reach are read as the model's limits. "
+            f"NA: fewer than {fewest_described(setup.scope)} patients have a value, or a mean and "
+            "SD would rest on the few patients of a long tail."
         )
     if isinstance(setup.inputs.outcome, Survival):
         yield (
