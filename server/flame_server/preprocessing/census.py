@@ -90,8 +90,10 @@ def _on_strata(setup: Setup, census: Totals) -> Iterator[str]:
 def _on_classes(classes: Sequence[str], census: Totals, scope: Scope) -> Iterator[str]:
     """No class is reported missing from a part of the split that the study does not use."""
     rows, merge = census["rows"], "`classes` can merge it with another."
+    # Where sites are the folds, the test part holds only the few that their site cannot learn from.
+    used = [p for p in Part if rows[p].any() and not (p is Part.TEST and scope.fold_sites)]
     for index, (name, own) in enumerate(zip(classes, rows.T, strict=True)):
-        lacked = [part.name.lower() for part in Part if rows[part].any() and not own[part]]
+        lacked = [part.name.lower() for part in used if not own[part]]
         if not own[Part.TRAIN]:
             yield f"Class '{name}' has no training rows, so it is never predicted."
         elif index in scope.rare_classes:

@@ -160,7 +160,12 @@ def _on_few_events(contrast: Contrast, design: Design) -> Iterator[str]:
 
 def _cautions(task: Task, plan: Plan, answered: int) -> Iterator[str]:
     for part, joins in zip(("validation", "test"), _parts(task).values(), strict=True):
-        if not joins:
+        if not joins and part == "test" and task.setup.scope.fold_sites:
+            yield (
+                "A few patients are left out, as too few at their hospital share their outcome. "
+                "With a number for split.folds they are included."
+            )
+        elif not joins:
             yield f"The {part} patients are left out, as too few of them have one of the outcomes."
     if isinstance(task.schema.outcome, Survival) and task.schema.outcome.competing:
         yield (
