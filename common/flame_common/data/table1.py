@@ -152,7 +152,8 @@ def _amount_lines(name: str, amount: Amount) -> Iterator[Line]:
 
 
 def _filled(form: str, decimals: int, *values: float | None) -> str:
-    return _NONE if None in values else form.format(*(f"{v:z,.{decimals}f}" for v in values))
+    texts = [_NONE if value is None else f"{value:z,.{decimals}f}" for value in values]
+    return _NONE if values[0] is None else form.format(*texts)
 
 
 def _count(patients: int | None, percent: float | None, fewest: int) -> str:

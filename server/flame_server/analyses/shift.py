@@ -8,17 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from flame_common.data.schema import Category, Number, Schema, numbers_of
+from flame_common.data.schema import QUANTILE_LEVELS, Category, Feature, Number, Schema, numbers_of
 
 # How far a model's share, in whole percent, can be from the true one. Near 0 that alone is a shift.
 _ROUNDING = 0.01
 _SMALL = 0.25  # standard deviations
+_BULK = np.linspace(0.005, 0.995, 100).clip(0.15, 0.85)  # ranks, with the tails drawn in
 
 
 @dataclass(frozen=True)
 class Shift:
     feature: str
-    of: str  # "mean", "share missing", or "share of" a level
+    of: str  # "mean", "winsorised mean", "share missing", or "share of" a level
     training: float
     here: float
     difference: float  # standardised difference; by convention 0.1 is negligible and 0.5 is large
@@ -40,6 +41,13 @@ def find_shifts(schema: Schema, table: pd.DataFrame, source: str) -> list[Shift]
     return sorted(largest, key=_size, reverse=True)
 
 
+def is_rough(feature: Feature) -> bool:
+    """Whether its training statistics were released under ε."""
+    if isinstance(feature, Number):
+        return bool(feature.quantiles)
+    return bool(feature.shares) and feature.mode is None and feature.gaps is None
+
+
 def _size(shift: Shift) -> float:
     return abs(shift.difference)
 
@@ -47,6 +55,13 @@ def _size(shift: Shift) -> float:
 def _of_number(feature: Number, values: pd.Series) -> list[Shift]:
     if not values.count():
         return []
+    if is_rough(feature) and not set(feature.quantiles) <= {0, 1}:
+        # Noise in empty bins gives long false tails, which decide the mean and the scale.
+        bulk = np.interp(_BULK, QUANTILE_LEVELS, feature.quantiles)
+        if bulk[0] < bulk[-1]:
+            training, here = float(bulk.mean()), float(values.clip(bulk[0], bulk[-1]).mean())
+            difference = (here - training) / float(bulk.std())
+            return [Shift(feature.name, "winsorised mean", training, here, difference)]
     # The training mean was taken within the limits, so a long tail alone is no shift.
     held = float(values.clip(*feature.limits or ()).mean())
     mean = held if abs(held - feature.mean) < _SMALL * feature.scale else float(values.mean())
@@ -63,6 +78,8 @@ def _of_category(feature: Category, column: pd.Series) -> list[Shift]:
     shares = zip(feature.levels, feature.shares, here[1:], strict=True)
     shifts = [_of_share(feature.name, f"of '{level}'", *both) for level, *both in shares]
     rest = max(0.0, round(1 - sum(feature.shares), 6))
+    if is_rough(feature) and here[0] <= rest:  # the rest then holds every level's noise
+        return shifts
     return [*shifts, _of_share(feature.name, "of no known level", rest, here[0])]
 
 

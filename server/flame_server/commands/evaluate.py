@@ -33,7 +33,7 @@ from flame_common.system.terminal import log
 from flame_common.tables import find_column
 from flame_server.analyses import recalibration
 from flame_server.analyses.recalibration_of_outcomes import Recalibrating
-from flame_server.analyses.shift import find_shifts
+from flame_server.analyses.shift import find_shifts, is_rough
 from flame_server.commands.earlier_conversions import as_classes
 from flame_server.output import terminal as summaries
 from flame_server.output.pages import named
@@ -84,6 +84,7 @@ def evaluate_file(
         "conversion": conversion,
         **figures,
         "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name)],
+        "shifts_are_rough": any(map(is_rough, schema.features)),
         "recalibrated_to": earlier.file if earlier and not cross_validates else None,
     }
     if recalibrate:
@@ -238,6 +239,8 @@ def _show(evaluation: dict[str, Any]) -> None:
     ]
     header = ["Most shifted", "In its", "Training", "Here", "Standardised difference"]
     log.info("%s\n", summaries.as_table([header, *rows]).lstrip())
+    if evaluation["shifts_are_rough"]:
+        log.info("The training figures carry the noise of ε, which alone can look like a shift.")
     if other := evaluation["recalibrated_to"]:
         log.info("The model was recalibrated to %s. Any patients from there flatter it.", other)
     if (assessment := evaluation["recalibration"]) and "outcome" in evaluation:

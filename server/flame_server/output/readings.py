@@ -29,10 +29,12 @@ def on_calibration(scored: Json) -> str:
     if not (ratio := fused.get("observed_expected")):
         return ""
     (low, high), expected = fused["intervals"]["observed_expected"], fused["mean_risk"]
-    text = (
-        f"The mean risk of “{scored['risk_class']}” is {percent(expected)}, against "
-        f"{percent(min(ratio * expected, 1))} observed"
+    risks = expected, min(ratio * expected, 1)
+    # In whole percent, a rare outcome's risks could be a third too low and read the same.
+    mean, observed = (
+        f"{risk:.1%}" if 0.005 <= min(risks) < 0.1 else percent(risk) for risk in risks
     )
+    text = f"The mean risk of “{scored['risk_class']}” is {mean}, against {observed} observed"
     if low > 1 or high < 1:
         text += f", so its risks are too {'low' if low > 1 else 'high'}"
     text += "."

@@ -44,9 +44,10 @@ from flame_server.analyses.table1.groups import Groups, fewest_described, plan_g
 from flame_server.analyses.table1.quartiles import find_quartiles
 from flame_server.federation.federation import Federation
 
-_MARGIN = 3  # standard deviations of noise, by which a row that may be empty must show
+_MARGIN = 3  # standard deviations of noise, by which a row or a spread must show
 _FENCE = 1.5  # Tukey's, in interquartile ranges
 _MOST_IN_A_TAIL = 0.15  # of the variance
+_MOMENTS = ("distances", "squares")
 
 
 def describe_patients(federation: Federation, task: Task, model: Model) -> dict[str, Any] | None:
@@ -59,14 +60,15 @@ def tabulate(federation: Federation) -> Table1:
     setup = federation.setup
     strata = federation.sum(CountStrata())
     groups = plan_groups(strata, setup.scope, sites_differ=_have_differed(federation))
-    totals = federation.sum(Characteristics(groups=groups.of_strata, cautions=groups.cautions))
+    request = Characteristics(groups=groups.of_strata, cautions=groups.cautions)
+    totals = federation.sum(request)
 
     def count(ranges: NDArray[np.int64]) -> Floats:
         caution, arrays = groups.overall_caution, {"ranges": ranges}
         request = CountRanges(groups=groups.of_strata, caution=caution, arrays=arrays)
         return federation.sum(request)["counts"]
 
-    figures = _Figures(setup, groups, totals)
+    figures = _Figures(setup, groups, request, totals)
     is_whole = totals["fractions"] < max(4 * setup.cohort.privacy.cell_noise, 0.5)
     present, fewest = figures.present(), setup.scope.min_patients
     searched = np.where(present >= fewest_described(setup.scope), present, 0)
@@ -104,13 +106,19 @@ def _headings(setup: Setup, groups: Groups, patients: Floats) -> Iterator[str]:
 class _Figures:
     """Works out each characteristic from the totals of `Characteristics`."""
 
-    def __init__(self, setup: Setup, groups: Groups, totals: Totals) -> None:
+    def __init__(
+        self, setup: Setup, groups: Groups, request: Characteristics, totals: Totals
+    ) -> None:
         self._scope, self._patients, self._totals = setup.scope, groups.patients, totals
         self._features = described(setup.inputs, setup.cohort.target)
         ends = np.cumsum([len(cells_of(feature)) for feature in self._features])
         self._counts = np.split(totals["counts"], ends[:-1])
         noise = COUNT_BOUND * setup.cohort.privacy.cell_noise * math.hypot(*groups.cautions)
         self._least = max(setup.scope.min_patients - 0.5, _MARGIN * noise)
+        summands = request.summands(setup.inputs)
+        self._noise_variances = [
+            _with_overall(np.square(setup.noise(summands[name]))) for name in _MOMENTS
+        ]
 
     def _occupied(self, feature: Feature, noisy: Floats) -> NDArray[np.bool_]:
         """The schema's own levels have enough patients. Other levels and gaps may have none."""
@@ -129,7 +137,7 @@ class _Figures:
     def characteristics(
         self, quartiles: Floats, is_whole: NDArray[np.bool_]
     ) -> Iterator[Characteristic]:
-        moments = (_with_overall(self._totals[name]) for name in ("distances", "squares"))
+        moments = (_with_overall(self._totals[name]) for name in _MOMENTS)
         by_amount = zip(self.present(), *moments, quartiles, is_whole, strict=True)
         for feature, noisy in zip(self._features, self._counts, strict=True):
             levels, missing = self._counted(feature, noisy)
@@ -180,8 +188,9 @@ class _Figures:
     ) -> Amount:
         present = np.where(present >= fewest_described(self._scope), present, np.nan)
         (centre, reach), shift = centre_of(number), distances / present
+        about_mean, (in_distances, in_squares) = squares - present * shift**2, self._noise_variances
         mean = np.clip(centre + reach * shift, *number.limits or ())
-        variance = reach**2 * (squares - present * shift**2).clip(0) / np.maximum(present - 1, 1)
+        variance = reach**2 * about_mean.clip(0) / np.maximum(present - 1, 1)
         q1, median, q3 = np.where(np.isnan(present), np.nan, quartiles.T)
         decimals, spread = decimals_for(number.scale), q3[0] - q1[0]
         # The few most extreme patients are read as the limits, so their true part is unknown.
@@ -190,6 +199,11 @@ class _Figures:
         is_heavy = fewest * (ends - mean[0]) ** 2 > _MOST_IN_A_TAIL * present[0] * variance[0]
         if (is_far & is_heavy).any():
             mean = variance = np.full_like(mean, np.nan)
+        # The noise is sized to the column's reach, which a long tail puts far beyond a group's own.
+        noise = np.sqrt(in_squares + 4 * shift**2 * in_distances)
+        is_swamped = (noise > 0) & (about_mean < _MARGIN * noise)
+        variance[is_swamped] = np.nan
+        mean[is_swamped & (_MARGIN * reach * np.sqrt(in_distances) / present > q3 - q1)] = np.nan
         finer = 0 if is_whole else max(decimals, decimals_for(spread) if spread > 0 else 0)
         return Amount(
             mean=_rounded(mean, decimals + 1),
@@ -239,7 +253,7 @@ def _notes(setup: Setup, groups: Groups, absent_sites: int) -> Iterator[str]:
         yield (
             "Values far beyond those that several patients reach are read as the model's limits. "
             f"NA: fewer than {fewest_described(setup.scope)} patients have a value, or a mean and "
-            "SD would rest on the few patients of a long tail."
+            "SD would rest on the few patients of a long tail, or be decided by the noise."
         )
     if isinstance(setup.inputs.outcome, Survival):
         yield (
