@@ -38,7 +38,9 @@ def build_module(
         return Plugin(plugins()[model], shape, dropout)
     layer = nn.LayerNorm if norm == "layer" else nn.BatchNorm1d
     builders: dict[str, Callable[[], Network]] = {
-        "stepnet": lambda: StepNet(shape, dropout=dropout),
+        "stepnet": lambda: StepNet(
+            shape, norm=nn.BatchNorm1d if norm == "batch" else nn.Identity, dropout=dropout
+        ),
         "dnn5": lambda: dnn(256, 256, 128, 128, 64),
         "dnn3": lambda: dnn(512, 256, 128),
         "resnet": lambda: dense.ResNet(shape, norm=layer, dropout=dropout),

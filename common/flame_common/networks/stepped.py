@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from flame_common.networks.base import Network
-from flame_common.networks.layers import mlp
+from flame_common.networks.layers import Norm, mlp
 from flame_common.networks.shape import Shape
 from flame_common.networks.tokens import CutOffs
 
@@ -17,9 +17,9 @@ class StepNet(Network):
     The head starts near zero, so a few rounds on few rows give little more than a linear model.
     """
 
-    def __init__(self, shape: Shape, *, dropout: float) -> None:
+    def __init__(self, shape: Shape, *, norm: Norm, dropout: float) -> None:
         super().__init__(shape.n_flat)
-        self.body = mlp([shape.n_flat, _WIDTH, _WIDTH], dropout=dropout)
+        self.body = mlp([shape.n_flat, _WIDTH, _WIDTH], norm=norm, dropout=dropout)
         self.cut_offs = CutOffs(shape.n_flat)
         self.slopes = nn.Parameter(torch.ones(shape.n_flat))
         self.heights = nn.Parameter(torch.ones_like(self.cut_offs.thresholds))

@@ -54,14 +54,17 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         assert logged["sha256"] == hashlib.sha256(replies[-1][1]).hexdigest()
         return reply
 
-    def spy(layout, *arguments, encode=Layout.encode):
-        plain.append(layout.to_bytes(words := encode(layout, *arguments)))
+    def spy(layout, values, sites, encode=Layout.encode):
+        words = encode(layout, values, sites)
+        if sites > 1:  # training alone encodes for one site, and sends nothing
+            plain.append(layout.to_bytes(words))
         return words
 
     monkeypatch.setattr(Layout, "encode", spy)
     with caplog.at_level(logging.INFO, "flame"):
         deploy(tmp_path / "run", sites, record, linear__enabled=True, sites_alone=True)
 
+    assert not [record for record in caplog.records if record.exc_info]
     assert len(replies) == sum(len(audit_entries(site)) for site in sites)
     sums = [
         (kind, payload) for kind, payload in replies if issubclass(closed_list()[kind], SumRequest)
@@ -77,6 +80,11 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         "CountStrata",
         "Characteristics",
         "CountRanges",
+        "RegressionCounts",
+        "RegressionCurvature",
+        "RegressionInformation",
+        "RegressionScore",
+        "ClassHistograms",
         "Train",
         "Validate",
         "CountBins",

@@ -13,6 +13,7 @@ from flame_common.tables import clean_frame
 from support.tables import patients, save
 
 RNG = np.random.default_rng(0)
+ONE_SPLIT = {"test": 0.2}
 
 
 def cohort_of(table, **settings):
@@ -54,7 +55,7 @@ def test_columns_are_judged_by_name_and_content(name, values, kind):
 @given(st.integers(0, 1000), st.integers(1, 6))
 def test_a_patients_visits_stay_on_one_side(seed, visits):
     table = patients(300, seed).assign(patient_id=np.arange(300) // visits)
-    parts = pd.Series(cohort_of(table, seed=seed).parts)
+    parts = pd.Series(cohort_of(table, seed=seed, split=ONE_SPLIT).parts)
     assert parts.groupby(table["patient_id"]).nunique().eq(1).all()
     assert (parts == Part.TEST).mean() == pytest.approx(0.2, abs=0.06)
 
@@ -63,7 +64,8 @@ def test_a_patients_visits_stay_on_one_side(seed, visits):
 def test_scattered_visits_under_untidy_ids_stay_on_one_side(settings):
     patient = RNG.integers(0, 100, 400)
     ids = [f"P{n}" if row % 2 else f" p{n}" for row, n in enumerate(patient)]
-    parts = pd.Series(cohort_of(patients().assign(patient_id=ids), **settings).parts)
+    table = patients().assign(patient_id=ids)
+    parts = pd.Series(cohort_of(table, split=ONE_SPLIT, **settings).parts)
     assert parts.groupby(patient).nunique().eq(1).all() and parts.nunique() == 3
 
 
@@ -77,10 +79,10 @@ def test_a_word_in_a_row_with_no_label_spoils_no_column(tmp_path):
 
 def test_the_split_is_stratified_and_follows_the_seed():
     table = patients(1000)
-    is_test = cohort_of(table).parts == Part.TEST
+    is_test = cohort_of(table, split=ONE_SPLIT).parts == Part.TEST
     difference = table["stage"][is_test].value_counts() - 0.2 * table["stage"].value_counts()
     assert difference.abs().max() < 1
-    assert not np.array_equal(is_test, cohort_of(table, seed=1).parts == Part.TEST)
+    assert not np.array_equal(is_test, cohort_of(table, seed=1, split=ONE_SPLIT).parts == Part.TEST)
 
 
 def test_a_predefined_split_is_kept_and_checked():

@@ -177,7 +177,7 @@ def test_thresholds_are_found_where_the_labels_change_and_nowhere_else(seed, noi
     ("settings", "message"),
     [
         ({"network.model": "kelm-lstm-transfomer"}, "Did you mean 'kelm-lstm-transformer'"),
-        ({"network.model": "xyz"}, "Choose from dnn5"),
+        ({"network.model": "xyz"}, "Choose from stepnet, dnn5"),
         ({"network.model": "KELM", "privacy.epsilon": 1}, "cannot cover network.model=kelm.*dnn5"),
         ({"network.optimiser": "adam", "network.strategy": "scaffold"}, "use fedavg or fedprox"),
         ({"network.kelm_features": 7}, "'network.kelm_features' cannot be 7"),

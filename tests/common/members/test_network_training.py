@@ -19,14 +19,17 @@ from support.local import study_on
 from support.tables import patients
 
 
-def test_a_larger_cohort_never_gets_more_passes_or_smaller_batches():
-    resolved = [resolve_network(NetworkSettings(), rows) for rows in (0, 1500, 65_000, 10**6)]
-    assert [(s.batch_size, s.local_epochs, s.rounds) for s in resolved] == [
-        (32, 3, 100),
-        (32, 3, 100),
-        (256, 1, 25),
-        (1024, 1, 15),
-    ]
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("stepnet", [(64, 1, 30), (64, 1, 30), (256, 1, 15), (1024, 1, 15)]),
+        ("dnn5", [(32, 3, 100), (32, 3, 100), (256, 1, 25), (1024, 1, 15)]),
+    ],
+)
+def test_a_larger_cohort_never_gets_more_passes_or_smaller_batches(model, expected):
+    settings = NetworkSettings(model=model)
+    resolved = [resolve_network(settings, rows) for rows in (0, 1500, 65_000, 10**6)]
+    assert [(s.batch_size, s.local_epochs, s.rounds) for s in resolved] == expected
 
 
 def test_given_settings_win_and_resolving_twice_changes_nothing():

@@ -13,6 +13,7 @@ from flame_client.answers import network as training
 from flame_common.errors import FlameError
 from flame_common.members.network import training as network_training
 from flame_common.members.network.defaults import resolve_network
+from flame_common.members.network.mdl_cuts import find_thresholds
 from flame_common.members.network.strategies import STRATEGIES
 from flame_common.model import load_model
 from flame_common.networks import build_network
@@ -91,6 +92,7 @@ def by_hand(strategy, run, rounds, lr, momentum, mu, server_momentum):
 def test_a_strategy_follows_its_equations(tmp_path, strategy, momentum, server_momentum):
     settings = {
         **PLAIN,
+        "network__model": "dnn5",  # `by_hand` places no cut-offs
         "network__strategy": strategy,
         "network__momentum": momentum,
         "network__server_momentum": server_momentum,
@@ -172,6 +174,7 @@ def test_fednova_is_fedavg_when_steps_are_equal(tmp_path):
 @pytest.mark.parametrize("strategy", ALL)
 def test_batch_norm_statistics_are_averaged_and_never_stepped(tmp_path, strategy):
     settings = {**PLAIN, "network__server_momentum": 0.9, "network__learning_rate": 1e-9}
+    settings["network__model"] = "dnn5"  # whose first layer takes the inputs as they are
     run = study_on(
         tmp_path, *SITES, **settings, network__norm="batch", network__strategy=strategy,
         network__rounds=2, network__batch_size=200,
@@ -192,6 +195,9 @@ def test_flowers_own_loop_can_drive_a_strategy(tmp_path):
         federation.gather(config["sites"])
         prepared = prepare(federation, study)
         network = build_network(study.network, prepared.inputs)
+        # The cut-offs are placed before any round, whichever loop runs the rounds.
+        thresholds = find_thresholds(federation.sum, sum(prepared.rows["train"]), 0)
+        network.module.cut_offs.place(thresholds)
         strategy = STRATEGIES["scaffold"](
             resolve_network(study.network, 160),
             prepared.rows["train"],

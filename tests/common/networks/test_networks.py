@@ -20,15 +20,20 @@ def rows(count, features=7, classes=3, seed=0):
 def test_the_papers_shape_has_its_parameter_count():
     widths = [370, 256, 256, 128, 128, 64, 5]
     linear = sum((a + 1) * b for a, b in pairwise(widths))
-    assert build_network(training_settings(), numbers(370, 5)).n_parameters == linear + 2 * sum(
-        widths[1:-1]
-    )
+    network = build_network(training_settings(model="dnn5"), numbers(370, 5))
+    assert network.n_parameters == linear + 2 * sum(widths[1:-1])
+
+
+@pytest.mark.parametrize(("settings", "expected"), [({}, 0), ({"norm": "batch"}, 2)])
+def test_the_default_network_has_batch_norm_only_if_asked(settings, expected):
+    layers = build_network(training_settings(**settings), numbers(7, 3)).module.modules()
+    assert sum(isinstance(layer, torch.nn.BatchNorm1d) for layer in layers) == expected
 
 
 @pytest.mark.parametrize("dropout", [0, 0.3])
 @pytest.mark.parametrize("count", [1, 33])
 def test_the_handwritten_gradient_is_autograds(dropout, count):
-    network = build_network(training_settings(dropout=dropout), numbers(7, 3))
+    network = build_network(training_settings(model="dnn5", dropout=dropout), numbers(7, 3))
     module, device = network.module, network.device
     features, labels = (torch.tensor(array, device=device) for array in rows(count))
     weights = torch.tensor([0.5, 1.0, 3.0], device=device)
@@ -49,7 +54,7 @@ def test_the_handwritten_gradient_is_autograds(dropout, count):
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    module = build_network(training_settings(dropout=0.3), numbers(7, 3)).module
+    module = build_network(training_settings(model="dnn5", dropout=0.3), numbers(7, 3)).module
     masks = torch.cat(module.dropout_masks(torch.zeros(500, 7), np.random.default_rng(0)), dim=1)
     torch.manual_seed(0)
     for dropped in (masks, ByteDropout(0.3)(torch.ones(300_000, 8))[:, -1]):
@@ -61,11 +66,11 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     ("norm", "optimiser"), [("layer", "sgd"), ("batch", "sgd"), ("layer", "adam")]
 )
 @pytest.mark.parametrize("mu", [0, 2.0])
-def test_training_equals_an_ordinary_torch_loop(norm, optimiser, mu):
+@pytest.mark.parametrize("model", ["stepnet", "dnn5"])
+def test_training_equals_an_ordinary_torch_loop(model, norm, optimiser, mu):
     """With μ the loop has FedProx's squared penalty in its loss, whose gradient is μ(w − w₀)."""
-    settings = training_settings(
-        norm=norm, optimiser=optimiser, dropout=0, class_weights="none", clip_norm=1, batch_size=16
-    )
+    plainly = {"dropout": 0, "class_weights": "none", "clip_norm": 1, "batch_size": 16}
+    settings = training_settings(model=model, norm=norm, optimiser=optimiser, **plainly)
     network = build_network(settings, numbers(7, 3))
     features, labels = rows(48)
     plain = copy.deepcopy(network.module).cpu()
@@ -93,8 +98,9 @@ def test_training_equals_an_ordinary_torch_loop(norm, optimiser, mu):
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(289, 32), (1, 32), (5, 1)])
-def test_batch_norm_trains_with_a_batch_of_one(count, batch_size):
-    settings = training_settings(norm="batch", batch_size=batch_size)
+@pytest.mark.parametrize("model", ["stepnet", "dnn5"])
+def test_batch_norm_trains_with_a_batch_of_one(model, count, batch_size):
+    settings = training_settings(model=model, norm="batch", batch_size=batch_size)
     network = build_network(settings, numbers(7, 3))
     before = network.read()
     train(network, *rows(count), [99, 99, 99], settings, epochs=1, rng=np.random.default_rng(0))
