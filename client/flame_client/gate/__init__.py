@@ -143,7 +143,7 @@ class Gate:
             detail = f"A {kind} request does not fit this site's part in the study."
             raise RefusalError(Reason.REQUEST, detail)
         # Before any training, a resume starts afresh and the table may still be corrected.
-        if request.message_type != "query":
+        if request.about.message_type != "query":
             session.pin_rows()
         policy = self._guard.policy
         if isinstance(request, SumRequest):
@@ -187,7 +187,7 @@ class Gate:
         try:
             words = layout.encode(values, order.sites)
         except OutOfRangeError as error:
-            reason = Reason.DIVERGED if request.message_type == "train" else Reason.RANGE
+            reason = Reason.DIVERGED if request.about.message_type == "train" else Reason.RANGE
             raise RefusalError(reason, f"An answer was withheld: {error}.") from None
         if is_masked:
             return self._masking.mask(order, layout, words, charge)

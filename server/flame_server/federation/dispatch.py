@@ -85,7 +85,7 @@ class Dispatcher:
                 f"{MAX_MESSAGE_BYTES >> 20} MB. Use fewer features, levels or trees."
             )
         order = pack_order(request, self.setup, len(nodes), circle, masking)
-        return [Message(order, node, request.message_type) for node in nodes]
+        return [Message(order, node, request.about.message_type) for node in nodes]
 
     def exchange(self, messages: Iterable[Message], extra_seconds: float = 0) -> Iterable[Message]:
         self._allowed = self._timeout + round(extra_seconds)

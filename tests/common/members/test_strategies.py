@@ -252,6 +252,19 @@ def test_divergence_everywhere_fails_clearly_and_keeps_the_last_model(tmp_path, 
     assert np.isfinite(load_model(tmp_path / "run").predict_proba(patients(5))).all()
 
 
+def test_divergence_is_named_under_cross_validation_too(tmp_path, monkeypatch):
+    real = training.train
+
+    def broken(network, *arguments, **options):
+        trained = real(network, *arguments, **options)
+        network.parameters[0] = np.nan
+        return trained
+
+    monkeypatch.setattr(training, "train", broken)
+    with pytest.raises(FlameError, match=r"diverged.*learning_rate"):
+        study_on(tmp_path, patients(), split__test=None, split__folds=2, trees__mode="none")
+
+
 def test_early_stopping_keeps_the_best_round(tmp_path):
     settings = {"trees__mode": "none", "network__patience": 3, "fusion__refit": False}
     settings["privacy__cell_noise"] = 0  # a study with other settings draws other noise
