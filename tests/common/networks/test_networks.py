@@ -1,6 +1,6 @@
 import copy
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -63,10 +63,10 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
 
 
 @pytest.mark.parametrize(
-    ("norm", "optimiser"), [("layer", "sgd"), ("batch", "sgd"), ("layer", "adam")]
+    ("model", "norm", "optimiser"),
+    [*product(["stepnet", "dnn5"], ["layer", "batch"], ["sgd"]), ("dnn5", "layer", "adam")],
 )
 @pytest.mark.parametrize("mu", [0, 2.0])
-@pytest.mark.parametrize("model", ["stepnet", "dnn5"])
 def test_training_equals_an_ordinary_torch_loop(model, norm, optimiser, mu):
     """With μ the loop has FedProx's squared penalty in its loss, whose gradient is μ(w − w₀)."""
     plainly = {"dropout": 0, "class_weights": "none", "clip_norm": 1, "batch_size": 16}

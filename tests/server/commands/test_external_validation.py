@@ -24,6 +24,8 @@ from support.tables import STAGES, patients, save
 
 SMALL = {"sites_alone": False, "trees.rounds": 4, "network.rounds": 2, "linear.penalty": 1}
 LINEAR = {**SMALL, "trees.mode": "none", "network.model": "none", "linear.enabled": True}
+# Two rounds leave the default network's risks so moderate that a slope can be lost in the noise.
+DNN5 = {**SMALL, "network.model": "dnn5"}
 CALIBRATION = ("observed_expected", "calibration_intercept", "calibration_slope")
 
 
@@ -38,7 +40,7 @@ def elsewhere(rows=200):
 def run(tmp_path_factory):
     tables = patients(150), patients(150, seed=1), elsewhere()
     folder = tmp_path_factory.mktemp("run")
-    return study_on(folder, *tables, split__held_out="Hospital-3", classes=STAGES, **SMALL)
+    return study_on(folder, *tables, split__held_out="Hospital-3", classes=STAGES, **DNN5)
 
 
 def test_figures_are_scikit_learns(run, tmp_path, monkeypatch, capsys):
@@ -122,7 +124,7 @@ def exact_part(figures):
 
 
 @pytest.mark.parametrize(
-    ("settings", "n_members"), [(LINEAR, 1), ({**SMALL, "linear.enabled": True}, 3)]
+    ("settings", "n_members"), [(LINEAR, 1), ({**DNN5, "linear.enabled": True}, 3)]
 )
 def test_a_runs_figures_are_those_of_flame_evaluate_on_its_test_rows(tmp_path, settings, n_members):
     table = patients(1000)
@@ -153,8 +155,16 @@ def test_a_held_out_hospital_gives_the_figures_of_its_file(run, tmp_path):
     assert set(pd.read_csv(run.folder / "split.csv").query("file == 3")["part"]) == {"held out"}
 
 
+def test_without_noise_a_held_out_hospital_has_even_the_steep_slopes_of_its_file(tmp_path):
+    tables, settings = (patients(150), elsewhere()), {**SMALL, "privacy.cell_noise": 0}
+    run = study_on(tmp_path / "study", *tables, split__held_out="hospital-2", **settings)
+    local = evaluate_file(run.folder, *save(tmp_path, elsewhere()), tmp_path / "e.json")
+    assert local["models"]["network"]["risks"]["AD"]["calibration_slope"] > 2
+    assert_same_figures(run.metrics["held_out"]["models"], local["models"])
+
+
 def test_a_held_out_file_changes_no_model(run, tmp_path):
-    without = study_on(tmp_path, patients(150), patients(150, seed=1), classes=STAGES, **SMALL)
+    without = study_on(tmp_path, patients(150), patients(150, seed=1), classes=STAGES, **DNN5)
     assert model_files(without.folder) == model_files(run.folder)
     assert without.metrics["test"] == run.metrics["test"]
 
