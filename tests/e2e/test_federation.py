@@ -91,8 +91,9 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
         for name, table in tables.items():  # each hospital is sent its kit
             shutil.move(desk.kits / name, tmp_path / name)
             shutil.copy(table, tmp_path)
-            # As in a simulation, an input then needs values at two sites.
-            (tmp_path / name / "policy.yaml").write_text("min_sites: 2")
+            # As in a simulation: an input needs values at two sites, and each releases its figures.
+            # Otherwise the hospitals are compared by other sums, which draw other noise.
+            (tmp_path / name / "policy.yaml").write_text("{min_sites: 2, release_metrics: true}")
         give_secrets((tmp_path / name / "state" for name in HOSPITALS), seed=7)
         (desk.kits / "ca-key.pem").unlink()
 
@@ -115,6 +116,8 @@ def test_four_hospitals_on_their_own_networks_equal_the_simulation(tmp_path, pub
     # Only a simulation knows where each row went.
     assert {p.name for p in real.iterdir()} == {p.name for p in simulated.iterdir()} - {"split.csv"}
     results = [json.loads((run / "metrics.json").read_text())["test"] for run in (real, simulated)]
+    released = results[1]["hospitals"]["released"]  # a simulation names a site after its file
+    results[1]["hospitals"]["released"] = {name: released[tables[name].stem] for name in tables}
     assert results[0] == results[1]
     for name in HOSPITALS:
         assert [model_in(m) for m in (tmp_path / name / "state").glob("models/*/")] == [model]
@@ -207,10 +210,9 @@ def test_a_missing_target_is_named_on_both_sides_before_training(three):
 
 def test_a_message_over_the_size_limit_is_refused_before_training(three):
     clients = three.clients()
-    limit = {
-        "flame_server.federation.dispatch.MAX_MESSAGE_BYTES": 5 << 18
-    }  # stands for a vast network
-    output = three.serve(patches=limit).ends(1)
+    # Under this limit, dnn5 stands for a vast network.
+    limit = {"flame_server.federation.dispatch.MAX_MESSAGE_BYTES": 5 << 18}
+    output = three.serve("--set=network.model=dnn5", patches=limit).ends(1)
     assert "The study needs messages of" in output and "Use fewer features" in output
     assert all("Round" not in program for program in (output, *(c.output for c in clients)))
 

@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PROGRAMS = {"flame": flame_server.cli.main, "flame-client": flame_client.cli.main}
 BRIEF = ["--set=network.rounds=1", "--set=trees.rounds=3", "--set=importance_rows=0"]
-BRIEFER = [*BRIEF, "--set=linear.enabled=false", "--set=sites_alone=false"]
+BRIEFER = [*BRIEF, "--set=linear.enabled=false", "--set=sites_alone=false", "--set=split.folds=2"]
 
 
 def blocks(page, language=r"(?!python)\w*"):
@@ -132,5 +132,6 @@ def test_comparing(desk):
 @pytest.mark.parametrize("page", ["studies", "predicting", "tables"])
 def test_python(desk, page, capsys):
     (source,) = blocks(ROOT / "docs" / "reference" / f"{page}.md", "python")
-    exec(source.replace('"network.rounds": 20', '"network.rounds": 1, "trees.rounds": 3'), {})
+    brief = '"network.rounds": 1, "trees.rounds": 3, "split.test": 0.2'
+    exec(source.replace('"network.rounds": 20', brief), {})
     assert capsys.readouterr().out

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -17,13 +18,16 @@ from support.local import model_files, rounds_of, study_on
 from support.tables import QUICK, patients, save
 
 CONFIGS = Path(__file__).parents[2] / "configs"
+ONE_SPLIT = "--set=split.test=0.2"
+AS_CLASSES = "--set=outcome.kind=classes"
 
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     save(folder, patients())
-    done = run("flame", "simulate", "--data=hospital-1.csv", *QUICK_FLAGS, "--out=run", cwd=folder)
+    flags = ["--data=hospital-1.csv", *QUICK_FLAGS, ONE_SPLIT, "--out=run"]
+    done = run("flame", "simulate", *flags, cwd=folder)
     return folder, done.stdout
 
 
@@ -35,7 +39,8 @@ def test_the_run_says_what_it_read_and_logs_each_round(finished):
     assert "Macro-F1 alone" in output
     rounds = rounds_of(folder / "run")
     assert [(line["round"], line["sites"]) for line in rounds] == [(1, 5), (2, 5), (3, 5)]
-    assert all(line["seconds"] > 0 and line["bytes_up"] > 5 * 4 * 120_000 for line in rounds)
+    parameters = int(re.search(r"stepnet \(([\d,]+) parameters", output)[1].replace(",", ""))
+    assert all(line["seconds"] > 0 and line["bytes_up"] > 5 * 4 * parameters for line in rounds)
     assert set(model_files(folder / "run")) == {
         "model.json",
         "network.safetensors",
@@ -69,7 +74,7 @@ def test_the_same_seed_gives_the_same_model_by_any_route(finished, tmp_path):
     expected = model_files(folder / "run")
     again = flame_server.simulate(folder / "run/study.yaml", out=tmp_path / "again")
     assert model_files(again.folder) == expected
-    settings = {"network.rounds": 3, "trees.rounds": 15}
+    settings = {"network.rounds": 3, "trees.rounds": 15, "split.test": 0.2}
     framed = flame_server.simulate(
         data=patients(), target="stage", settings=settings, out=tmp_path / "f"
     )
@@ -97,7 +102,7 @@ def test_the_order_and_names_of_sites_change_nothing_but_the_noise(tmp_path):
         (["simulate", "--data=hospital-1.csv"], "--target"),
         (["simulate", "--data=one-class.csv", "--target=stage"], "only one class"),
         (["simulate", "--data=empty.csv", "--target=stage"], "empty.csv"),
-        (["simulate", "--data=hospital-1.csv", "--target=volume"], "different values"),
+        (["simulate", "--data=hospital-1.csv", "--target=volume", AS_CLASSES], "different values"),
         (["simulate", "--data=hospital-1.csv", "--target=stage", "--ignore=agee"], "'age'"),
         (["simulate", "--data=hospital-1.csv", "--target=stage", "--out=run"], "never overwritten"),
         (["simulate", "--set=network.round=3"], "Did you mean 'network.rounds'"),
@@ -180,7 +185,7 @@ def test_many_sites_share_processes(tmp_path):
 
 
 def test_the_demo_is_marked_synthetic_and_can_be_predicted_from(tmp_path):
-    quick = ["--set=network.rounds=2", "--set=trees.rounds=20"]
+    quick = ["--set=network.rounds=2", "--set=trees.rounds=20", ONE_SPLIT]
     output = run("flame", "simulate", *quick, "--out=demo", cwd=tmp_path).stdout
     metrics = json.loads((tmp_path / "demo/metrics.json").read_text())
     assert "synthetic" in output

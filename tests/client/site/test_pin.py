@@ -48,6 +48,24 @@ def test_a_table_that_changed_after_training_is_refused_until_it_is_put_back(tmp
     assert deploy(tmp_path / "run", sites, **LINEAR)["test"]["sites"] == 3
 
 
+def test_the_first_round_of_the_folds_pins_the_rows(tmp_path, caplog):
+    sites = make_sites(tmp_path, [patients(80, seed) for seed in range(3)])
+    settings = {**LINEAR, "trees__mode": "none", "split__test": None, "split__folds": 2}
+
+    def intercept(site, message, answer):
+        reply = answer()
+        if kind_of(message) == "Together" and "LinearLoss" in message.content["fields"]["request"]:
+            raise KilledError
+        return reply
+
+    with pytest.raises(KilledError):
+        deploy(tmp_path / "run", sites, intercept, **settings)
+    append_a_row(sites[0])
+    with pytest.raises(FlameError) as stop:
+        deploy(tmp_path / "run", sites, **settings)
+    assert "has changed its table" in str(stop.value) + caplog.text
+
+
 def test_a_table_may_be_corrected_before_training(tmp_path):
     sites = make_sites(tmp_path, [patients(80, seed) for seed in range(3)])
     stopped_at("Moments", tmp_path / "run", sites)
