@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PROGRAMS = {"flame": flame_server.cli.main, "flame-client": flame_client.cli.main}
 BRIEF = ["--set=network.rounds=1", "--set=trees.rounds=3", "--set=importance_rows=0"]
-BRIEFER = [*BRIEF, "--set=linear.enabled=false", "--set=sites_alone=false", "--set=split.folds=2"]
+BRIEFER = [*BRIEF, "--set=linear.enabled=false", "--set=sites_alone=false", "--set=split.test=0.2"]
 
 
 def blocks(page, language=r"(?!python)\w*"):

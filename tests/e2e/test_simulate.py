@@ -185,7 +185,7 @@ def test_many_sites_share_processes(tmp_path):
 
 
 def test_the_demo_is_marked_synthetic_and_can_be_predicted_from(tmp_path):
-    quick = ["--set=network.rounds=2", "--set=trees.rounds=20", ONE_SPLIT]
+    quick = ["--set=network.rounds=2", "--set=trees.rounds=20", "--set=importance_rows=0"]
     output = run("flame", "simulate", *quick, "--out=demo", cwd=tmp_path).stdout
     metrics = json.loads((tmp_path / "demo/metrics.json").read_text())
     assert "synthetic" in output

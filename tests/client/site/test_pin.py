@@ -50,7 +50,7 @@ def test_a_table_that_changed_after_training_is_refused_until_it_is_put_back(tmp
 
 def test_the_first_round_of_the_folds_pins_the_rows(tmp_path, caplog):
     sites = make_sites(tmp_path, [patients(80, seed) for seed in range(3)])
-    settings = {**LINEAR, "trees__mode": "none", "split__test": None, "split__folds": 2}
+    settings = {**LINEAR, "trees__mode": "none", "split__test": None}
 
     def intercept(site, message, answer):
         reply = answer()

@@ -224,7 +224,7 @@ def poison(monkeypatch, when):
             network.parameters[0] = np.nan
             return trained
 
-        bad = kind_of(message) == "Train" and when(site, round_of(message))
+        bad = message.metadata.message_type == "train" and when(site, round_of(message))
         monkeypatch.setattr(training, "train", broken if bad else real)
         reply = answer()
         assert isinstance(reply, Message)
@@ -253,16 +253,15 @@ def test_divergence_everywhere_fails_clearly_and_keeps_the_last_model(tmp_path, 
 
 
 def test_divergence_is_named_under_cross_validation_too(tmp_path, monkeypatch):
-    real = training.train
+    kinds, poisoned = set(), poison(monkeypatch, lambda site, number: True)
 
-    def broken(network, *arguments, **options):
-        trained = real(network, *arguments, **options)
-        network.parameters[0] = np.nan
-        return trained
+    def record(site, message, answer):
+        kinds.add(kind_of(message))
+        return poisoned(site, message, answer)
 
-    monkeypatch.setattr(training, "train", broken)
     with pytest.raises(FlameError, match=r"diverged.*learning_rate"):
-        study_on(tmp_path, patients(), split__test=None, split__folds=2, trees__mode="none")
+        study_on(tmp_path, patients(), intercept=record, split__test=None, trees__mode="none")
+    assert "Together" in kinds and "Train" not in kinds
 
 
 def test_early_stopping_keeps_the_best_round(tmp_path):
