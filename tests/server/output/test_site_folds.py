@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from flame_server.output.report.shared_copy import shared_results
 from support.local import study_on
 from support.tables import patients
 
@@ -26,3 +27,10 @@ def test_the_two_cases_are_not_taken_for_a_test_part(run):
     assert run.metrics["rows"]["test"] == [2, 0]
     assert not [text for text in run.metrics["warnings"] if "too rare to split" in text]
     assert "too few at their hospital share their outcome" in json.dumps(run.metrics["inference"])
+
+
+def test_the_hospitals_copy_has_no_hospitals_own_counts(run):
+    assert run.metrics["fold_rows"][0]["test"] == [2, 148]
+    copy = shared_results(run.folder)
+    assert json.loads(copy["metrics.json"])["fold_rows"] == [{}] * len(CASES)
+    assert "leave-one-hospital-out" in copy["report.html"].decode()

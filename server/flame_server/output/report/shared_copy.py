@@ -67,6 +67,8 @@ def shared_results(path: Path) -> dict[str, bytes]:
 
 def _metrics(metrics: Json) -> Json:
     shared = {key: value for key, value in metrics.items() if key in SHARED}
+    if metrics.get("scope", {}).get("fold_sites"):  # each fold's counts are then one hospital's
+        shared["fold_rows"] = [{} for _ in metrics["fold_rows"]]
     held_out = metrics.get("held_out")
     fewest = max(metrics.get("scope", {}).get("min_sites", 0), 2)
     if held_out and held_out["sites"] < fewest:
