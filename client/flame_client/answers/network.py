@@ -93,7 +93,8 @@ def _validate(request: Validate, session: Session) -> Answer:
     network = _network(session, request.network.architecture, request)
     rows, schema = session.rows(Part.VALIDATION), session.setup.inputs
     outputs = schema.outcome.outputs_of(network)(rows.network_inputs)
-    weights = np.ones(len(schema.classes)) if schema.scored else even_out(request.class_counts)
+    is_balanced = not schema.scored and request.network.class_weights != "none"
+    weights = even_out(request.class_counts) if is_balanced else np.ones(len(schema.classes))
     return validate(
         schema, outputs, rows.targets, np.array(weights)[rows.labels], request.magnified
     )

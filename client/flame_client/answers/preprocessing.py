@@ -21,7 +21,7 @@ from flame_common.computations.preprocessing import (
 )
 from flame_common.data.columns import positions
 from flame_common.data.schema import Category, Feature, Number
-from flame_common.data.splits import Part
+from flame_common.data.splits import NO_PART, Part
 from flame_common.protocol.requests import Answer
 from flame_common.tables import to_numbers
 
@@ -48,8 +48,9 @@ def census(request: CountParts, session: Session) -> Answer:
     cohort, width = session.cohort, len(session.setup.inputs.classes) + 1
     classes = positions(cohort.labels, session.setup.inputs.classes) + 1
     cells, size = session.parts.astype(np.intp) * width + classes, len(Part) * width
+    cells, owners = cells[session.parts != NO_PART], cohort.patients[session.parts != NO_PART]
     rows = np.bincount(cells, minlength=size).reshape(-1, width)
-    patients = np.bincount(pd.unique(cohort.patients * size + cells) % size, minlength=size)
+    patients = np.bincount(pd.unique(owners * size + cells) % size, minlength=size)
     rows_of_each = np.bincount(cohort.patients)
     return {
         "rows": rows[:, 1:],

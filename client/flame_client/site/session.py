@@ -28,7 +28,7 @@ from flame_common.data.mapping import MAPPING, SiteMapping
 from flame_common.data.outcomes.base import Observed, Targets
 from flame_common.data.patient_key import UncertainKeyError
 from flame_common.data.sentinels import SentinelError, check_sentinels
-from flame_common.data.splits import Part
+from flame_common.data.splits import NO_PART, Part
 from flame_common.errors import FlameError
 from flame_common.model import Model
 from flame_common.protocol.masking.keys import digest
@@ -163,7 +163,9 @@ class Session:
         if fold is not None and scope.fold_sites[fold] == self.site.name:
             return np.full_like(cohort.parts, Part.TEST)
         labels = positions(cohort.labels, self.setup.inputs.classes)
-        return without_thin_parts(cohort.parts, labels, cohort.patients, scope.min_patients)
+        parts = without_thin_parts(cohort.parts, labels, cohort.patients, scope.min_patients)
+        # Rows that no model learns from are tested in their own hospital's fold alone.
+        return parts if fold is None else np.where(parts == Part.TEST, NO_PART, parts)
 
     def all_rows(self, part: Part) -> Rows:
         chosen = self.parts == part
@@ -188,9 +190,6 @@ class Session:
         if scope.folds < 2 or not self.setup.cohort.is_folded:
             return self.rows(Part.TEST)
         folds = [self.for_model(fold).rows(Part.TEST) for fold in range(scope.folds)]
-        if scope.fold_sites:  # rows that no model learnt from are scored once, like the others
-            owners = zip(folds, scope.fold_sites, strict=True)
-            folds = [r if name == self.site.name else r.take(np.arange(0)) for r, name in owners]
         return replace(reduce(Rows.followed_by, folds), folds=tuple(folds))
 
     def check_scorable(self) -> None:

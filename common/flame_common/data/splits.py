@@ -19,6 +19,7 @@ class Part(IntEnum):
     TEST = 2
 
 
+NO_PART = np.int8(-1)
 _PART_BY_KEY = {
     **dict.fromkeys(("0", "false", "no", "train", "training"), Part.TRAIN),
     **dict.fromkeys(("val", "valid", "validation"), Part.VALIDATION),

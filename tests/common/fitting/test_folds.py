@@ -180,3 +180,13 @@ def test_folds_by_id_leave_a_survival_models_baseline_that_of_the_whole_cohort()
     outcome = Survival(time="t", ends=(1.0, 2.0))
     shift = outcome.shift_between(np.array([60.0, 40.0]), np.array([50.0, 50.0]))
     assert 1 - 0.6 ** np.exp(shift) == pytest.approx([0.5, 0.5])
+
+
+def test_a_hospitals_few_cases_are_scored_once_and_learnt_from_never(tmp_path):
+    tables = [patients(150, seed) for seed in range(3)]
+    tables[0] = tables[0].drop(tables[0].index[tables[0]["stage"] == "AD"][2:])
+    metrics = study_on(tmp_path, *tables, split__folds="sites", classes=STAGES, **FOLDED).metrics
+    cases = [int((table["stage"] == "AD").sum()) for table in tables]
+    assert [rows["test"][2] for rows in metrics["fold_rows"]] == cases
+    assert metrics["rows"]["train"][2] + metrics["rows"]["validation"][2] == sum(cases) - 2
+    assert metrics["test"]["rows"] == sum(map(len, tables))

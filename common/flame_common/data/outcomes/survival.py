@@ -59,7 +59,7 @@ class Survival(ScoredOutcome):
 
     def shift_between(self, before: Floats, after: Floats) -> Floats:
         old, new = (-np.log1p(-sizes[1:] / sizes.sum()) for sizes in (before, after))
-        return np.log(new / old).repeat(len(self.ends))
+        return np.asarray(np.log(new / old)).repeat(len(self.ends))
 
     def elapsed(self, times: Floats) -> Floats:
         """The share of each interval that has passed by each time."""
