@@ -19,6 +19,9 @@ from flame_common.scoring.uncertainty import LEAST_SQUARES, Estimate, wald, wils
 
 _MOST_STEPS, _MOST_EXACT_STEPS = 10, 50
 _REACH = 4  # standard deviations of the log-odds; a narrow window needs little noise
+# A rare, strong predictor puts a few rows far from the rest, and they set the slope. By Chebyshev's
+# inequality, the window can be made to leave out no more than this many.
+_MOST_BEYOND = 10
 _LARGEST_SLOPE_ERROR = 10  # beyond it the classes are all but separated, or the risks all alike
 
 
@@ -94,7 +97,8 @@ class _Fits:
         # Variance that the noise could hide is taken to be there.
         hidden = (3 * noise * MAX_LOG_ODDS * (MAX_LOG_ODDS + abs(mean)) + 1e-6) / rows
         squares = sums[f"squared log odds {index}"][model] / rows + hidden
-        reach = _REACH * max(squares - mean**2, hidden) ** 0.5 if noise else np.inf
+        deviations = max(_REACH, (rows / _MOST_BEYOND) ** 0.5)
+        reach = deviations * max(squares - mean**2, hidden) ** 0.5 if noise else np.inf
         self.window = np.clip([mean - reach, mean + reach], -MAX_LOG_ODDS, MAX_LOG_ODDS)
         self._half_width = float(self.window[1] - self.window[0]) / 2
 

@@ -10,6 +10,7 @@ _LONGEST_STEP = 8.0  # in any row's log-odds; where the loss is flat, Newton's h
 # Squared lengths of a last step, in standard errors. That step is still taken.
 _SETTLED, _SETTLED_EXACTLY = 0.02, 1e-8
 _LEAST_LOSS = 2 * np.log(2)  # of two rows in the wrong order; under it, the classes are separated
+_SANDWICH_SPREAD = 0.25  # how far a sandwich variance tends to be from the model's, as a share
 
 
 def log_odds(risks: Floats) -> Floats:
@@ -62,15 +63,20 @@ class NewtonFit:
         if self.is_done and values[0] > least and (size == 1 or loss > _LEAST_LOSS):
             self._inverse = inverse
 
-    def variance(self, rows_a_patient: float, scatter: Floats | None = None) -> float | None:
+    def variance(
+        self, rows_a_patient: float, scatter: Floats | None = None, weight: float = 1
+    ) -> float | None:
         """Of the last parameter, with the noise. None if the sums show no finite estimate.
 
         Rows with weights need a sandwich: the `scatter` of their gradients, shaped as a curvature.
+        Where noise may have lowered that, it is drawn to what rows of a typical `weight` give.
         """
         if (inverse := self._inverse) is None:
             return None
         own, size = inverse[-1], np.arange(len(inverse))
         sampling = own[-1]
-        if scatter is not None:  # what the noise could hide is taken to be there
-            sampling = max(own @ scatter[np.add.outer(size, size)] @ own, self._noise * own @ own)
+        if scatter is not None:
+            usual, sandwich = weight * sampling, own @ scatter[np.add.outer(size, size)] @ own
+            blur = self._noise * np.linalg.norm(np.convolve(own, own)) / (_SANDWICH_SPREAD * usual)
+            sampling = max(usual + (sandwich - usual) / (1 + blur**2), sandwich, 0)
         return float(rows_a_patient * sampling + self._noise**2 * own @ own)

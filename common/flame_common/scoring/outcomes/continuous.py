@@ -38,7 +38,9 @@ def score_continuous(
     # Until they are stored, all are in units of their limits.
     rows = max(float(sums["rows"]), 1)
     means, floor = sums["sums"] / rows, (noise + 1e-18) / rows
-    variances = np.maximum(sums["squares"] / rows - means**2, floor)
+    variances = sums["squares"] / rows - means**2
+    variances[2] = variances[2].mean()  # else noise could give the larger error the higher R²
+    variances = np.maximum(variances, floor)
     squared = np.maximum(sums["squares"][0] / rows, floor)
     tilts = (sums["products"] / rows - means[0] * means[1]) / variances[1]
     arrays |= {"centres": np.array([*means, squared, tilts]), "ratios": squared / variances[2]}

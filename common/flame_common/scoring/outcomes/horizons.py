@@ -80,14 +80,21 @@ class Moments:
         return np.asarray(np.maximum(self.sums["totals"][at], self.sample.pooled_noise + 1e-9))
 
 
-def slopes(ask: Ask, about: HorizonMoments, sample: Sample) -> list[list[Estimate | None]]:
+def slopes(ask: Ask, moments: Moments) -> list[list[Estimate | None]]:
     """[model, horizon]: of a weighted logistic regression on the predicted log-odds."""
+    about, sample = moments.request, moments.sample
     noise, places = sample.pooled_noise, list(np.ndindex(about.shape))
+    totals, squares = np.maximum(moments.sums["weights"], 1e-9).T
+    weights = np.minimum(squares / totals, 1)
     middles, reaches = np.zeros((2, *about.shape))
+    tail = min(2 * sample.fewest / max(sample.totals.sum(), 1), 0.1)
+    of = [tail, 0.1, 0.5, 0.9, 1 - tail]
     for model, at in places:
         knots, ranks = (about.arrays[name][model, about.scored[at]] for name in ("knots", "ranks"))
-        low, middle, high = log_odds(probabilities_at(np.interp([0.1, 0.5, 0.9], ranks, knots)))
-        reach = max(_REACH * (high - low), _LEAST_REACH) if noise else np.inf
+        lowest, low, middle, high, highest = log_odds(probabilities_at(np.interp(of, ranks, knots)))
+        # A rare, strong predictor puts a few patients far from the rest, and they set the slope.
+        reach = max(_REACH * (high - low), middle - lowest, highest - middle, _LEAST_REACH)
+        reach = reach if noise else np.inf
         middles[model, at], reaches[model, at] = middle, min(reach, MAX_LOG_ODDS + abs(middle))
     fits = {at: NewtonFit(np.array([middles[at], reaches[at]]), noise) for at in places}
     arrays = {name: values for name, values in about.arrays.items() if name not in _RANKING}
@@ -106,7 +113,7 @@ def slopes(ask: Ask, about: HorizonMoments, sample: Sample) -> list[list[Estimat
 
     def slope(model: int, at: int) -> Estimate | None:
         fit, reach = fits[model, at], reaches[model, at]
-        variance = fit.variance(sample.rows_a_patient, scatters[model, at])
+        variance = fit.variance(sample.rows_a_patient, scatters[model, at], weights[at])
         if not variance or variance**0.5 / reach > _LARGEST_SLOPE_ERROR:
             return None
         return wald(fit.point[1], variance).times(1 / reach)

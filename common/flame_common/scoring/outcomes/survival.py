@@ -73,10 +73,7 @@ def score_survival(
         n_fine = int(np.clip(2 * events // _EVENTS_A_BIN, 2 * _FEWEST_BINS, _MOST_FINE_BINS))
     request = requests.HorizonMoments(arrays=arrays, scored=scored, n_fine=n_fine, **fields)
     moments = horizons.Moments(request, ask(request), sample)
-    slopes, observed = (
-        horizons.slopes(ask, request, sample),
-        everyone.estimates(sample.rows_a_patient),
-    )
+    slopes, observed = horizons.slopes(ask, moments), everyone.estimates(sample.rows_a_patient)
 
     def figures_at(model: int, at: int) -> dict[str, Any]:
         expected = float(np.clip(counted["risks"][model, scored[at]] / rows, 0, 1))
