@@ -8,11 +8,16 @@ from flame_server.output.pages import figure, listed, percent
 from flame_server.storage.record import Json
 
 
+def event_name(about: Json) -> str:
+    """`about` is a run's metrics, or an evaluation. A header alone may say the opposite."""
+    values = " or ".join(about["outcome"]["event"])
+    return f"{about['target']} = {values}" if values else str(about["target"])
+
+
 def risk_name(about: Json, horizon: str) -> str:
-    """`about` is a run's metrics, or an evaluation."""
     if about.get("conversion"):
         return f"conversion by year {horizon}"
-    return f"{about['target']} by {horizon}"
+    return f"{event_name(about)} by {horizon}"
 
 
 def digits_for(scored: Json) -> int:

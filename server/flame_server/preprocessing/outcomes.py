@@ -56,8 +56,11 @@ def draft_outcome(
 def describe_outcome(target: str, schema: Schema) -> str | None:
     outcome = schema.outcome
     if isinstance(outcome, Survival) and not schema.is_conversion:
+        values = f"The event is {' or '.join(outcome.event) or '1, yes or true'}"
+        if outcome.competing:
+            values += f", and {' or '.join(outcome.competing)} competes with it"
         return (
-            f"Outcome: the time to '{target}', from '{outcome.time}'. Risks are given at "
+            f"Outcome: the time to '{target}', from '{outcome.time}'. {values}. Risks are given at "
             f"{', '.join(f'{horizon:g}' for horizon in outcome.horizons)}; outcome.horizons can "
             f"be up to {outcome.ends[-1]:g}."
         )

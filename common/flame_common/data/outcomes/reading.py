@@ -1,5 +1,7 @@
 """Reading a time to an event, or a number, from a table. Such rows have a class as well."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -12,6 +14,8 @@ from flame_common.tables import to_numbers
 MOST_NUMERIC_CLASSES = 12  # a target with more different numbers is continuous
 ENDINGS = ("censored", "event", "competing")  # of a follow-up
 _USUALLY_CENSORED = ("0", "no", "false", "censored")
+# Under such a header 1 may well stand for no event, as in CDISC's CNSR.
+_EITHER_WAY = re.compile(r"cnsr|censor|(?<![a-z])cens(?![a-z])|alive|living|surviv(ed|or)")
 _LARGEST = 1e15
 
 
@@ -80,6 +84,11 @@ def _statuses(column: pd.Series, source: str, settings: OutcomeSettings) -> NDAr
             "Say which values are the event with outcome.event, and any competing ones with "
             "outcome.competing. All others then count as censored.",
         )
+        if _EITHER_WAY.search(str(column.name).lower()):
+            raise FlameError(
+                f"By its name, '{column.name}' in {source} may mark the patients who had no event. "
+                "Say which value is the event, as with outcome.event=[0] or outcome.event=[1]."
+            )
     return np.asarray(is_event + 2 * is_competing, np.intp)
 
 

@@ -9,7 +9,7 @@ from flame_common.data.outcomes import Survival
 from flame_server.output.charts import hospitals, risks
 from flame_server.output.charts.drawing import Chart
 from flame_server.output.charts.outcomes import incidence
-from flame_server.output.outcome_readings import interval_text, risk_name
+from flame_server.output.outcome_readings import event_name, interval_text, risk_name
 from flame_server.output.pages import exact, figure, listed
 from flame_server.output.report.classes import finding
 from flame_server.output.report.equation import Equation, StoredModel, equation_of
@@ -24,7 +24,7 @@ def question(metrics: Json) -> str:
     return (
         finding.question(metrics)
         if metrics.get("conversion")
-        else f"the time to “{metrics['target']}”"
+        else f"the time to “{event_name(metrics)}”"
     )
 
 
@@ -96,7 +96,9 @@ def methods(metrics: Json) -> OutcomeMethods:
     competes, test = bool(metrics["outcome"]["competing"]), metrics["test"]
     outcome = f"The outcome was {question(metrics)}. "
     outcome += "Patients without the event were censored at their last contact."
-    outcome += " A competing event was modelled by its own hazard." if competes else ""
+    if competes:
+        named = "" if metrics.get("conversion") else f" ({listed(metrics['outcome']['competing'])})"
+        outcome += f" A competing event{named} was modelled by its own hazard."
     measures, estimator = "", "Aalen-Johansen" if competes else "Kaplan-Meier"
     if test and not test["withheld"]:
         measures = (
