@@ -76,6 +76,7 @@ def stage(study: Study, scratch: Path, *, pools: bool = False) -> Stage:
         _place_files(study, cohorts) if len(cohorts) > 1 else _deal_file(study, cohorts[0], scratch)
     )
     compare_hospitals(study, cohorts)
+    _check_statuses(study, cohorts)
     study = _settle_classes(study, training, cohorts)
 
     pooled = None
@@ -133,7 +134,9 @@ def _deal_file(study: Study, cohort: Cohort, scratch: Path) -> Placement:
     study = update(
         study, sites=None if study.site_column else len(names), visits=cohort.settings.visits
     )
-    study = update(study, id=cohort.settings.id)  # which a table of visits may have shown
+    # A table of visits may have shown the id, and a small site's few ids could pass for a code.
+    repeats = cohort.patients.max() + 1 < len(cohort.table)
+    study = update(study, id=cohort.settings.id or (cohort.key.name if repeats else None))
     rows = _with_parts(cohort, is_everyone=True)
     trains = ~np.isin(names, study.split.held_out)[sites]
     if study.split.held_out:  # the others are split as if those rows were not in the file
@@ -174,6 +177,23 @@ def _places(
     parts = rows[PART_COLUMN].to_numpy()
     places = pd.DataFrame({"file": file, "row": rows.index + 1, "site": sites, PART_COLUMN: parts})
     return places[cohort.by_file_row(np.ones(len(cohort.table), bool), 0)].sort_values("row")
+
+
+def _check_statuses(study: Study, cohorts: Sequence[Cohort]) -> None:
+    """Any value that is not listed counts as censored, so a misspelt one would be silent."""
+    if not study.outcome.time:
+        return
+    held = {
+        value_key(v) for each in cohorts for v in each.column(study.target, "the target").unique()
+    }
+    for value in (*study.outcome.event, *study.outcome.competing):
+        if value_key(value) not in held:
+            log.warning(
+                "No row has '%s' in '%s'. Check its spelling under `outcome`, since every value "
+                "that is not listed counts as censored.",
+                value,
+                study.target,
+            )
 
 
 def _settle_classes(study: Study, training: Sequence[Cohort], everyone: Sequence[Cohort]) -> Study:
