@@ -214,14 +214,14 @@ def test_flowers_own_loop_can_drive_a_strategy(tmp_path):
         assert np.array_equal(value, results[0][name])
 
 
-def poison(monkeypatch, when):
-    """Make training end in NaN at the sites and rounds for which `when(site, round)` holds."""
+def poison(monkeypatch, when, value=np.nan):
+    """Make training end in `value` at the sites and rounds for which `when(site, round)` holds."""
     real = training.train
 
     def intercept(site, message, answer):
         def broken(network, *arguments, **options):
             trained = real(network, *arguments, **options)
-            network.parameters[0] = np.nan
+            network.parameters[0] = value
             return trained
 
         bad = message.metadata.message_type == "train" and when(site, round_of(message))
@@ -253,7 +253,7 @@ def test_divergence_everywhere_fails_clearly_and_keeps_the_last_model(tmp_path, 
 
 
 def test_divergence_is_named_under_cross_validation_too(tmp_path, monkeypatch):
-    kinds, poisoned = set(), poison(monkeypatch, lambda site, number: True)
+    kinds, poisoned = set(), poison(monkeypatch, lambda site, number: True, value=1e15)
 
     def record(site, message, answer):
         kinds.add(kind_of(message))
