@@ -27,7 +27,7 @@ from benchmarks.unseen_tables import UNSEEN
 from flame_server import simulate
 
 # None of these changes the model.
-BRIEF = {"sites_alone": False, "importance_rows": 0, "report.enabled": False}
+BRIEF = {"split.test": 0.2, "sites_alone": False, "importance_rows": 0, "report.enabled": False}
 
 
 def lightgbm(features, labels, training, test):

@@ -24,6 +24,7 @@ FIGURES = ("accuracy", "roc_auc", "macro_f1")
 
 def run(table, study, seed, settings):
     """The test figures, the rounds, and the seconds by the clock and of CPU."""
+    settings = {"split.test": 0.2, **settings}
     started, cpu = time.perf_counter(), sum(os.times()[:4])
     with tempfile.TemporaryDirectory() as out:
         metrics = simulate(

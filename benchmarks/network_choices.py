@@ -28,6 +28,7 @@ ARMS = [
     "network.model=lstm",
 ]
 NETWORK_ALONE = {
+    "split.test": 0.2,
     "trees.mode": "none",
     "linear.enabled": False,
     "fusion.refit": False,

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,18 +12,18 @@ from flame_common.model import Model
 from flame_common.numerics.metrics import Floats
 from flame_common.numerics.scores import confusion, score_positions
 from flame_common.protocol.requests import Answer, SumRequest
-from flame_common.protocol.sums import Totals
 from flame_common.scoring.auc import placements
 from flame_common.scoring.logistic import log_odds, newton_sums
+from flame_common.scoring.rows import ScoredRows
 
 
 @dataclass(frozen=True)
-class Predictions:
+class Predictions(ScoredRows):
     labels: NDArray[np.intp]
     patients: NDArray[np.intp]
     probabilities: Floats  # [model, row, class], with the fused model last
     predicted: NDArray[np.intp]  # [model, row]
-    rows_a_patient: float = np.inf  # the most that a patient's rows weigh in a noisy sum
+    rows_a_patient: float = np.inf
 
     @classmethod
     def of(
@@ -41,15 +40,6 @@ class Predictions:
         alone = [as_trained[name] for name in members]
         predicted = np.array([*(p.argmax(axis=1) for p in alone), model.decide(fused)])
         return cls(labels, patients, np.array([*alone, fused]), predicted, rows_a_patient)
-
-    @cached_property
-    def weights(self) -> Floats:
-        _, patient, rows = np.unique(self.patients, return_inverse=True, return_counts=True)
-        return np.asarray(np.minimum(1, self.rows_a_patient / rows[patient]))
-
-    def ask(self, request: SumRequest) -> Totals:
-        """The `Ask` of rows that are at hand, which need no noise."""
-        return {name: np.asarray(sums, np.float64) for name, sums in self.answer(request).items()}
 
     def answer(self, request: SumRequest) -> Answer:
         overall: Answer = {}

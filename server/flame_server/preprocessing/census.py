@@ -45,7 +45,7 @@ def settle_scope(setup: Setup, census: Totals) -> tuple[Scope, list[str]]:
         )
     if left_out:
         warnings.append(
-            f"At most {counted(most, 'row')} of any patient are learnt from, so that the noise can "
+            f"The model learns from at most {counted(most, 'row')} of a patient, so that noise can "
             f"hide each patient. That leaves out about {max(left_out, 0.001):.1%} of the rows."
         )
     return scope, warnings

@@ -14,23 +14,23 @@ from flame_common.model import Model
 from flame_common.numerics.metrics import Floats
 from flame_common.numerics.scores import score_positions
 from flame_common.protocol.requests import Answer, SumRequest
-from flame_common.protocol.sums import Totals
 from flame_common.scoring.auc import placements
 from flame_common.scoring.logistic import log_odds, newton_sums, risk_at
 from flame_common.scoring.outcomes.concordance import pair_terms
 from flame_common.scoring.outcomes.follow_up import intervals_of, own_pairs
+from flame_common.scoring.rows import ScoredRows
 
 Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
-class PredictedRows:
+class PredictedRows(ScoredRows):
     outcome: Outcome
     observed: Observed
     patients: Indices
     predictions: Floats  # [model, row, column], with the fused model last
     interval: Floats | None = None  # [row, 2], about the fused model's number
-    rows_a_patient: float = np.inf  # the most that a patient's rows weigh in a noisy sum
+    rows_a_patient: float = np.inf
 
     @classmethod
     def of(
@@ -51,15 +51,6 @@ class PredictedRows:
         outcome, joined = scorers[0][0].manifest.inputs.outcome, np.concatenate(predictions, axis=1)
         interval = np.concatenate(intervals) if len(intervals) == len(scorers) else None
         return cls(outcome, observed, patients, joined, interval, rows_a_patient)
-
-    @cached_property
-    def weights(self) -> Floats:
-        _, patient, rows = np.unique(self.patients, return_inverse=True, return_counts=True)
-        return np.asarray(np.minimum(1, self.rows_a_patient / rows[patient]))
-
-    def ask(self, request: SumRequest) -> Totals:
-        """The `Ask` of rows that are at hand, which need no noise."""
-        return {name: np.asarray(sums, np.float64) for name, sums in self.answer(request).items()}
 
     def answer(self, request: SumRequest) -> Answer:
         match request:

@@ -1,0 +1,28 @@
+"""What scored rows have in common, whatever their outcome."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flame_common.numerics.metrics import Floats
+from flame_common.protocol.requests import Answer, SumRequest
+from flame_common.protocol.sums import Totals
+
+
+class ScoredRows(ABC):
+    patients: NDArray[np.intp]
+    rows_a_patient: float  # the most that a patient's rows weigh in a noisy sum
+
+    @cached_property
+    def weights(self) -> Floats:
+        _, patient, rows = np.unique(self.patients, return_inverse=True, return_counts=True)
+        return np.asarray(np.minimum(1, self.rows_a_patient / rows[patient]))
+
+    @abstractmethod
+    def answer(self, request: SumRequest) -> Answer: ...
+
+    def ask(self, request: SumRequest) -> Totals:
+        """The `Ask` of rows that are at hand, which need no noise."""
+        return {name: np.asarray(sums, np.float64) for name, sums in self.answer(request).items()}
