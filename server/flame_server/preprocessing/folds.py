@@ -14,6 +14,7 @@ from flame_server.federation.federation import Federation
 
 # Beyond it, a fifth of the patients gives narrow intervals in a sixth of the time.
 _MOST_PATIENTS = 20_000
+_FOLDS_FOR_FEWEST = 4  # with fewer folds the validation rows are less than a whole one
 Counts = dict[str, tuple[int, ...]]
 
 
@@ -60,6 +61,8 @@ def settle_folds(federation: Federation, census: Totals) -> Folds:
     warning = (
         f"The study has one split and no cross-validation, so its figures rest on few patients. "
         f"In {split.n_folds} folds, sums over fewer than {fewest} patients of "
-        f"'{classes[is_thin][0]}' could be found by subtraction. A lower split.folds may do."
+        f"'{classes[is_thin][0]}' could be found by subtraction."
     )
+    if split.n_folds != _FOLDS_FOR_FEWEST:
+        warning += f" split.folds={_FOLDS_FOR_FEWEST} needs the fewest patients."
     return Folds(census | count(1)[0], warnings=(warning,))
