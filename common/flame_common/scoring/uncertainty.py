@@ -7,6 +7,7 @@ import numpy as np
 from flame_common.numerics.metrics import Floats, label_metrics
 
 _RESAMPLES = 1000
+_NOISE_LEARNT = 15  # a model's effective parameters, each worth one squared standard error
 Z = 1.959964  # standard deviations either side that hold 95%
 LEAST_SQUARES = 0.5  # as of half a patient who is wrong, so that a perfect figure is not certain
 
@@ -51,6 +52,17 @@ def label_intervals(
 def normal_interval(share: float, variance: float) -> list[float]:
     low, high = wald(share, variance).interval
     return [max(0.0, low), min(1.0, high)]
+
+
+def across_folds(auc: float, interval: list[float]) -> list[float]:
+    """Widen a cross-validated AUC's interval, since each patient also trains the others' models.
+
+    That doubles the variance where the models have learnt only noise, and adds little where the
+    AUC is many standard errors from one half (Bates, Hastie and Tibshirani, 2024, give the cause).
+    """
+    signal = (2 * Z * (auc - 0.5) / (interval[1] - interval[0])) ** 2
+    factor = (1 + _NOISE_LEARNT / (_NOISE_LEARNT + signal)) ** 0.5
+    return [min(max(auc + factor * (end - auc), 0.0), 1.0) for end in interval]
 
 
 def wilson_interval(right: float, rows: float, noise: float = 0) -> tuple[float, float]:

@@ -5,12 +5,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from flame_common.data.folds import folds_at, parts_at, place_evenly, without_thin_parts
 from flame_common.data.outcomes import Survival
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
+from flame_common.scoring.uncertainty import across_folds, normal_interval
 from flame_common.study import Split
 from flame_server.preprocessing import folds
 from flame_server.run import coordinator
@@ -190,3 +192,21 @@ def test_a_hospitals_few_cases_are_scored_once_and_learnt_from_never(tmp_path):
     assert [rows["test"][2] for rows in metrics["fold_rows"]] == cases
     assert metrics["rows"]["train"][2] + metrics["rows"]["validation"][2] == sum(cases) - 2
     assert metrics["test"]["rows"] == sum(map(len, tables))
+
+
+@pytest.mark.parametrize("signal", [0, 0.25])
+def test_a_cross_validated_interval_covers_although_the_folds_train_each_other(signal):
+    rng, covered, fold = np.random.default_rng(0), [], np.arange(200) % 5
+    labels = np.arange(200) // 100
+    for _ in range(600):
+        rows = rng.normal(size=(200, 8)) + signal * labels[:, None]
+        learnt = np.array([(labels - 0.5)[fold != k] @ rows[fold != k] for k in range(5)])
+        learnt /= np.linalg.norm(learnt, axis=1, keepdims=True)
+        scores = (rows * learnt[fold]).sum(axis=1)
+        wins = scores[100:, None] > scores[:100]
+        plain = normal_interval(wins.mean(), (wins.mean(0).var() + wins.mean(1).var()) / 100)
+        truth = norm.cdf(signal * learnt.sum(axis=1).mean() / 2**0.5)
+        intervals = plain, across_folds(wins.mean(), plain)
+        covered.append([low < truth < high for low, high in intervals])
+    plain, widened = np.mean(covered, axis=0)
+    assert 0.92 < widened < 0.98 and (signal or plain < 0.9)
