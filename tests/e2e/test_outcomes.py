@@ -101,7 +101,7 @@ def test_folds_are_fitted_and_a_site_may_have_no_events(tmp_path, monkeypatch):
 
 def test_the_folds_set_the_baseline_of_a_member_that_overfits(tmp_path, monkeypatch):
     """Fitted to the rows that the trees memorised, it is too high for new patients."""
-    table, fresh, before = cohort(400), cohort(3000, seed=1), []
+    table, fresh, before = cohort(300), cohort(3000, seed=1), []
     monkeypatch.setattr(
         "flame_common.fitting.settle",
         lambda task, model: before.append(model) or settle(task, model),

@@ -4,7 +4,7 @@ A range that holds few patients is never looked into, so no patient's own time o
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from flame_common.data.schema import LIMIT_MARGIN, Schema
 from flame_common.errors import FlameError
 from flame_common.protocol.requests import SumRequest
 from flame_common.protocol.sums import Totals, above_noise
+from flame_common.scoring.outcomes.follow_up import spaced
 from flame_common.study import Study
 from flame_common.study.defaults import check_outcome
 from flame_common.study.file import update
@@ -30,6 +31,7 @@ _INTERVALS_OF_EVENTS, _FEWEST_LEAVING = 10, 12
 _MOST_CENSORED, _FEW_CENSORED = 0.25, 0.04  # of those at risk in an interval; of all patients
 _MOST_HALVINGS = 8
 _FOLLOWED_AT_A_HORIZON = 0.1  # of the patients, unless the study names its horizons
+_LEAST_GAIN = 3  # in log-likelihood, for an early interval without events
 _LEAST_EVENTS = 0.25  # a noisy count is raised to this, so that no hazard is zero
 
 
@@ -87,6 +89,11 @@ def _count(federation: Federation, edges: Floats) -> Floats:
     return federation.sum(CountTargets(arrays={"edges": edges}))["counts"]
 
 
+def _count_times(federation: Federation, edges: Floats) -> Floats:
+    """A range of time includes its upper edge instead."""
+    return _count(federation, np.where(edges > 0, np.nextafter(edges, np.inf), 0))
+
+
 def _fit_continuous(federation: Federation, rows: int) -> Continuous:
     setup = federation.setup
 
@@ -127,12 +134,7 @@ def _fit_survival(federation: Federation, outcome: Survival) -> Survival:
         raise FlameError(
             f"Too few training patients have a time above zero in '{outcome.time}'. Check --time."
         )
-    is_followed = _reaching(counts)[: len(ends)] >= _FOLLOWED_AT_A_HORIZON * counts.sum()
-    outcome = update(
-        outcome,
-        ends=_merged(ends, counts, fewest),
-        horizons=outcome.horizons or _round_times(ends[is_followed].max() or ends[-1]),
-    )
+    outcome = update(outcome, horizons=outcome.horizons or _default_horizons(ends, counts, fewest))
     if outcome.horizons[-1] > ends[-1] and federation.setup.inputs.is_conversion:
         raise FlameError(
             f"conversion.years is {outcome.horizons[-1]:g}, but too few patients are followed "
@@ -144,6 +146,10 @@ def _fit_survival(federation: Federation, outcome: Survival) -> Survival:
             f"beyond {ends[-1]:g} in '{outcome.time}'. Give times up to that, in the column's own "
             "unit."
         )
+    ends, counts, at_horizons = _divided_at(federation, outcome.horizons, ends, counts)
+    kept = _merged(ends, counts, at_horizons, fewest)
+    kept = [*_quiet_start(ends[: kept[0] + 1], counts[: kept[0] + 1], fewest), *kept]
+    outcome = update(outcome, ends=tuple(ends[kept].tolist()))
     federation.use_schema(update(federation.setup.inputs, scored=outcome))
     return _with_hazards(outcome, federation.sum(LifeTable()))
 
@@ -155,12 +161,8 @@ def _ranges(federation: Federation) -> tuple[Floats, Floats]:
     the end of follow-up.
     """
     setup, fewest = federation.setup, federation.setup.scope.min_rows
-
-    def count(edges: Floats) -> Floats:
-        return _count(federation, np.where(edges > 0, np.nextafter(edges, np.inf), 0))
-
     edges = DECADES[DECADES >= 0]
-    counts = count(edges[None])[0]
+    counts = _count_times(federation, edges[None])[0]
     counts *= above_noise(counts.sum(axis=1, keepdims=True), 1.25 * setup.cell_noise) > 0
     for _ in range(_MOST_HALVINGS):
         is_open = _fullness(counts, _reaching(counts), counts.sum(axis=0), fewest) > 1
@@ -170,7 +172,7 @@ def _ranges(federation: Federation) -> tuple[Floats, Floats]:
         if not len(at := np.flatnonzero(is_open)):
             break
         middles = np.array([_round_middle(*edges[index : index + 2]) for index in at])
-        lower = count(np.column_stack([edges[at], middles]))[:, 0]
+        lower = _count_times(federation, np.column_stack([edges[at], middles]))[:, 0]
         counts[at] -= lower
         edges, counts = np.insert(edges, at + 1, middles), np.insert(counts, at, lower, axis=0)
     return np.append(0, edges[2:]), counts
@@ -200,22 +202,74 @@ def _round_middle(low: float, high: float) -> float:
     return round(float(low + high) / 2, -math.floor(math.log10((high - low) / 2)))
 
 
-def _merged(ends: Floats, counts: Floats, fewest: float) -> tuple[float, ...]:
-    """Join the ranges into nearly full intervals. Enough rows leave in the last one too."""
-    kept, first, reaching, totals = [], 0, _reaching(counts), counts.sum(axis=0)
-    for at, end in enumerate(ends[:-1].tolist(), 1):
-        is_full = _fullness(counts[first:at].sum(axis=0), reaching[first], totals, fewest) >= 0.75
-        if end and is_full and counts[at : len(ends)].sum() >= 2 * fewest:
-            kept.append(end)
-            first = at
-    return (*kept, float(ends[-1]))
+def _divided_at(
+    federation: Federation, horizons: Sequence[float], ends: Floats, counts: Floats
+) -> tuple[Floats, Floats, list[int]]:
+    """The ranges, divided at the horizons, and the position of the end that stands for each.
+
+    A part that would be too short to hold enough rows is not counted, and the nearer end serves.
+    """
+    fewest, at_horizons = federation.setup.scope.min_rows, []
+    for horizon in horizons:
+        at = int(ends.searchsorted(horizon))
+        share = (horizon - ends[at - 1]) / (ends[at] - ends[at - 1])
+        if min(share, 1 - share) * counts[at].sum() >= fewest:
+            ((lower,),) = _count_times(federation, np.array([[ends[at - 1], horizon]]))
+            ends, counts = np.insert(ends, at, horizon), np.insert(counts, at, lower, axis=0)
+            counts[at + 1] -= lower
+        elif share < 0.5:
+            at -= 1
+        at_horizons.append(ends[at])
+    return ends, counts, ends.searchsorted(at_horizons).tolist()
 
 
-def _round_times(latest: float) -> tuple[float, ...]:
-    """The last three up to `latest` of 1, 2, 5, 10, 20, 50 and so on."""
+def _merged(ends: Floats, counts: Floats, at_horizons: list[int], fewest: float) -> list[int]:
+    """The positions of the intervals' ends. The horizons' come first, so that the constant hazard
+    within an interval does not decide their risks. The other ranges join into nearly full
+    intervals. Enough rows leave in each, and in the last one too.
+    """
+    left, reaching, totals = counts.sum(axis=1).cumsum(), _reaching(counts), counts.sum(axis=0)
+    kept = spaced([at for at in at_horizons[::-1] if at], left, 2 * fewest, [len(ends) - 1])
+    first = 0
+    for at in range(1, len(ends) - 1):
+        if _fullness(counts[first : at + 1].sum(axis=0), reaching[first], totals, fewest) >= 0.75:
+            kept = spaced([at], left, 2 * fewest, kept)
+        if at in kept:
+            first = at + 1
+    return kept
+
+
+def _quiet_start(ends: Floats, counts: Floats, fewest: float) -> list[int]:
+    """Where to part the first interval's ranges, if a constant hazard would put events in a
+    stretch that has next to none, as in the years of youth when the time is an age.
+
+    It is the likeliest point of change. A stretch counts as holding a few events even if it has
+    none, so that point does not follow the first patient.
+    """
+    events = counts[:, 1:].sum(axis=1).cumsum()
+    before, passed = events.clip(fewest / 2), ends / ends[-1]
+    after = events[-1] - before
+    at = np.flatnonzero((before < fewest) & (after >= fewest) & (events[-1] * passed > 2 * before))
+    parts = (before[at], passed[at]), (after[at], 1 - passed[at])
+    gains = np.sum([seen * np.log(seen / (events[-1] * share)) for seen, share in parts], axis=0)
+    return [int(at[gains.argmax()])] if gains.max(initial=0) > _LEAST_GAIN else []
+
+
+def _default_horizons(ends: Floats, counts: Floats, fewest: float) -> tuple[float, ...]:
+    """Up to three round times that enough patients reach, with enough events before them."""
+    is_followed = _reaching(counts)[: len(ends)] >= _FOLLOWED_AT_A_HORIZON * counts.sum()
+    has_events = counts[: len(ends), 1].cumsum() >= fewest
+    earliest = float(ends[has_events].min(initial=ends[-1]))
+    latest = max(float(ends[is_followed].max() or ends[-1]), earliest)
+    usual, closer = (_round_times(digits, earliest, latest) for digits in ((1, 2, 5), range(1, 10)))
+    return usual if len(usual) > 1 else closer or (latest,)
+
+
+def _round_times(digits: Sequence[int], earliest: float, latest: float) -> tuple[float, ...]:
+    """The last three in that span that are one of the `digits` times a power of ten."""
     power = math.floor(math.log10(latest))
-    times = [float(f"{digit}e{each}") for each in (power - 1, power) for digit in (1, 2, 5)]
-    return tuple(time for time in times if time <= latest)[-3:]
+    times = [float(f"{digit}e{each}") for each in (power - 1, power) for digit in digits]
+    return tuple(time for time in times if earliest <= time <= latest)[-3:]
 
 
 def _with_hazards(outcome: Survival, table: Totals) -> Survival:

@@ -70,7 +70,7 @@ def with_deaths(patients=1500):
 
 @pytest.mark.parametrize("is_dated", [False, True])
 def test_risks_are_the_true_incidences_despite_drop_out(tmp_path, is_dated):
-    table = with_deaths(4000)
+    table = with_deaths(8000)
     settings = {**FORECAST, **LINEAR, "conversion.landmark": 0, "features": ["frail"]}
     hazards = np.array([0.05, 0.2])
     if is_dated:
