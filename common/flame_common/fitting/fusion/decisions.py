@@ -99,10 +99,13 @@ def _reach_recall(ask: Ask, model: Model, weights: Floats, position: int, recall
     candidates = np.tile(weights, (len(_RECALL_FACTORS), 1))
     candidates[:, position] *= _RECALL_FACTORS
     counts = _confusions(ask, model, candidates, observed=True)[:, position]
-    needed = np.ceil(np.rint(counts.sum(axis=1).mean()) * recall - 1e-9)
+    total = counts.sum(axis=1).mean()
+    # A conversion study's counts are sums of risks. Rounded up, they could be out of reach.
+    is_whole = not model.manifest.inputs.scored
+    needed = np.ceil(np.rint(total) * recall - 1e-9) - 0.5 if is_whole else total * recall
     # The first count that looks enough may owe that to noise. But true positives only rise with the
     # factor, so their cumulative shortfall peaks where they become enough.
-    first = np.cumsum([0, *(needed - 0.5 - counts[:, position])]).argmax()
+    first = np.cumsum([0, *(needed - counts[:, position])]).argmax()
     if first == len(candidates):
         log.warning("No decision weights reach fusion.recall; the closest are kept.")
         first = np.rint(counts[:, position]).argmax()
