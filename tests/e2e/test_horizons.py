@@ -51,3 +51,11 @@ def test_with_age_as_the_time_youth_has_no_horizon_and_no_risk(tmp_path):
         assert len(horizons) > 1 and min(observed) > 0.01
         assert model.predict_risk(table, [20, 50]).mean(axis=0).max() < 0.004
     assert min(model.manifest.inputs.outcome.ends[0] for model in models) >= 50
+
+
+@pytest.mark.parametrize("censored", [0, 3])
+def test_there_is_no_c_index_if_all_have_the_event_at_one_time(tmp_path, censored):
+    table = cohort(600).assign(years=5, status=(np.arange(600) >= censored).astype(int))
+    run = study_on(tmp_path, table, **STUDY | {"split__test": 0.3, "report__enabled": True})
+    assert run.metrics["test"]["models"]["fused"]["c_index"] is None
+    assert "too few pairs of patients" in (run.folder / "report.html").read_text()

@@ -39,6 +39,11 @@ def points_of(scored: Json, about: Json) -> dict[str, str]:
 
 def _of_risks(scored: Json, about: Json) -> Mapping[str, str]:
     points = {}
+    if scored["models"]["fused"]["c_index"] is None:
+        points["C-index"] = (
+            "There is none, since too few pairs of patients show who had the event first. If "
+            "nearly all have the same time, drop --time and predict the event as a class."
+        )
     if horizon := scored["horizon"]:
         name = risk_name(about, horizon)
         at_horizon = scored | {"risk_class": name, "curves": {name: scored["curves"][horizon]}}

@@ -80,7 +80,9 @@ def c_indices(
         spurious = (itself + tied_failed * (by_interval**2 - itself).clip(0)).sum() / 2
         lacking = (events * tied_mixed) @ censored.T / 2
         pairs = sums["pairs"][model] / rows - cells.pairs - spurious + lacking.sum()
-        if pairs * rows <= 3 * noise + 1e-9:
+        # Where most times are tied, the pairs are a small difference of large, inexact sums.
+        doubt = 3 * noise + 2 * spurious * (sample.fewest + rows**0.5)
+        if pairs * rows <= doubt + 1e-9:
             found.append(None)
             continue
         excess = sums["excess"][model] / rows - spurious * (0.5 - cells.c_index)
