@@ -47,6 +47,8 @@ class Description(Settings):
     labels: tuple[str, ...] = Field(max_length=MAX_CLASSES)  # the classes that are common here
     columns: dict[str, ColumnDescription] = Field(max_length=MAX_FEATURES)
     ignored: tuple[str, ...]  # which of the study's `ignore` names the table has
+    # Columns that are named like a patient's id, even if the study does not use them.
+    named_like_ids: tuple[str, ...] = Field((), max_length=MAX_FEATURES)
     min_sites: int = Field(ge=1)
     min_patients: int = Field(ge=1)
     has_many_numbers: bool = False  # in the target, which is then continuous

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from flame_common.computations.control import Receipt
 from flame_common.computations.labels import ColumnDescription, Description, Notify
-from flame_common.data.columns import NEVER_FEATURES, Kind, blank_class_advice, natural_order
+from flame_common.data.columns import (
+    NEVER_FEATURES,
+    Kind,
+    blank_class_advice,
+    is_named_like_patients,
+    natural_order,
+)
 from flame_common.data.limits import check_classes
 from flame_common.data.outcomes.reading import strata
 from flame_common.data.schema import Category, Feature, Number, Schema
@@ -45,6 +51,8 @@ def agree(
     for name in study.ignore:
         if name not in ignored:
             raise FlameError(f"No table has the column '{name}' to ignore.{suggest(name, by_name)}")
+
+    _require_one_key(descriptions)
 
     left_out = dict.fromkeys(study.ignore, "ignored")
     if study.id_column:
@@ -118,6 +126,24 @@ def agree(
         disagreements.notice,
         disagreements.can_differ,
     )
+
+
+def _require_one_key(descriptions: Mapping[str, Description]) -> None:
+    """A small site's few ids can pass for a code, and it would then count its rows as patients."""
+    for key in sorted({own.id for own in descriptions.values() if own.id}):
+        missed = [site for site, own in descriptions.items() if not own.id and _has(own, key)]
+        if missed:
+            raise FlameError(
+                f"Some sites take '{key}' for the patient's id, but the rows at {some(missed)} do "
+                f"not show that it is. Give --id '{key}', or --id none if every row is a different "
+                "patient."
+            )
+
+
+def _has(description: Description, key: str) -> bool:
+    """A site whose policy forbids its id does not report that id, but uses it."""
+    unused = description.named_like_ids if is_named_like_patients(key) else description.ignored
+    return column_key(key) in map(column_key, (*description.columns, *unused))
 
 
 def _classes(
