@@ -181,7 +181,7 @@ def _places(
 
 def _check_statuses(study: Study, cohorts: Sequence[Cohort]) -> None:
     """Any value that is not listed counts as censored, so a misspelt one would be silent."""
-    if not study.outcome.time:
+    if not study.outcome.time or study.conversion.years:  # whose target is read as stages
         return
     held = {
         value_key(v) for each in cohorts for v in each.column(study.target, "the target").unique()

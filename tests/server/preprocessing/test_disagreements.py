@@ -10,7 +10,7 @@ from flame_common.data.cohort import Cohort
 from flame_common.data.limits import MAX_FEATURES, MAX_INPUTS
 from flame_common.errors import FlameError
 from flame_common.study import MAX_CLASSES, MAX_SITES, Study
-from flame_common.study.file import load_study
+from flame_common.study.file import load_study, update
 from flame_common.transport.wire import MAX_MESSAGE_BYTES
 from flame_server.preprocessing import prepare
 from flame_server.simulation import demo
@@ -152,7 +152,10 @@ def test_switzerlands_cholesterol_is_the_one_warning_of_the_heart_study(
     public_data, tmp_path, caplog
 ):
     config = Path(__file__).parents[3] / "configs" / "heart.yaml"
-    stage(load_study(config, {"data": sorted((public_data / "heart").iterdir())}), tmp_path)
+    data = {"data": sorted((public_data / "heart").iterdir())}
+    stage(load_study(config, data), tmp_path)
+    assert not caplog.messages  # the file lists that zero as missing
+    stage(update(load_study(config, data), missing=()), tmp_path)
     (warning,) = caplog.messages
     assert "switzerland.data, 'chol' is 0 in every row" in warning
 

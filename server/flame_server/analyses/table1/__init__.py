@@ -110,6 +110,7 @@ class _Figures:
         self, setup: Setup, groups: Groups, request: Characteristics, totals: Totals
     ) -> None:
         self._scope, self._patients, self._totals = setup.scope, groups.patients, totals
+        self._inputs = set(setup.inputs.feature_names)  # the outcome itself has wider limits
         self._features = described(setup.inputs, setup.cohort.target)
         ends = np.cumsum([len(cells_of(feature)) for feature in self._features])
         self._counts = np.split(totals["counts"], ends[:-1])
@@ -197,7 +198,7 @@ class _Figures:
         ends, fewest = np.array(number.reached), self._scope.min_patients
         is_far = (ends < q1[0] - _FENCE * spread) | (ends > q3[0] + _FENCE * spread)
         is_heavy = fewest * (ends - mean[0]) ** 2 > _MOST_IN_A_TAIL * present[0] * variance[0]
-        if (is_far & is_heavy).any():
+        if number.name in self._inputs and (is_far & is_heavy).any():
             mean = variance = np.full_like(mean, np.nan)
         # The noise is sized to the column's reach, which a long tail puts far beyond a group's own.
         noise = np.sqrt(in_squares + 4 * shift**2 * in_distances)
