@@ -14,7 +14,7 @@ _SHARE_ROUNDING = 0.011
 
 
 def find_twins(ask: Ask, setup: Setup, rows: float) -> tuple[Schema, dict[str, str]]:
-    """The schema without the later of each such pair, and why each input was left out."""
+    """The schema without one of each such pair, and why each input was left out."""
     schema, fewest = setup.inputs, setup.scope.min_rows
     names, owner = schema.input_names, np.array(schema.input_features)
     by_name = {name: share for f in schema.features for name, share in _high_shares(f).items()}
@@ -36,7 +36,10 @@ def find_twins(ask: Ask, setup: Setup, rows: float) -> tuple[Schema, dict[str, s
     counts = np.minimum(totals["differences"], totals["agreements"])
 
     dropped: dict[str, str] = {}
-    for kept, twin in sorted(pairs[counts < fewest].tolist()):
+    # A flag can go whole, but a level that goes would be read as another level.
+    is_flag = np.bincount(owner)[owner] <= 2
+    ranked = (sorted((is_flag[at], at) for at in pair) for pair in pairs[counts < fewest])
+    for (_, kept), (_, twin) in sorted(ranked):
         if names[kept] not in dropped:
             dropped.setdefault(names[twin], f"all but the same as {names[kept]}")
     features = (_without(feature, dropped) for feature in schema.features)
