@@ -187,8 +187,8 @@ def _validation(run: RunRecord, validation: Validation) -> list[str]:
             f"Performance was estimated by {validation.name}, with a patient’s rows kept in one "
             "fold. All training and tuning were repeated without each fold, whose predictions "
             "were then pooled. The choice of predictors and their scaling, which use no outcome, "
-            "were shared by the folds. The final model learnt from all folds. Intervals of "
-            "discrimination were widened for the dependence between folds."
+            "were shared by the folds. The final model learnt from all folds. The interval "
+            "of any overall ROC-AUC or C-index was widened for the dependence between folds."
         )
     elif test := metrics.get("test"):
         about = "about " if metrics["privacy"]["epsilon"] else ""
