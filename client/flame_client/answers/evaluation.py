@@ -23,12 +23,11 @@ def score(rows: Rows, request: Score | ScoreHistograms) -> Answer:
 
 
 def predictions_on(rows: Rows, model: Model, members: tuple[str, ...] = ()) -> Predictions:
-    # With no noise to bound, all of a patient's rows count in full.
-    most = rows.setup.scope.rows_a_patient if rows.setup.cell_noise else np.inf
-
     def predict(model: Model, rows: Rows) -> Predictions:
         as_trained = by_member(model.with_manifest(calibrations={}), rows)
-        return Predictions.of(model, members, as_trained, rows.labels, rows.patients, most)
+        return Predictions.of(
+            model, members, as_trained, rows.labels, rows.patients, rows.most_weight
+        )
 
     by_fold = [predict(*scorer) for scorer in scorers(model, rows)]
     return replace(

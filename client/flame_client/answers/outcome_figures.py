@@ -1,7 +1,5 @@
 """How a finished model of a time or a number does on a site's test rows, as sums."""
 
-import numpy as np
-
 from flame_client.answers.predictions import by_member, scorers
 from flame_client.answers.registry import answer
 from flame_client.site.session import Rows, Session
@@ -18,7 +16,5 @@ def _score(request: OfOutcome, session: Session) -> Answer:
 
 
 def predicted_rows(rows: Rows, model: Model, members: tuple[str, ...] = ()) -> PredictedRows:
-    # With no noise to bound, all of a patient's rows count in full.
-    most = rows.setup.scope.rows_a_patient if rows.setup.cell_noise else np.inf
     by_fold = [(own, by_member(own, fold)) for own, fold in scorers(model, rows)]
-    return PredictedRows.of(members, by_fold, rows.observed, rows.patients, most)
+    return PredictedRows.of(members, by_fold, rows.observed, rows.patients, rows.most_weight)

@@ -101,6 +101,11 @@ class Rows:
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
     @property
+    def most_weight(self) -> float:
+        """Of one patient's rows in a sum that scores. With no noise to bound, all count in full."""
+        return self.setup.scope.rows_a_patient if self.setup.cell_noise else np.inf
+
+    @property
     def observed(self) -> Observed:
         return Observed(self.labels, self.values)
 
@@ -123,6 +128,7 @@ class Session:
     kept: dict[object, Any] = field(default_factory=dict)  # what answers reuse, such as a network
     model: int | None = None  # in the same sums: each fold's, and then the delivered one
     _rows: dict[Part, Rows] = field(default_factory=dict)
+    _parent: "Session | None" = None  # of a model's session
 
     @property
     def state_folder(self) -> Path:
@@ -132,7 +138,7 @@ class Session:
     def for_model(self, model: int) -> "Session":
         """The same table, with parts, caches and state of that model's own."""
         if (key := (Session, model)) not in self.kept:
-            self.kept[key] = replace(self, model=model, kept={}, _rows={})
+            self.kept[key] = replace(self, model=model, kept={}, _rows={}, _parent=self)
         return cast(Session, self.kept[key])
 
     @cached_property
@@ -146,6 +152,8 @@ class Session:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
+        if self._parent:
+            return self._parent._table
         return absent.permitted_table(self.cohort, self.setup.inputs, self.site.policy)
 
     def present(self, features: Iterable[str]) -> list[str]:

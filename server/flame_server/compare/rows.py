@@ -13,10 +13,9 @@ from flame_common.data.columns import positions
 from flame_common.data.outcomes import Observed
 from flame_common.data.outcomes.reading import strata
 from flame_common.data.schema import Schema
-from flame_common.data.splits import Part
+from flame_common.data.splits import NO_PART, Part
 from flame_common.study import Study
 
-UNUSED = -1
 Encode = Callable[[pd.DataFrame, str], NDArray[np.float32]]
 
 
@@ -33,7 +32,7 @@ def parts_of(cohorts: Sequence[Cohort], split: pd.DataFrame) -> NDArray[np.int8]
     """`split` is a run's split.csv. Hospitals that are held out take the test rows' place."""
     names = {part.name.lower(): int(part) for part in Part}
     if split["part"].eq("held out").any():
-        names |= {"held out": int(Part.TEST), "test": UNUSED}
+        names |= {"held out": int(Part.TEST), "test": int(NO_PART)}
     by_file = [
         own.set_index("row")["part"].loc[cohort.table.index + 1].map(names).to_numpy()
         for (_, own), cohort in zip(split.groupby("file"), cohorts, strict=True)

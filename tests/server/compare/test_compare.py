@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.neighbors import KNeighborsClassifier
 
 from flame_common.data.schema import Number, Schema
-from flame_common.data.splits import Part
+from flame_common.data.splits import NO_PART, Part
 from flame_common.errors import FlameError
 from flame_common.study.file import load_study
 from flame_common.study.network_catalogue import KELM_VARIANTS, network_names
@@ -25,7 +25,7 @@ from flame_server.compare.classical import folds_of, train_classical
 from flame_server.compare.comparison import compare
 from flame_server.compare.jobs import Assignment
 from flame_server.compare.plan import choose, seeds_of, tables_for
-from flame_server.compare.rows import UNUSED, LabelledRows, parts_of, read_cohorts
+from flame_server.compare.rows import LabelledRows, parts_of, read_cohorts
 from flame_server.compare.significance import holm, pairwise_tests
 from flame_server.compare.workers import Workers
 from flame_server.simulation.staging import stage
@@ -153,7 +153,7 @@ def test_held_out_hospitals_take_the_test_rows_place(tmp_path):
     tables = patients(60), patients(40, 1), patients(50, 2)
     rows = rows_of(tmp_path, *tables, **{"split.held_out": "hospital-2"})
     assert np.flatnonzero(rows.parts == Part.TEST).tolist() == list(range(60, 100))
-    assert (rows.parts[:60] == UNUSED).any() and len(set(rows.patients)) == 150
+    assert (rows.parts[:60] == NO_PART).any() and len(set(rows.patients)) == 150
 
 
 def test_tuning_equals_scikit_learns_and_never_sees_a_test_label(tmp_path):
