@@ -26,7 +26,7 @@ from support.federation import free_port
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "docker-compose.yml").read_text())["services"]
 STAGES = (DEPLOY / "Dockerfile").read_text().split("\nFROM ")
-QUICK = "--set network.rounds=2 --set network.warm_start_epochs=1 --set trees.rounds=3"
+QUICK = "--set network.rounds=2 --set trees.rounds=3 --set importance_rows=0"
 SHELL = {"FLAME_FLAGS": QUICK, "FLAME_DASHBOARD_TOKEN": "a-token-for-these-tests"}
 
 
@@ -169,9 +169,7 @@ def test_each_party_is_dealt_its_own_key_and_rows_alone(project):
     patients = [pd.read_parquet(dealt / site / "patients.parquet")["RID"] for site in SITES]
     assert sorted(pd.concat(patients)) == sorted(synthetic_cohort(seed=0)["RID"])
     assert min(map(len, patients)) >= 30
-    assert (
-        not pd.read_csv(dealt / "server" / "reference.csv")["RID"].isin(pd.concat(patients)).any()
-    )
+    assert {path.name for path in (dealt / "server").iterdir()} == {"kit", "study.yaml"}
 
 
 def test_setup_keeps_whole_volumes_and_starts_afresh_when_one_was_removed(project, tmp_path):

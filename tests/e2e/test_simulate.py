@@ -12,6 +12,7 @@ import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
 import flame_server
+from flame_common.study.file import load_study
 from flame_server.simulation.demo import STAGES, synthetic_cohort
 from support.commands import BIN, QUICK_FLAGS, is_alive, logged_rounds, run, wait_for
 from support.local import model_files, rounds_of, study_on
@@ -185,12 +186,14 @@ def test_many_sites_share_processes(tmp_path):
 
 
 def test_the_demo_is_marked_synthetic_and_can_be_predicted_from(tmp_path):
-    quick = ["--set=network.rounds=2", "--set=trees.rounds=20", "--set=importance_rows=0"]
+    quick = ["--set=network.rounds=2", "--set=trees.rounds=10", "--set=importance_rows=0"]
     output = run("flame", "simulate", *quick, "--out=demo", cwd=tmp_path).stdout
     metrics = json.loads((tmp_path / "demo/metrics.json").read_text())
     assert "synthetic" in output
     assert (metrics["synthetic"], metrics["pooled_rows"]) == (True, False)
+    assert metrics["test"]["rows"] == 1737  # cross-validated, as by default
     assert metrics["test"]["models"]["fused"]["accuracy"] > 0.6
+    assert load_study(tmp_path / "demo/study.yaml", {}).trees.mode == "federated"
     run("flame", "predict", "demo", "demo/synthetic/cohort.csv", "--out=p.csv", cwd=tmp_path)
     assert len(pd.read_csv(tmp_path / "p.csv")) == 1737
 

@@ -243,19 +243,15 @@ def _scans(
 
 
 def write_study(folder: Path) -> dict[str, object]:
-    """Write the sites' cohort and the coordinator's own, and return the demo's settings."""
+    """Write the cohort, and return settings that only describe it: the demo shows the defaults."""
     folder.mkdir(parents=True, exist_ok=True)
-    cohort, reference = folder / "cohort.csv", folder / "reference.csv"
-    own = synthetic_cohort(seed=1, rows=1000).drop(columns="Test_data")
-    for table, path in ((synthetic_cohort(seed=0), cohort), (own, reference)):
-        pyarrow.csv.write_csv(pyarrow.Table.from_pandas(table), path)  # pandas takes a second
+    cohort = folder / "cohort.csv"
+    table = synthetic_cohort(seed=0).drop(columns="Test_data")
+    pyarrow.csv.write_csv(pyarrow.Table.from_pandas(table), cohort)  # pandas takes a second
     return {
         "name": "synthetic-demo",
         "synthetic": True,
         "data": [cohort],
         "target": "Diagnosis",
         "classes": STAGES,
-        "split.column": "Test_data",
-        "trees.reference": reference,
-        "trees.feature_fraction": 0.3,
     }

@@ -18,7 +18,7 @@ from flame_server.simulation.dealing import DEFAULT_SITES
 from flame_server.simulation.staging import stage
 
 SITES = tuple(f"site-{n}" for n in range(1, DEFAULT_SITES + 1))
-KIT, TABLE, STUDY, REFERENCE = "kit", "patients.parquet", "study.yaml", "reference.csv"
+KIT, TABLE, STUDY = "kit", "patients.parquet", "study.yaml"
 
 
 def deal_out(out: Path, host: str, port: int) -> None:
@@ -39,10 +39,7 @@ def deal_out(out: Path, host: str, port: int) -> None:
             shutil.copytree(authority.folder / party, out / party / KIT, dirs_exist_ok=True)
         for site in SITES:
             shutil.copyfile(tables[site], out / site / TABLE)
-        assert study.trees.reference
-        shutil.copyfile(study.trees.reference, out / SERVER / REFERENCE)
-    study = update(study, data=(), trees=update(study.trees, reference=Path(REFERENCE)))
-    write_atomically(out / SERVER / STUDY, dump_settings(study).encode())
+    write_atomically(out / SERVER / STUDY, dump_settings(update(study, data=())).encode())
     log.info("Dealt the synthetic cohort and the kits to %s.", ", ".join(SITES))
 
 
@@ -52,7 +49,7 @@ def _is_ready(out: Path, host: str, port: int) -> bool:
         authorities = {Kit.open(out / site / KIT, "site").authority for site in SITES}
     except FlameError:
         return False
-    files = [out / SERVER / STUDY, out / SERVER / REFERENCE, *(out / s / TABLE for s in SITES)]
+    files = [out / SERVER / STUDY, *(out / site / TABLE for site in SITES)]
     return (
         (server.settings.host, server.settings.port) == (host, port)
         and authorities == {server.authority}

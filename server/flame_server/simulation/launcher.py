@@ -52,7 +52,7 @@ def run_simulation(
     folder.create(staged.study)
     try:
         if is_demo:
-            _keep_demo_tables(staged, scratch / "synthetic", folder)
+            _keep_demo_table(staged, scratch / "synthetic", folder)
         write_csv(folder.path / "split.csv", staged.split())
         authority = Authority.create(scratch / "kits", "127.0.0.1", 0, days=365)
         kits = {name: authority.folder / f"site-{n}" for n, name in enumerate(staged.tables)}
@@ -103,16 +103,11 @@ def _equip(sites: list[dict[str, str]], study: Study) -> None:
             write_atomically(Path(site["state"], kit.SECRET), secret)
 
 
-def _keep_demo_tables(staged: Stage, tables: Path, folder: RunFolder) -> None:
-    """Copy them into the run, so that `flame predict` has a file to try and study.yaml reruns."""
+def _keep_demo_table(staged: Stage, tables: Path, folder: RunFolder) -> None:
+    """Copy it into the run, so that `flame predict` has a file to try and study.yaml reruns."""
     shutil.copytree(tables, folder.path / tables.name)
-    study = staged.study
-
-    def kept(path: Path | None) -> Path | None:
-        return Path(tables.name, path.name) if path and path.parent == tables.resolve() else path
-
-    trees = update(study.trees, reference=kept(study.trees.reference))
-    folder.write_study(update(study, data=tuple(map(kept, study.data)), trees=trees))
+    (cohort,) = staged.study.data
+    folder.write_study(update(staged.study, data=(Path(tables.name, cohort.name),)))
 
 
 def over_the_link(hospitals: Hospitals, coordinate: Callable[[Grid, UserConfig], None]) -> Runtime:
