@@ -40,7 +40,9 @@ class Network(nn.Module):
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         return self.criterion(self(inputs), targets)
 
-    def write_gradient(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
+    def write_gradient(
+        self, inputs: Tensor, targets: Tensor, rng: np.random.Generator
+    ) -> Tensor | float:
         """Overwrite each parameter's `.grad` with the gradient of the loss, and return the loss.
 
         `inputs` has `d_in` columns. `targets` are in the form that the `criterion` takes.

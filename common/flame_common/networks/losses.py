@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from flame_common.data.outcomes import ScoredOutcome
+from flame_common.networks.by_hand import Floats
 
 
 class CrossEntropy:
@@ -13,10 +14,13 @@ class CrossEntropy:
     def __call__(self, scores: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(scores, targets)
 
-    def with_gradient(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        log_probabilities, targets = scores.log_softmax(1), targets / len(scores)
-        loss = -log_probabilities.view(-1).dot(targets.view(-1))
-        return loss, log_probabilities.exp_().mul_(targets.sum(1, keepdim=True)).sub_(targets)
+    def with_gradient(self, scores: Floats, targets: Floats) -> tuple[float, Floats]:
+        targets = targets / len(scores)
+        shifted = scores - scores.max(1, keepdims=True)
+        odds = np.exp(shifted)
+        totals, weights = odds.sum(1), targets.sum(1)
+        loss = float(np.log(totals) @ weights - np.vdot(shifted, targets))
+        return loss, odds * (weights / totals)[:, None] - targets
 
     def of_ensemble(self, scores: Tensor, targets: Tensor) -> Tensor:
         """The mean loss of k networks, from scores of shape (rows, k, outputs)."""
@@ -34,14 +38,12 @@ class OutcomeLoss:
         self._outcome = outcome
 
     def __call__(self, scores: Tensor, targets: Tensor) -> Tensor:
-        loss, gradient = self.with_gradient(scores.detach(), targets)
-        return loss + ((scores - scores.detach()) * gradient).sum()
+        loss, gradient = self.with_gradient(scores.detach().cpu().numpy(), targets.cpu().numpy())
+        return ((scores - scores.detach()) * torch.from_numpy(gradient).to(scores)).sum() + loss
 
-    def with_gradient(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        given = scores.cpu().numpy(), targets.cpu().numpy()
-        with np.errstate(all="ignore"):  # the trainer's caller reports divergence
-            loss, gradient = self._outcome.losses(*given).mean(), self._outcome.gradients(*given)
-        return scores.new_tensor(loss), torch.from_numpy(gradient / len(scores)).to(scores)
+    def with_gradient(self, scores: Floats, targets: Floats) -> tuple[float, Floats]:
+        loss = float(self._outcome.losses(scores, targets).mean())
+        return loss, (self._outcome.gradients(scores, targets) / len(scores)).astype(np.float32)
 
     def of_ensemble(self, scores: Tensor, targets: Tensor) -> Tensor:
         return self(scores.flatten(0, 1), targets.repeat_interleave(scores.shape[1], dim=0))

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from flame_common.data.outcomes.base import Targets
@@ -60,9 +62,15 @@ def train(
     _set_training_mode(network.module, min(batch_sizes))
     network.module.is_pretraining = pretraining
 
-    total_loss = torch.zeros((), device=device)
+    total_loss: Tensor | float = 0.0
     gpus = [device] if device.type == "cuda" else []
-    with one_thread(), torch.no_grad(), torch.random.fork_rng(gpus):
+    with (
+        one_thread(),
+        _blas().limit(limits=1),
+        np.errstate(all="ignore"),  # the caller reports divergence
+        torch.no_grad(),
+        torch.random.fork_rng(gpus),
+    ):
         _seed_torch(device, int(rng.integers(2**63)))
         for _ in range(epochs):
             order = torch.from_numpy(rng.permutation(len(targets))).to(device)
@@ -79,6 +87,12 @@ def train(
                 step(excess if drift is None else None)
     steps = epochs * len(batch_sizes)
     return LocalTraining(float(total_loss) / steps, step_weight(steps, settings.momentum))
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """NumPy's. Finding it takes milliseconds."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _class_weights(

@@ -7,8 +7,11 @@ import pytest
 import torch
 
 from flame_common.networks import build_network
+from flame_common.networks.base import FlatNetwork
+from flame_common.networks.by_hand import Dropout
 from flame_common.networks.layers import ByteDropout
 from flame_common.networks.trainer import step_weight, train
+from flame_common.study.network_catalogue import MAX_THRESHOLDS
 from support.networks import numbers, training_settings
 
 
@@ -30,34 +33,58 @@ def test_the_default_network_has_batch_norm_only_if_asked(settings, expected):
     assert sum(isinstance(layer, torch.nn.BatchNorm1d) for layer in layers) == expected
 
 
+class DrawnDropout(torch.nn.Module):
+    """Drops the units that a handwritten gradient would, given a generator in the same state."""
+
+    def __init__(self, share, rng):
+        super().__init__()
+        self.dropout, self.rng = Dropout(share), rng
+
+    def forward(self, hidden):
+        is_kept = self.dropout.draw(hidden.T.shape, self.rng) >= self.dropout.dropped
+        return hidden * torch.from_numpy(is_kept.T * self.dropout.scale)
+
+
+@pytest.mark.parametrize("model", ["stepnet", "dnn5"])
 @pytest.mark.parametrize("dropout", [0, 0.3])
 @pytest.mark.parametrize("count", [1, 33])
-def test_the_handwritten_gradient_is_autograds(dropout, count):
-    network = build_network(training_settings(model="dnn5", dropout=dropout), numbers(7, 3))
-    module, device = network.module, network.device
-    features, labels = (torch.tensor(array, device=device) for array in rows(count))
-    weights = torch.tensor([0.5, 1.0, 3.0], device=device)
+def test_the_handwritten_gradient_is_autograds(model, dropout, count):
+    module = build_network(training_settings(model=model, dropout=dropout), numbers(7, 3)).module
+    network = FlatNetwork(module.cpu())
+    noise = np.random.default_rng(1).normal(0, 0.1, network.n_parameters)
+    network.parameters += torch.from_numpy(noise)  # away from gains of one and biases of zero
+    features, labels = map(torch.from_numpy, rows(count))
+    weights = torch.tensor([0.5, 1.0, 3.0])
 
-    hidden = features
-    masks = module.dropout_masks(features, np.random.default_rng(5))
-    for linear, norm, mask in zip(module.linears, module.norms, masks, strict=True):
-        hidden = norm(linear(hidden)).relu() * mask
-    losses = torch.nn.functional.cross_entropy(module.head(hidden), labels, reduction="none")
+    drop = DrawnDropout(dropout, np.random.default_rng(5))
+    if model == "stepnet":
+        thresholds = np.full((7, MAX_THRESHOLDS), np.nan)
+        thresholds[1, :3], thresholds[4, 0] = (-0.5, 0.1, 0.7), 0.2
+        module.cut_offs.place(thresholds)
+        module.body[3] = module.body[7] = drop
+        scores = module(features)
+    else:
+        hidden = features
+        for linear, norm in zip(module.linears, module.norms, strict=True):
+            hidden = drop(norm(linear(hidden)).relu())
+        scores = module.head(hidden)
+    losses = torch.nn.functional.cross_entropy(scores, labels, reduction="none")
     expected_loss = (losses * weights[labels]).mean()
     expected = torch.cat(
         [g.ravel() for g in torch.autograd.grad(expected_loss, module.parameters())]
     )
 
+    network.gradient.fill_(np.nan)
     loss = module.write_gradient(features, weights.diag()[labels], np.random.default_rng(5))
-    torch.testing.assert_close(loss, expected_loss.detach())
+    assert loss == pytest.approx(expected_loss.item(), rel=1e-5)
     torch.testing.assert_close(network.gradient, expected, atol=1e-5, rtol=1e-4)
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    module = build_network(training_settings(model="dnn5", dropout=0.3), numbers(7, 3)).module
-    masks = torch.cat(module.dropout_masks(torch.zeros(500, 7), np.random.default_rng(0)), dim=1)
+    ones = torch.ones(300_000, 8)
     torch.manual_seed(0)
-    for dropped in (masks, ByteDropout(0.3)(torch.ones(300_000, 8))[:, -1]):
+    for layer in (DrawnDropout(0.3, np.random.default_rng(0)), ByteDropout(0.3)):
+        dropped = layer(ones)[:, -1]
         assert float((dropped == 0).float().mean()) == pytest.approx(0.3, abs=0.005)
         assert float(dropped.mean()) == pytest.approx(1, abs=0.005)
 
