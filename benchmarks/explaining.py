@@ -36,14 +36,20 @@ def explain(arguments, folder):
         print(f"  {len(table):,} patients explained: {cost}", flush=True)
         if not arguments.errors:
             continue
-        usual, close = (model.explain(table[: arguments.errors], effort) for effort in (1, 32))
-        found, truth = (e.values[range(len(e.values)), :, e.predicted] for e in (usual, close))
+        # From the whole table, since a slow network has a student only when patients are many.
+        usual, close = (
+            model.explain(table),
+            model.explain(table[: arguments.errors], arguments.effort),
+        )
+        rows = range(len(close.values))
+        found, truth = (e.values[rows, :, close.predicted] for e in (usual, close))
         errors = np.abs(found - truth).max(axis=1)
         tops = (np.argsort(-np.abs(values))[:, :3] for values in (found, truth))
         shared = np.mean([len({*one} & {*other}) for one, other in zip(*tops, strict=True)])
         print(
-            f"  against --effort 32, a patient's largest error: mean {errors.mean():.3f}, worst "
-            f"{errors.max():.3f}; largest value: mean {np.abs(truth).max(axis=1).mean():.2f}; "
+            f"  against --effort {arguments.effort:g}, a patient's largest error: "
+            f"mean {errors.mean():.3f}, worst {errors.max():.3f}; "
+            f"largest value: mean {np.abs(truth).max(axis=1).mean():.2f}; "
             f"{shared:.1f} of 3 reasons are the same"
         )
 
@@ -53,6 +59,7 @@ def main():
     parser.add_argument("run", type=Path)
     parser.add_argument("file", type=Path)
     parser.add_argument("--errors", type=int, default=30, help="patients to measure them on")
+    parser.add_argument("--effort", type=float, default=32, help="of the values taken as true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         explain(arguments, Path(folder))

@@ -221,7 +221,7 @@ class Model(_FrozenClassifier):
     def explain(self, frame: pd.DataFrame, effort: float = 1) -> Explanation:
         """SHAP values of the predictions. More `effort` gives less sampling error."""
         table = self.table_of(frame)
-        explanation = Explainer(self, effort).explain(table, "The data frame")
+        explanation = Explainer(self, effort, may_distil=True).explain(table, "The data frame")
         return explanation.indexed_by(frame.index[table.index])
 
     def warnings(self, frame: pd.DataFrame) -> pd.Series:

@@ -3,6 +3,7 @@
 Recalibration is not linear, so the members of a recalibrated model are explained as one group.
 """
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -16,6 +17,7 @@ from flame_common.data.background import BACKGROUND_ROWS, background
 from flame_common.data.manifest import Manifest
 from flame_common.errors import FlameError
 from flame_common.explanation import visits
+from flame_common.explanation.distillation import distilled
 from flame_common.explanation.links import LINKS
 from flame_common.explanation.result import Explanation
 from flame_common.explanation.shapley import Floats, Game, Inputs, SamplingPlan, Solver, solver
@@ -27,6 +29,11 @@ MAX_EFFORT = 100
 # Members share these seconds for a patient by their weights, each within these bounds on rows.
 _SECONDS, _FEWEST_ROWS, _MOST_ROWS = 0.02, 512, 2048
 _SURROGATE_SECONDS = 0.001
+# A network that takes longer than this for a row may have a student, below this effort.
+_SLOW_ROW_SECONDS, _EFFORT_WITHOUT_STUDENT = 1.5e-5, 4
+# The network scores rows for its student for these seconds, up to this many.
+_TEACHING_SECONDS, _MOST_TAUGHT = 10, 24_000
+_LEARNING_SECONDS, _STUDENT_SECONDS = 5, 0.003  # once, and for each patient
 _ROWS_AT_ONCE, _PROGRESS_SECONDS = 16_000, 3
 _BACKGROUND = "The background"
 Group = tuple[str, ...]  # members that are explained together
@@ -46,14 +53,19 @@ class Explainable(Protocol):
 
 
 class Explainer:
-    """`effort` multiplies the rows that are scored for each patient."""
+    """`effort` multiplies the rows that are scored for each patient.
 
-    def __init__(self, model: Explainable, effort: float = 1) -> None:
+    With `may_distil`, a slow network's student learns from all the patients of a long table. Their
+    values' errors then depend on each other, so a sum that bounds one patient's part must not ask.
+    """
+
+    def __init__(self, model: Explainable, effort: float = 1, *, may_distil: bool = False) -> None:
         if not 0 < effort <= MAX_EFFORT:
             raise FlameError(
                 f"The effort must be above 0 and at most {MAX_EFFORT}, not {effort:g}."
             )
         self._model, self._schema = model, model.manifest.inputs
+        self._effort, self._may_distil = effort, may_distil and effort < _EFFORT_WITHOUT_STUDENT
         self._columns = self._schema.source_columns
         weights = model.manifest.weights
         self._costs = {member: model.seconds_a_row(member) for member in weights if weights[member]}
@@ -65,9 +77,12 @@ class Explainer:
             rows = min(
                 max(_SECONDS * self._weight(group) / self._cost(group), _FEWEST_ROWS), _MOST_ROWS
             )
-            budget = round(effort * rows)
-            self._plans[group] = SamplingPlan.within(budget, len(self._columns), BACKGROUND_ROWS)
+            self._plans[group] = self._plan(rows)
         self._solvers: dict[Group, Solver] = {}
+
+    def _plan(self, usual_rows: float) -> SamplingPlan:
+        budget = round(self._effort * usual_rows)
+        return SamplingPlan.within(budget, len(self._columns), BACKGROUND_ROWS)
 
     def _weight(self, group: Group) -> float:
         weights = self._model.manifest.weights
@@ -76,10 +91,25 @@ class Explainer:
     def _cost(self, group: Group) -> float:
         return sum(self._costs[member] for member in group)
 
-    @property
-    def seconds_a_patient(self) -> float:
+    def seconds_for(self, patients: int) -> float:
         """Roughly, on one core."""
-        return sum(p.rows * self._cost(g) + _SURROGATE_SECONDS for g, p in self._plans.items())
+        return sum(
+            min(self._seconds_alone(group, patients), self._seconds_by_student(group, patients))
+            for group in self._plans
+        )
+
+    def _seconds_alone(self, group: Group, patients: int) -> float:
+        return patients * (self._plans[group].rows * self._cost(group) + _SURROGATE_SECONDS)
+
+    def _seconds_by_student(self, group: Group, patients: int) -> float:
+        is_slow = "network" in group and self._costs["network"] > _SLOW_ROW_SECONDS
+        if not (self._may_distil and is_slow):
+            return math.inf
+        scoring = (self._taught_rows(group) + patients) * self._cost(group)
+        return scoring + _LEARNING_SECONDS + patients * self._effort * _STUDENT_SECONDS
+
+    def _taught_rows(self, group: Group) -> int:
+        return round(self._effort * min(_TEACHING_SECONDS / self._cost(group), _MOST_TAUGHT))
 
     @property
     def seconds_to_start(self) -> float:
@@ -97,9 +127,13 @@ class Explainer:
 
     def prepare(self) -> None:
         """Do the work that all patients share, if it has not been done."""
-        for group, plan in self._plans.items():
-            if group not in self._solvers:
-                self._solvers[group] = solver(self._game(group), plan)
+        for group in self._plans:
+            self._solver(group)
+
+    def _solver(self, group: Group) -> Solver:
+        if group not in self._solvers:
+            self._solvers[group] = solver(self._game(group), self._plans[group])
+        return self._solvers[group]
 
     def explain(self, table: pd.DataFrame, source: str, *, progress: bool = False) -> Explanation:
         model, schema = self._model, self._schema
@@ -129,11 +163,14 @@ class Explainer:
         )
 
     def _values(self, group: Group, table: pd.DataFrame, source: str) -> Iterator[Floats]:
-        self.prepare()
-        plan = self._plans[group]
-        inputs, step = self._encode(group, table, source), max(1, _ROWS_AT_ONCE // plan.rows)
+        inputs, plan, solve = self._encode(group, table, source), self._plans[group], None
+        if self._seconds_by_student(group, len(inputs)) < self._seconds_alone(group, len(inputs)):
+            rows, student_plan = self._taught_rows(group), self._plan(_MOST_ROWS)
+            if not (solve := distilled(self._game(group), inputs, rows, plan, student_plan)):
+                log.info("No smaller network imitates this one well, so explaining takes longer.")
+        step = max(1, _ROWS_AT_ONCE // plan.rows)
         batches = [inputs[start : start + step] for start in range(0, len(inputs), step)]
-        return in_threads(self._solvers[group], batches)
+        return in_threads(solve or self._solver(group), batches)
 
     def _reads_visits(self, member: str) -> bool:
         return MEMBERS[member].reads_visits and bool(self._schema.visit_shape[0])

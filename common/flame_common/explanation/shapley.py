@@ -89,9 +89,12 @@ class SamplingPlan:
         return cls(False, walks, leaders, draws, rows)
 
 
-def solver(game: Game, plan: SamplingPlan) -> Solver:
-    """Each patient's values add up to their probabilities less the background's mean."""
-    return _Enumeration(game) if plan.is_exact else _Sampling(game, plan)
+def solver(game: Game, plan: SamplingPlan, *, like: Game | None = None) -> Solver:
+    """Each patient's values add up to their probabilities less the background's mean.
+
+    A cheaper game `like` this one can do the work that comes before the first patient.
+    """
+    return _Enumeration(game) if plan.is_exact else _Sampling(game, plan, like or game)
 
 
 class _Enumeration:
@@ -112,7 +115,7 @@ class _Enumeration:
 
 
 class _Sampling:
-    def __init__(self, game: Game, plan: SamplingPlan) -> None:
+    def __init__(self, game: Game, plan: SamplingPlan, like: Game) -> None:
         self._game, self._plan = game, plan
         n, n_background, rng = game.n_features, len(game.background), np.random.default_rng(0)
         self._start = game.predict(game.background)
@@ -128,7 +131,7 @@ class _Sampling:
 
         # What each background value adds to the log-odds, over the mean of them.
         alone = np.eye(n, dtype=bool)
-        swaps = game.play(game.background, alone, np.zeros(n, np.intp))
+        swaps = like.play(game.background, alone, np.zeros(n, np.intp))
         self._background_adds = game.link.scores(swaps) - game.link.scores(swaps).mean(axis=0)
 
     def __call__(self, patients: Inputs) -> Floats:

@@ -9,7 +9,10 @@ from flame_common.networks.base import FlatNetwork
 
 
 def multiplications(network: FlatNetwork, n_inputs: int) -> int:
-    """Roughly: each layer's weights, times the tokens or steps that it is applied to."""
+    """Roughly: each layer's weights, times the tokens or steps that it is applied to.
+
+    A layer that does much else gives that as `other_work`, in multiplications of the same time.
+    """
     # A layer whose weights another reads directly is never called, and counts once.
     uses = dict.fromkeys(network.module.modules(), 1)
 
@@ -22,4 +25,7 @@ def multiplications(network: FlatNetwork, n_inputs: int) -> int:
     network.probabilities(np.ones((1, n_inputs), np.float32))  # so every visit is a real one
     for hook in hooks:
         hook.remove()
-    return sum(n * p.numel() for layer, n in uses.items() for p in layer.parameters(recurse=False))
+    other_work = sum(getattr(layer, "other_work", 0) for layer in uses)
+    return other_work + sum(
+        n * p.numel() for layer, n in uses.items() for p in layer.parameters(recurse=False)
+    )

@@ -22,6 +22,7 @@ class _ObliviousTrees(nn.Module):
         super().__init__()
         self.choices = nn.Parameter(torch.rand(n_trees, depth, sample.shape[1]))
         self.leaves = nn.Parameter(torch.randn(n_trees, 2**depth, d_out))
+        self.other_work = 100 * n_trees * 2**depth  # finding how much of a row reaches each leaf
         # Each split starts at one sampled row, and is soft enough that every row has a gradient.
         values = self._chosen(sample).detach()
         thresholds = values.take_along_dim(torch.randint(len(sample), (1, n_trees, depth)), dim=0)

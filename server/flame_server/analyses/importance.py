@@ -19,7 +19,7 @@ def rows_to_explain(model: Model, study: Study, sites: int) -> int:
     if study.importance_rows is not None:
         return study.importance_rows
     explainer = Explainer(model, EFFORT)
-    each = explainer.seconds_a_patient
+    each = explainer.seconds_for(1)
     if _FEWEST_ROWS * each + sites * explainer.seconds_to_start > _MOST_SECONDS:
         log.info("Feature importance is slow for this model. Set importance_rows=100 to have it.")
         return 0

@@ -100,8 +100,8 @@ def _check_columns(schema: Schema, table: pd.DataFrame, source: str, *, force: b
 
 
 def _explain(model: Model, table: pd.DataFrame, source: str, effort: float) -> Explanation:
-    explainer = Explainer(model, effort)
-    if (seconds := len(table) * explainer.seconds_a_patient) > _LONG_SECONDS:
+    explainer = Explainer(model, effort, may_distil=True)
+    if (seconds := explainer.seconds_for(len(table))) > _LONG_SECONDS:
         log.info("Explaining will take roughly %.0f min of one core's time.", seconds / 60)
     return explainer.explain(table, source, progress=True)
 
