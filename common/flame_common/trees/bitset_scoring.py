@@ -11,6 +11,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_common.trees.arrays import unbuffered
+
 RowSets = NDArray[np.uint64]  # (sets, words of 64 rows)
 
 
@@ -47,9 +49,7 @@ class Questions:
         starts = np.flatnonzero(
             np.diff(2 * self.feature + self.missing_is_yes, prepend=-1, append=-1)
         )
-        with np.errstate():  # which puts the buffer's size back
-            # With room for several rows NumPy first copies them, which takes longer than comparing.
-            np.setbufsize(256)
+        with unbuffered():
             for start, end in pairwise(starts.tolist()):
                 feature, own = self.feature[start], slice(start, end)
                 yes[own] = np.packbits(columns[feature] > self.threshold[own, None], axis=1)

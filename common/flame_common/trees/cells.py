@@ -7,11 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_common.trees.arrays import padded, unbuffered
 from flame_common.trees.splits import Walk, level_of
 
-# Sums of this many multiples of 1/1024 are exact in float32, and their cells fit the cache.
-# At 2,048 the rows of `cells` would share cache lines, and turning it would take twice as long.
+Sums = NDArray[np.floating[Any]]
+
+# Their cells fit the cache. At 2,048 the rows of `cells` would share cache lines, and turning it
+# would take twice as long.
 _ROWS_AT_ONCE = 2000
+_MOST_ROWS_IN_FLOAT32 = 2**14  # sums of this many multiples of 1/1024 within ±1 are exact
+_FEWEST_ROWS_TO_PAD = 1000  # with fewer, the wider cells cost more than they save
 
 
 @dataclass(frozen=True)
@@ -51,44 +56,48 @@ class Cells:
     def __len__(self) -> int:
         return int(self.node_starts[-1])
 
-    def add_up(
-        self, walk: Walk, rows: NDArray[np.intp], terms: NDArray[np.float32]
-    ) -> NDArray[np.float64]:
+    def add_up(self, walk: Walk, rows: NDArray[np.intp], terms: NDArray[np.float32]) -> Sums:
         """The sum of the `rows`' `terms` in each cell."""
         from scipy.sparse import csc_array  # slow to import, and only trees need it
 
-        # Rows in no open node go to spare cells at the end.
-        starts = np.full(2**walk.depth, len(self), np.int32)
-        starts[self.nodes] = self.node_starts[:-1]
-        before = self.n_bins.cumsum() - self.n_bins
-        within = (before - before[np.searchsorted(self.level, self.level)]).astype(np.int32)
-        total = np.zeros((len(self) + self.n_bins.sum(), terms.shape[1]))
         order = np.argsort(-self.n_cuts, kind="stable")
+        size, width = min(len(rows), _ROWS_AT_ONCE), terms.shape[1]
+        ones = np.ones(size * len(order), np.float32)
+        ends = np.arange(size + 1, dtype=np.int32) * len(order)
+        terms = padded(terms) if len(rows) > _FEWEST_ROWS_TO_PAD else terms
+        # Rows in no open node go to spare cells at the end.
+        before = self.n_bins.cumsum() - self.n_bins
+        within = before - before[np.searchsorted(self.level, self.level)]
+        n_cells = len(self) + int((within + self.n_bins).max(initial=0))
+        starts = np.full(2**walk.depth, len(self), np.min_scalar_type(n_cells))
+        starts[self.nodes] = self.node_starts[:-1]
+        level, within = self.level[order], within[order, None].astype(starts.dtype)
+
+        dtype = np.float32 if len(rows) <= _MOST_ROWS_IN_FLOAT32 else np.float64
+        total = np.zeros((len(self), terms.shape[1]), dtype)
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(first, first + _ROWS_AT_ONCE)
-            cells = starts.take(walk.nodes.take(rows[part], axis=1)).take(self.level[order], axis=0)
-            cells += within[order, None]
-            cells += self._bins(walk, rows[part], order)
-            ends = np.arange(0, cells.size + 1, len(order), dtype=np.int32)
-            member = (np.ones(cells.size, np.float32), cells.T.ravel(), ends)
-            total += csc_array(member, (len(total), cells.shape[1])) @ terms[part]
-        return total[: len(self)]
+            cells = starts.take(_columns_at(walk.nodes, rows[part])).take(level, axis=0)
+            with unbuffered():
+                cells += within
+                cells += self._bins(walk, rows[part], order)
+            by_row = cells.T.astype(np.int32, order="C")
+            member = ones[: cells.size], by_row.ravel(), ends[: len(by_row) + 1]
+            total += (csc_array(member, (n_cells, len(by_row))) @ terms[part])[: len(self)]
+        return total[:, :width]
 
     def _bins(
         self, walk: Walk, rows: NDArray[np.intp], order: NDArray[np.intp]
     ) -> NDArray[np.uint8]:
         """Whole-array comparisons beat a search for each value. `order` has most cuts first."""
         inputs, cuts = self.input[order], self.cuts[order]
-        values = walk.columns[inputs, rows[0] : rows[-1] + 1]
-        if values.shape[1] != len(rows):
-            values = values[:, rows - rows[0]]
-        bins = np.zeros(values.shape, np.uint8)
-        for index, draws in enumerate(np.isfinite(cuts).sum(axis=0)):
+        values = _columns_at(walk.columns, rows)[inputs]
+        if walk.has_missing[inputs].any():
+            bins = np.isnan(values).view(np.uint8) * self.gap_bin[order, None].astype(np.uint8)
+        else:
+            bins = np.zeros(values.shape, np.uint8)
+        for index, draws in enumerate(np.isfinite(cuts).sum(axis=0).tolist()):
             bins[:draws] += (values[:draws] > cuts[:draws, index, None]).view(np.uint8)
-        incomplete = np.flatnonzero(walk.has_missing[inputs])
-        bins[incomplete] += np.isnan(values[incomplete]) * self.gap_bin[
-            order[incomplete], None
-        ].astype(np.uint8)
         return bins
 
     def check(self, depth: int, n_inputs: int) -> None:
@@ -105,3 +114,8 @@ class Cells:
             and self.level.shape == self.input.shape == self.gap_bin.shape == self.n_cuts.shape
         ):
             raise ValueError("the cells of a histogram do not fit together")
+
+
+def _columns_at(array: NDArray[Any], ascending: NDArray[np.intp]) -> NDArray[Any]:
+    first, end = ascending[0], ascending[-1] + 1
+    return array[:, first:end] if end - first == len(ascending) else array.take(ascending, axis=1)

@@ -6,6 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_common.trees.arrays import padded
+
+_ROWS_AT_ONCE = 4096  # whose nodes and values fit the cache
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -61,9 +65,12 @@ class Walk:
 
     def _restart(self, n_outputs: int) -> None:
         n_rows = self.columns.shape[1]
-        self.scores = np.zeros((n_rows, n_outputs), np.float32)
+        self._scores = np.zeros((n_rows, n_outputs), np.float32)
+        if n_outputs > 2:
+            self._scores = padded(self._scores)
+        self.scores = self._scores[:, :n_outputs]
         # Each row's node in the tree that has reached each level; 0 once it is in a leaf.
-        self.nodes = np.zeros((self.depth, n_rows), np.intp)
+        self.nodes = np.zeros((self.depth, n_rows), np.min_scalar_type(2 ** (self.depth + 1) - 1))
         self.nodes[0] = 1
         self._steps, self._splits = 0, Splits.none(n_outputs)
 
@@ -81,14 +88,24 @@ class Walk:
             table[splits.node] = values
             return table
 
-        nodes, n_rows = self.nodes, self.columns.shape[1]
-        starts = by_node(splits.input.astype(np.intp) * n_rows)
-        values = self.columns.take(starts.take(nodes) + np.arange(n_rows))
-        right = values > by_node(splits.threshold).take(nodes)
-        if self.has_missing[splits.input].any():
-            right |= np.isnan(values) & by_node(splits.gap_right).take(nodes)
-        sides = 2 * nodes + right
-        added = by_node(splits.values).reshape(-1, self.scores.shape[1])
-        for level_sides in sides:
-            self.scores += added.take(level_sides, axis=0)
-        nodes[1:] = by_node(2 * splits.node[:, None] + np.arange(2)).take(sides[:-1])
+        n_rows, (_, _, n_outputs) = self.columns.shape[1], splits.values.shape
+        starts, thresholds = by_node(splits.input.astype(np.intp) * n_rows), by_node(splits.threshold)
+        gap_right = by_node(splits.gap_right & self.has_missing[splits.input])
+        is_split = by_node(np.ones(len(splits.node), np.bool_))
+        added = np.zeros((2 * len(is_split), self._scores.shape[1]), np.float32)
+        added[:, :n_outputs] = by_node(splits.values).reshape(-1, n_outputs)
+        children = (np.arange(len(added)) * is_split.repeat(2)).astype(self.nodes.dtype)
+        # No index is out of range, and with "clip" `take` is quicker than when it checks.
+        for first in range(0, n_rows, _ROWS_AT_ONCE):
+            part = slice(first, min(first + _ROWS_AT_ONCE, n_rows))
+            nodes, scores = self.nodes[:, part].astype(np.intp), self._scores[part]
+            places = starts.take(nodes, mode="clip")
+            places += np.arange(part.start, part.stop)
+            values = self.columns.take(places, mode="clip")
+            right = values > thresholds.take(nodes, mode="clip")
+            if gap_right.any():
+                right |= np.isnan(values) & gap_right.take(nodes, mode="clip")
+            sides = (2 * self.nodes[:, part] + right).astype(np.intp)
+            for level_sides in sides:
+                scores += added.take(level_sides, axis=0, mode="clip")
+            self.nodes[1:, part] = children.take(sides[:-1], mode="clip")
