@@ -7,10 +7,13 @@ from flame_client.answers.registry import answer
 from flame_client.site.session import Session
 from flame_common.computations.trees import CountBins, Grow, hessian_scale, longest_terms
 from flame_common.computations.validation import validate
+from flame_common.data.outcomes.base import Floats, Targets
 from flame_common.data.splits import Part
 from flame_common.protocol.requests import Answer
 from flame_common.protocol.sums import HISTOGRAM
 from flame_common.trees.splits import Walk
+
+_ROWS_IN_A_RUN = 128  # neighbours share a turn, since scattered rows are slow to fetch
 
 
 def _columns(session: Session) -> NDArray[np.float32]:
@@ -35,36 +38,46 @@ def count_bins(request: CountBins, session: Session) -> Answer:
 
 @answer.register(Grow)
 def grow(request: Grow, session: Session, sample: NDArray[np.intp] | None = None) -> Answer:
-    """Under ε, `sample` picks the training rows that stand for their patients."""
+    """Under ε, `sample` picks the training rows that stand for their patients, not `turns`."""
     schema, cells = session.setup.inputs, request.layout_of_cells
     if (key := (Walk, request.depth)) not in session.kept:
         session.kept[key] = Walk(_columns(session), request.depth)
     walk: Walk = session.kept[key]
     walk.follow(request.splits, request.steps)
     labels, targets = session.fitting_rows.labels, session.fitting_rows.targets
-    outcome, weights = schema.outcome, np.array(request.class_weights)[labels]
-    n_training, n_outputs = len(session.rows(Part.TRAIN).labels), len(request.start)
-    scores = np.zeros((len(labels), outcome.n_scores))
-    scores[:, -n_outputs:] = np.nan_to_num(walk.scores) + request.start
-    outputs = outcome.outputs(scores)
+    outcome, n_outputs = schema.outcome, len(request.start)
 
-    rows = session.refit_positions if request.refit else np.arange(n_training)
-    rows = rows if sample is None else sample
-    rows = rows[labels[rows] >= 0]
-    gradients = outcome.gradients(outputs[rows], targets[rows])[:, -n_outputs:]
+    def of_rows(rows: NDArray[np.intp]) -> tuple[Floats, Targets, Floats]:
+        scores = np.zeros((len(rows), outcome.n_scores))
+        scores[:, -n_outputs:] = np.nan_to_num(walk.scores_of(rows)) + request.start
+        weights = np.take(request.class_weights, labels[rows])
+        return outcome.outputs(scores), targets.take(rows, axis=0), weights
+
+    rows = _in_turn(request, session) if sample is None else sample[labels[sample] >= 0]
+    outputs, own_targets, weights = of_rows(rows)
+    gradients = outcome.gradients(outputs, own_targets)[:, -n_outputs:]
     gradients = (request.magnified * gradients).clip(-1, 1)
-    curvatures = outcome.curvatures(outputs[rows], targets[rows])[:, -n_outputs:]
-    terms = np.hstack([-gradients, hessian_scale(schema) * curvatures]) * weights[rows, None]
+    curvatures = outcome.curvatures(outputs, own_targets)[:, -n_outputs:]
+    terms = np.hstack([-gradients, hessian_scale(schema) * curvatures]) * weights[:, None]
     if sample is None:
         # Whole multiples of the sum's unit add up the same however rows are shared among sites.
         terms = np.rint(terms * 2**HISTOGRAM.fraction_bits) / 2**HISTOGRAM.fraction_bits
     else:
         terms /= np.maximum(np.linalg.norm(terms, axis=1, keepdims=True) / longest_terms(schema), 1)
     found: Answer = {"histograms": cells.add_up(walk, rows, terms.astype(np.float32))}
-    if "validation_loss" not in request.summands(schema):
+    if not request.validates:
         return found
+    n_training = len(session.rows(Part.TRAIN).labels)
     rows = n_training + np.flatnonzero(labels[n_training:] >= 0)
-    return {
-        **found,
-        **validate(schema, outputs[rows], targets[rows], weights[rows], request.magnified),
-    }
+    return {**found, **validate(schema, *of_rows(rows), request.magnified)}
+
+
+def _in_turn(request: Grow, session: Session) -> NDArray[np.intp]:
+    """Which of `fitting_rows` this round learns from. A row's place in its file sets its turn."""
+    if (key := (_in_turn, request.refit, request.turns)) not in session.kept:
+        fitting, n_training = session.fitting_rows, len(session.rows(Part.TRAIN).labels)
+        rows = session.refit_positions if request.refit else np.arange(n_training)
+        rows = rows[fitting.labels[rows] >= 0]
+        turns = fitting.table.index.to_numpy()[rows] // _ROWS_IN_A_RUN % request.turns
+        session.kept[key] = [rows[turns == turn] for turn in range(request.turns)]
+    return np.asarray(session.kept[key][request.round % request.turns])

@@ -19,6 +19,7 @@ from flame_common.trees.splits import Splits
 
 Bits = Literal[16, 32, 64]
 ENCODINGS = {each.bits: each for each in (SMALL_HISTOGRAM, HISTOGRAM, WIDE_HISTOGRAM)}
+MAX_TURNS = 64
 
 
 def hessian_scale(schema: Schema) -> float:
@@ -69,6 +70,7 @@ class Grow(FeatureSum):
     bits: Bits = 32
     with_validation: bool = True
     magnified: Magnification = 1
+    turns: int = Field(1, ge=1, le=MAX_TURNS)  # a row is in the histograms of one round in so many
 
     @cached_property
     def layout_of_cells(self) -> Cells:
@@ -77,6 +79,10 @@ class Grow(FeatureSum):
     @property
     def splits(self) -> Splits:
         return Splits.among(self.arrays)
+
+    @property
+    def validates(self) -> bool:
+        return self.with_validation and not self.noise
 
     def check(self, schema: Schema) -> None:
         splits, drawn, outputs = self.splits, self.layout_of_cells, n_outputs(schema)
@@ -99,7 +105,7 @@ class Grow(FeatureSum):
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
         shape = len(self.layout_of_cells), 2 * n_outputs(schema)
         summands = {"histograms": cells(shape, encoding=ENCODINGS[self.bits])}
-        if self.with_validation and not self.noise:
+        if self.validates:
             summands |= validation_summands(schema)
         return summands
 

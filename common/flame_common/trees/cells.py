@@ -98,7 +98,7 @@ class Cells:
             bins = np.zeros(values.shape, np.uint8)
         for index, draws in enumerate(np.isfinite(cuts).sum(axis=0).tolist()):
             bins[:draws] += (values[:draws] > cuts[:draws, index, None]).view(np.uint8)
-        return bins
+        return np.asarray(bins)
 
     def check(self, depth: int, n_inputs: int) -> None:
         """The sparse product trusts its indices, and ε trusts that a row is in one bin a draw."""

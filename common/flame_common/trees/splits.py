@@ -74,6 +74,9 @@ class Walk:
         self.nodes[0] = 1
         self._steps, self._splits = 0, Splits.none(n_outputs)
 
+    def scores_of(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        return self._scores.take(rows, axis=0)[:, : self.scores.shape[1]]
+
     def follow(self, splits: Splits, steps: int) -> None:
         """Take only the new steps, unless `splits` departs from what was followed so far."""
         if steps < self._steps or not splits[splits.span(0, self._steps)].equals(self._splits):
@@ -89,7 +92,10 @@ class Walk:
             return table
 
         n_rows, (_, _, n_outputs) = self.columns.shape[1], splits.values.shape
-        starts, thresholds = by_node(splits.input.astype(np.intp) * n_rows), by_node(splits.threshold)
+        starts, thresholds = (
+            by_node(splits.input.astype(np.intp) * n_rows),
+            by_node(splits.threshold),
+        )
         gap_right = by_node(splits.gap_right & self.has_missing[splits.input])
         is_split = by_node(np.ones(len(splits.node), np.bool_))
         added = np.zeros((2 * len(is_split), self._scores.shape[1]), np.float32)

@@ -15,6 +15,7 @@ from flame_common.data.schema import Number, Schema
 from flame_common.members.trees.bins import find_bins
 from flame_common.members.trees.choosing import choose
 from flame_common.members.trees.grower import GrowthPlan
+from flame_common.members.trees.sampling import safe_turns, usual_turns
 from flame_common.study import TreeSettings
 from flame_common.trees.cells import Cells
 from flame_common.trees.splits import Splits, Walk
@@ -22,7 +23,7 @@ from flame_server import load_model
 from support.local import kind_of, model_files, round_of, rounds_of, study_on
 from support.sites import deploy, make_sites
 from support.tables import patients
-from support.trees import grow_pooled
+from support.trees import grow_pooled, pooled
 
 TREES_ALONE = {"network__model": "none"}
 
@@ -188,3 +189,43 @@ def test_trees_learn_under_epsilon(tmp_path):
     truth = pd.get_dummies(unseen["stage"])[run.model.classes_]
     assert roc_auc_score(truth, run.model.predict_proba(unseen)) > 0.85
     assert list(run.model.members) == ["trees"]
+
+
+def test_rows_that_take_turns_are_each_summed_once():
+    rng = np.random.default_rng(0)
+    inputs, labels = rng.normal(size=(5000, 4)).astype(np.float32), rng.integers(3, size=5000)
+    _, last = grow_pooled(inputs, labels, rounds=6)
+    _, ask = pooled(inputs, labels)
+    turns = [ask(last.model_copy(update={"turns": 3, "round": n}))["histograms"] for n in (7, 8, 9)]
+    assert (sum(turns) == ask(last)["histograms"]).all()
+    assert turns[0][:, 3:].sum() == pytest.approx(sum(turns)[:, 3:].sum() / 3, rel=0.1)
+
+
+def test_rows_take_turns_only_where_each_turn_is_large_and_safe():
+    assert usual_turns((50_000, 50_000)) == usual_turns((1_000_000, 9000)) == 1
+    assert usual_turns((300_000, 0, 300_000)) == 6
+    flag = {"median": 0, "mean": 0.5, "scale": 0.5, "limits": (0, 1)}
+    flags = Schema(classes=(), features=[Number(name=f"x{n}", **flag) for n in range(13)])
+    assert safe_turns(flags, 600_000, depth=5, wanted=6) == 2  # 25 patients to a combination
+
+
+@pytest.mark.parametrize("n_rows", [0, 300, 20_001])
+def test_histograms_hold_what_a_plain_count_gives(n_rows):
+    rng = np.random.default_rng(0)
+    inputs = np.where(rng.random((30_000, 4)) < 0.1, np.nan, rng.normal(size=(30_000, 4)))
+    inputs, labels = inputs.astype(np.float32), rng.integers(3, size=600)
+    _, last = grow_pooled(inputs[:600], labels, rounds=6)
+    cells, walk = last.layout_of_cells, Walk(inputs.T.copy(), last.depth)
+    walk.follow(last.splits, last.steps)
+    rows = np.sort(rng.choice(len(inputs), n_rows, replace=False))
+    terms = rng.integers(1025, size=(n_rows, 2)) / 1024
+    expected = []
+    for node in cells.nodes:
+        level = int(node).bit_length() - 1
+        is_here = walk.nodes[level, rows] == node
+        for draw in np.flatnonzero(cells.level == level):
+            values = inputs[rows, cells.input[draw]]
+            bins = np.searchsorted(cells.cuts[draw], values)
+            bins[np.isnan(values)] = cells.gap_bin[draw]
+            expected += [terms[is_here & (bins == n)].sum(0) for n in range(cells.n_bins[draw])]
+    assert (cells.add_up(walk, rows, terms.astype(np.float32)) == expected).all()

@@ -23,6 +23,7 @@ from flame_common.trees.splits import Splits, level_of
 _L2 = 3.0
 _FEWEST_STEPS = 8  # a few validation rows can favour fewer by chance, which costs 0.007 of AUC
 _CUTS_OF_ANY_DRAW, _CUTS_TO_SHARE, _MOST_CUTS = 4, 100, 31
+_LARGE_COHORT = 40_000  # its gains screen the inputs so well that half the draws do as well
 _FINE_LEVELS = 3  # deeper nodes are small, and get half the cuts
 
 
@@ -35,6 +36,7 @@ class GrowthPlan:
     private_noise: float = 0.0  # under ε, what each request states
     private_draws: int = 0  # under ε each draw adds noise to all, so there are few
     sites: int = 1
+    turns: int = 1  # in a large cohort the rows take turns
 
     @property
     def depth(self) -> int:
@@ -103,6 +105,7 @@ class Grower:
             with_validation=validate and not refit,
             refit=refit,
             magnified=magnification(self._schema, progress.best_loss),
+            turns=plan.turns,
             noise=plan.private_noise,
             arrays={**cells.arrays(), **self._splits.arrays()},
         )
@@ -144,6 +147,8 @@ class Grower:
         shares = gains + (self._gains[:1].sum() + 1) / len(usable)
         shares /= shares.sum()
         most = self._plan.private_draws or int(np.clip(len(usable) / 8, 40, 250))
+        if sum(self._plan.class_counts) > _LARGE_COHORT and not self._plan.private_draws:
+            most //= 2
         count = min(most, math.ceil((settings.feature_fraction or 1) * len(usable)))
         lots = rng.exponential(size=(len(levels), len(usable))) / np.sqrt(shares)
         drawn = np.sort(np.argsort(lots, axis=1)[:, :count]).ravel()

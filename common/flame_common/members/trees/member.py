@@ -16,6 +16,7 @@ from flame_common.members.trees.bins import Bins, assume_bins, find_bins
 from flame_common.members.trees.central import train_trees
 from flame_common.members.trees.depth import safe_depth, usual_depth
 from flame_common.members.trees.grower import Grower, GrowthPlan
+from flame_common.members.trees.sampling import safe_turns, usual_turns
 from flame_common.protocol.shared_noise import spread
 from flame_common.study import Study
 from flame_common.study.file import update
@@ -108,18 +109,23 @@ def _depths(task: Task) -> tuple[int, int]:
     # Without noise the cells give the rows away at any depth, and under ε at none.
     if task.privacy_plan or not task.setup.cell_noise:
         return wanted, wanted
-    # The folds' histograms differ by one fold's patients.
-    fewest = min((sum(fold["test"]) for fold in task.whole.fold_rows), default=math.inf)
-    patients = min(patients, fewest / task.setup.scope.rows_a_patient)
-    return wanted, min(wanted, safe_depth(task.schema, patients))
+    return wanted, min(wanted, safe_depth(task.schema, _fewest_patients(task)))
+
+
+def _fewest_patients(task: Task) -> float:
+    """Whose histograms can be told apart: the folds' differ by one fold's patients."""
+    folds = [sum(fold["test"]) for fold in task.whole.fold_rows]
+    return min([sum(task.whole.class_counts()), *folds]) / task.setup.scope.rows_a_patient
 
 
 def _plan(task: Task) -> GrowthPlan:
     settings, counts, seed = task.study.trees, task.class_counts(), task.study.seed
     _, depth = _depths(task)
     if not task.privacy_plan:
-        settings = update(settings, depth=depth)
-        return GrowthPlan(settings, counts, seed, task.setup.cell_noise, sites=task.sites)
+        settings, turns = update(settings, depth=depth), usual_turns(counts)
+        if noise := task.setup.cell_noise:
+            turns = safe_turns(task.schema, _fewest_patients(task), depth, turns)
+        return GrowthPlan(settings, counts, seed, noise, sites=task.sites, turns=turns)
     noise = task.privacy_plan.member(settings.rounds)
     sensitivity = longest_terms(task.schema) * math.sqrt(depth * _PRIVATE_DRAWS)
     in_a_cell = noise * sensitivity * spread(task.setup, task.sites)
