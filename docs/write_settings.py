@@ -1,6 +1,9 @@
 """Write docs/reference/settings.md from the code: python docs/write_settings.py"""
 
+import ast
+import inspect
 import json
+from itertools import pairwise
 from pathlib import Path
 
 from flame_client.site.policy import Policy
@@ -25,6 +28,19 @@ The default `min_sites` is [higher](privacy.md#secure-aggregation) in a federati
 """
 
 
+def meaning_of(kind, key):
+    """The text under the field. Pydantic could read it, but would do so at every start."""
+    *groups, name = key.split(".")
+    for group in groups:
+        kind = type(kind.model_fields[group].default)
+    for owner in kind.__mro__[: kind.__mro__.index(Settings)]:
+        for field, text in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
+            is_field = isinstance(field, ast.AnnAssign) and field.target.id == name
+            if is_field and isinstance(text, ast.Expr):
+                return inspect.cleandoc(text.value.value)
+    raise LookupError(f"{key} is not described.")
+
+
 def table(kind):
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
     for key, field in setting_keys(kind):
@@ -33,7 +49,7 @@ def table(kind):
                 "" if field.default in (None, (), "") else json.dumps(field.default).strip('"')
             )
             choices = ", ".join(f"`{choice}`" for choice in choices_of(field))
-            meaning = field.description + f" One of {choices}." * ("," in choices)
+            meaning = meaning_of(kind, key) + f" One of {choices}." * ("," in choices)
             rows.append(f"| `{key}` | {default} | {meaning} |")
     return "\n".join(rows) + "\n"
 

@@ -5,7 +5,6 @@ lists, as JSON, hospitals to replace the last. When it closes, for whatever reas
 """
 
 import contextlib
-import gc
 import json
 import logging
 import multiprocessing
@@ -13,19 +12,14 @@ import os
 import shutil
 import sys
 import threading
+from importlib import import_module
 from multiprocessing.connection import wait
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
-import grpc
-import scipy.optimize  # noqa: F401
-import torch
-
-import flame_client.answers.network  # noqa: F401  (loads torch before the fork)
-from flame_client.link.stream import attend, new_context
-from flame_common.protocol.kit import Kit
 from flame_common.system.files import write_atomically
-from flame_common.system.memory import tune_memory
+from flame_common.system.memory import importing, tune_memory
 from flame_common.system.processes import take_standard_input
 from flame_common.system.terminal import showing
 
@@ -34,6 +28,11 @@ _MOST_PROCESSES_ON_A_GPU = 4  # each opens a CUDA context, of some hundreds of m
 
 
 def _attend(site: dict[str, Any]) -> None:
+    import grpc
+
+    from flame_client.link.stream import attend, new_context
+    from flame_common.protocol.kit import Kit
+
     with contextlib.suppress(grpc.RpcError):  # the coordinator reports its own failure
         attend(Kit.open(Path(site["kit"]), "site"), new_context(site))
 
@@ -55,6 +54,8 @@ def _end_hospitals() -> None:
 
 
 def _start_hospitals(sites: list[dict[str, Any]]) -> None:
+    import torch
+
     # This process has no thread, channel or GPU context, so forking is safe where it is allowed.
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     # Unlike is_available(), device_count() leaves CUDA usable after a fork.
@@ -64,9 +65,23 @@ def _start_hospitals(sites: list[dict[str, Any]]) -> None:
         context.Process(target=_host, args=(sites[first::count],)).start()
 
 
+def load_what_all_need() -> None:
+    """A site on its own loads most of this when a request first needs it."""
+    from flame_client import answers
+    from flame_client.site.secret_random import normal_quantiles
+    from flame_common.computations import closed_list
+
+    answering = [f"{answers.__name__}.{module.name}" for module in iter_modules(answers.__path__)]
+    for name in ("flame_client.link.stream", "grpc._channel", "scipy.optimize", *answering):
+        import_module(name)
+    closed_list()
+    normal_quantiles()
+
+
 def main(scratch: Path) -> None:
     tune_memory()
-    gc.freeze()  # keeps the imported modules' pages shared between the processes
+    with importing():
+        load_what_all_need()
     try:
         for plan in map(json.loads, take_standard_input()):
             _end_hospitals()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from flame_common.system.memory import importing
 from flame_common.system.terminal import CommandLine
 
 _STUDY_FLAGS = ("data", "target", "id", "ignore", "sites", "site_column", "seed")
@@ -63,8 +64,9 @@ def _simulate(arguments: argparse.Namespace) -> None:
     from flame_server.simulation.hospitals import standby
 
     with standby() as hospitals:
-        from flame_server.app import run_on
-        from flame_server.simulation.launcher import over_the_link, run_simulation
+        with importing():
+            from flame_server.app import run_on
+            from flame_server.simulation.launcher import over_the_link, run_simulation
 
         run_simulation(
             arguments.study,

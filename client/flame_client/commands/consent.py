@@ -3,9 +3,7 @@
 import getpass
 from pathlib import Path
 
-from filelock import FileLock
-
-from flame_client.gate.audit import LOCK, AuditLog
+from flame_client.gate.audit import AuditLog, locked
 from flame_client.gate.outgoing import outgoing
 from flame_client.gate.waiting import Waiting
 from flame_common.errors import FlameError
@@ -14,8 +12,8 @@ from flame_common.system.terminal import log
 
 
 def review(state: Path) -> None:
-    Waiting.require(state)  # before a lock makes a folder of a mistyped name
-    with FileLock(state / LOCK):
+    Waiting.require(state)  # before the lock, which cannot explain a mistyped folder
+    with locked(state):
         waiting = Waiting.require(state)
         log.info("%s", waiting.terms.describe(waiting.columns))
         update(waiting, seen=waiting.terms.digest).write(state)
@@ -25,7 +23,7 @@ def review(state: Path) -> None:
 def approve(state: Path, digest: str | None = None) -> None:
     """Only the study with this digest, or else the one that the operator has seen."""
     Waiting.require(state)
-    with FileLock(state / LOCK):
+    with locked(state):
         waiting = Waiting.require(state)
         terms = waiting.terms
         if terms.digest != (digest or waiting.seen):

@@ -4,11 +4,10 @@ import secrets
 from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock
 from flwr.app import Message
 
 from flame_client.gate import clear, consent, ledger
-from flame_client.gate.audit import LOCK, AuditLog, Entry
+from flame_client.gate.audit import AuditLog, Entry, locked
 from flame_client.gate.cohorts import check_difference
 from flame_client.gate.guard import Guard
 from flame_client.gate.history import SentHistory
@@ -46,8 +45,6 @@ class Gate:
         self.site = site
         self._kit_folder, self._policy_file = kit, policy_file
         self._audit, self._history = AuditLog(site.state), SentHistory()
-        # Flower's runtimes may answer for one site from several processes.
-        self._lock = FileLock(site.state / LOCK)
         self._admitted: Session | None = None
         self._run = ""
 
@@ -56,8 +53,10 @@ class Gate:
             self.site.stopped_by = lost = self._lost_state()
             return Message(self._refuse(lost).to_error(), reply_to=message)
         try:
-            self.site.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with self._lock:
+            if not self._audit.count:
+                self.site.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Flower's runtimes may answer for one site from several processes.
+            with locked(self.site.state):
                 for entry in self._audit.catch_up():
                     self._history.note(entry)
                 reply, entry = self._reply(message)
@@ -182,8 +181,8 @@ class Gate:
         if is_masked:
             self._masking.check(order)
         self._guard.check_sites(order, order.sites)
-        values, charge = noisy_answer(self._guard, session, order, request)
-        layout = request.layout(order.setup.inputs)
+        layout = order.layout if request is order.request else request.layout(order.setup.inputs)
+        values, charge = noisy_answer(self._guard, session, order, request, layout)
         try:
             words = layout.encode(values, order.sites)
         except OutOfRangeError as error:

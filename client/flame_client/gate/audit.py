@@ -7,9 +7,12 @@ those cannot disagree with what was really sent.
 import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
+
+from filelock import lock_descriptor, unlock_descriptor
 
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
@@ -57,8 +60,22 @@ class Entry(Settings):
     previous: str = ""  # SHA-256 of the line before
 
 
+@contextmanager
+def locked(state: Path) -> Iterator[None]:
+    """A `FileLock` without its bookkeeping, which would cost as much as a small sum."""
+    descriptor = os.open(state / LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        lock_descriptor(descriptor)
+        try:
+            yield
+        finally:
+            unlock_descriptor(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class AuditLog:
-    """Call `catch_up` before `append`, and hold a lock over both."""
+    """Call `catch_up` before `append`, and stay `locked` over both."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / LOG
@@ -73,12 +90,14 @@ class AuditLog:
 
     def catch_up(self) -> Iterator[Entry]:
         """Verify and yield the entries that this process has not seen."""
-        head = self._head.read_text(errors="replace").split() if self._head.exists() else []
+        head = self._read_head()
         if not head and not self.path.exists():
             self.path.touch(0o600)
         is_vouched = not head or head == [str(self.count), self.last_hash]
-        if not self.path.exists() or self.path.stat().st_size < self._size:
+        if not self.path.exists() or (size := self.path.stat().st_size) < self._size:
             raise self._broken("has been removed or cut short")
+        if is_vouched and size == self._size:
+            return
         with self.path.open("rb") as file:
             file.seek(self._size)
             # A line with no end was being written in a crash, so what it describes never left.
@@ -109,6 +128,13 @@ class AuditLog:
         # Overwritten in place: it never gets shorter, and one small write is never torn.
         with self._head.open("r+b" if self._head.exists() else "wb") as file:
             file.write(f"{self.count} {self.last_hash}\n".encode())
+
+    def _read_head(self) -> list[str]:
+        try:
+            with self._head.open("rb", buffering=0) as file:
+                return file.read().decode(errors="replace").split()
+        except FileNotFoundError:
+            return []
 
     def _advance(self, line: bytes) -> None:
         self.count += 1

@@ -98,7 +98,7 @@ class Masker:
         threshold = self.circle.threshold(min_sites)
         keys = [self._share_key(sum_id, self._name, channel) for channel in self._channels.values()]
         shares = SealedShares.of(seed, threshold, keys, derive(self._secret, "polynomial", sum_id))
-        return layout.to_bytes(words) + shares.to_bytes()
+        return layout.to_bytes(words, then=shares.to_bytes())
 
     def release(self, sum_id: bytes) -> bytes:
         """The keys to this site's share of each site's seed, in the order of their seats."""

@@ -12,7 +12,7 @@ _QUICK_BITS = 16
 
 
 @cache
-def _normal_quantiles() -> NDArray[np.float32]:
+def normal_quantiles() -> NDArray[np.float32]:
     shares = (np.arange(1 << _QUICK_BITS) + 0.5) / (1 << _QUICK_BITS)
     return np.array(list(map(NormalDist().inv_cdf, shares.tolist())), np.float32)
 
@@ -38,4 +38,4 @@ class SecretRandom:
     def quick_normal(self, purpose: str, count: int) -> NDArray[np.float32]:
         """From a table that ends at 4.3 standard deviations: 20 times faster, but unfit for ε."""
         bits = np.frombuffer(stream(derive(self._key, purpose), 2 * count), "<u2")
-        return _normal_quantiles().take(bits)
+        return normal_quantiles().take(bits)

@@ -4,12 +4,11 @@
 With `by_site` the patients have an intercept of their own, which is profiled out.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from flame_common.numerics.newton import Floats
@@ -37,7 +36,7 @@ def logistic(inputs: Floats, predictor: Floats, events: Flags, *, by_site: bool)
         return _nothing(inputs)
     if by_site:
         start, reach = logit(events.mean()), np.abs(predictor).max() + 1
-        predictor = predictor + brentq(
+        predictor = predictor + _root(
             lambda own: expit(predictor + own).sum() - events.sum(), start - reach, start + reach
         )
     risks = expit(predictor)
@@ -50,12 +49,18 @@ def least_squares(
     """As for a residual variance of 1. The check "dispersion" is each squared residual."""
     residuals = values - predictor
     if by_site and len(values):
-        residuals = residuals - brentq(  # Huber's mean, which no one patient moves far
+        residuals = residuals - _root(  # Huber's mean, which no one patient moves far
             lambda own: _held(residuals - own).sum(), residuals.min() - 1, residuals.max() + 1
         )
     residuals = _held(residuals)
     found = _generalised_linear(inputs, residuals, np.ones(len(values)), by_site)
     return found._replace(checks={"dispersion": residuals**2})
+
+
+def _root(function: Callable[[float], Any], low: float, high: float) -> float:
+    from scipy.optimize import brentq  # slow to import, and only sites need it
+
+    return float(brentq(function, low, high))
 
 
 def _held(residuals: Floats) -> Floats:

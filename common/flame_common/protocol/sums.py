@@ -34,10 +34,13 @@ class FixedPoint:
             0.999 * 2.0 ** (self.bits - 1 - self.fraction_bits) / (1 if self.is_bounded else sites)
         )
 
-    def encode(self, values: NDArray[Any], sites: int) -> Words:
+    def holds(self, values: NDArray[Any], sites: int) -> bool:
         limit = self.limit(sites)
-        if values.size and not (-limit < values.min() and values.max() < limit):
-            raise OutOfRangeError(f"not finite, or beyond ±{limit:.3g}")
+        return not values.size or bool(-limit < values.min() and values.max() < limit)
+
+    def encode(self, values: NDArray[Any], sites: int) -> Words:
+        if not self.holds(values, sites):
+            raise OutOfRangeError(f"not finite, or beyond ±{self.limit(sites):.3g}")
         # Scaling by a power of two is exact, so float32 needs no widening.
         scaled = (values if values.dtype == np.float32 else values.astype(np.float64)) * self._unit
         np.rint(scaled, out=scaled)
@@ -115,42 +118,48 @@ def above_noise(counts: NDArray[Any], noise: float, deviations: float = 4) -> ND
     return np.where(counts > deviations * noise, counts, 0.0)
 
 
-@dataclass(frozen=True)
 class Layout:
-    """The named summands of one reply, laid end to end in one byte string."""
+    """The named summands of one reply, laid end to end in one byte string.
 
-    summands: Mapping[str, Summand]
+    Those of one encoding are one array of words, so many summands cost little more than one.
+    """
 
-    @property
-    def n_bytes(self) -> int:
-        return sum(summand.n_bytes for summand in self.summands.values())
+    def __init__(self, summands: Mapping[str, Summand]) -> None:
+        self.summands = summands
+        self._sizes: dict[FixedPoint, dict[str, int]] = {}
+        for name, summand in summands.items():
+            self._sizes.setdefault(summand.encoding, {})[name] = math.prod(summand.shape)
+        self._counts = {encoding: sum(own.values()) for encoding, own in self._sizes.items()}
+        self.n_bytes = sum(n * encoding.bits // 8 for encoding, n in self._counts.items())
 
     def encode(self, values: Mapping[str, Any], sites: int) -> list[Words]:
         encoded = []
-        for name, summand in self.summands.items():
-            flat = np.asarray(values[name]).reshape(math.prod(summand.shape))
+        for encoding, sizes in self._sizes.items():
+            flat = {name: np.asarray(values[name]).reshape(size) for name, size in sizes.items()}
             try:
-                encoded.append(summand.encoding.encode(flat, sites))
+                encoded.append(encoding.encode(np.concatenate([*flat.values()]), sites))
             except OutOfRangeError as error:
+                name = next(name for name in flat if not encoding.holds(flat[name], sites))
                 raise OutOfRangeError(f"'{name}' is {error}") from None
         return encoded
 
     def decode(self, encoded: list[Words]) -> Totals:
-        return {
-            name: summand.encoding.decode(words).reshape(summand.shape)
-            for (name, summand), words in zip(self.summands.items(), encoded, strict=True)
-        }
+        totals = {}
+        for (encoding, sizes), words in zip(self._sizes.items(), encoded, strict=True):
+            rest = encoding.decode(words)
+            for name, size in sizes.items():
+                totals[name], rest = rest[:size].reshape(self.summands[name].shape), rest[size:]
+        return {name: totals[name] for name in self.summands}
 
-    def to_bytes(self, encoded: list[Words]) -> bytes:
-        return b"".join(words.tobytes() for words in encoded)
+    def to_bytes(self, encoded: list[Words], then: bytes = b"") -> bytes:
+        return b"".join([*(words.data for words in encoded), then])
 
-    def from_bytes(self, data: bytes | memoryview) -> list[Words]:
-        encoded, rest = [], memoryview(data)
-        for summand in self.summands.values():
-            encoded.append(
-                np.frombuffer(rest[: summand.n_bytes], f"<u{summand.encoding.bits // 8}")
-            )
-            rest = rest[summand.n_bytes :]
+    def from_bytes(self, data: bytes) -> list[Words]:
+        """Anything after the last summand is ignored."""
+        encoded, start = [], 0
+        for encoding, count in self._counts.items():
+            encoded.append(np.frombuffer(data, f"<u{encoding.bits // 8}", count, start))
+            start += encoded[-1].nbytes
         return encoded
 
     def zeros(self) -> list[Words]:

@@ -14,6 +14,7 @@ from flame_common.protocol.masking.circle import Circle, Masking
 from flame_common.protocol.masking.keys import digest
 from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.protocol.requests import Request, Setup, SumRequest
+from flame_common.protocol.sums import Layout
 from flame_common.study import MAX_SITES
 
 MAX_MESSAGE_BYTES = 512 << 20
@@ -29,6 +30,7 @@ class Order:
     content: bytes  # the request's digest
     circle: Circle | None
     masking: Masking | None
+    layout: Layout  # of the answer; empty unless it is a sum
 
     @cached_property
     def question(self) -> bytes:
@@ -87,8 +89,6 @@ def unpack_order(content: RecordDict) -> Order:
         if not 0 < sites <= MAX_SITES:
             raise ValueError(f"it is for {sites} sites")
         request.check(setup.inputs)
-        if isinstance(request, SumRequest):
-            _check_answer(request, setup.inputs)
         return Order(
             request,
             setup,
@@ -96,19 +96,21 @@ def unpack_order(content: RecordDict) -> Order:
             digest(fields["kind"], fields["request"], payload),
             circle,
             Masking.model_validate_json(fields["masking"]) if circle else None,
+            _checked_layout(request, setup.inputs),
         )
     except (LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
         cause = " ".join(repr(error).split())[:200]
         raise RefusalError(Reason.REQUEST, f"A request is malformed: {cause}") from None
 
 
-def _check_answer(request: SumRequest, schema: Schema) -> None:
+def _checked_layout(request: Request, schema: Schema) -> Layout:
     """Before any of it is worked out. The layout also reads the arrays that give its shape."""
-    layout = request.layout(schema)
+    layout = request.layout(schema) if isinstance(request, SumRequest) else Layout({})
     if any(size < 0 for summand in layout.summands.values() for size in summand.shape):
         raise ValueError("its answer has no shape")
     if layout.n_bytes > MAX_MESSAGE_BYTES:
         raise ValueError("its answer would not fit in a message")
+    return layout
 
 
 @lru_cache(maxsize=2)

@@ -120,7 +120,7 @@ class Federation:
     def total(self, request: SumRequest, replies: Iterable[Message]) -> Totals:
         layout = request.layout(self.dispatcher.setup.inputs)
         if self._secure:
-            total, self.dispatcher.traffic.sites = self._secure.total(request, replies)
+            total, self.dispatcher.traffic.sites = self._secure.total(request, layout, replies)
             return layout.decode(total)
         answers, total = self.dispatcher.payloads(replies, layout.n_bytes), layout.zeros()
         self._quorum.require(len(answers))

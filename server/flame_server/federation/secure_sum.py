@@ -29,9 +29,11 @@ class SecureSum:
         self._masking = Masking(serial=max(time.time_ns(), self._masking.serial + 1))
         return self._dispatcher.address(request, names, self._circle, self._masking)
 
-    def total(self, request: SumRequest, replies: Iterable[Message]) -> tuple[list[Words], int]:
+    def total(
+        self, request: SumRequest, layout: Layout, replies: Iterable[Message]
+    ) -> tuple[list[Words], int]:
         """The unmasked total and its number of sites. Asks again until a whole circle answers."""
-        dispatcher, layout = self._dispatcher, request.layout(self._dispatcher.setup.inputs)
+        dispatcher = self._dispatcher
         for _ in range(len(self._circle.members) + 2):
             size = len(self._circle.members)
             answers = dispatcher.payloads(replies, layout.n_bytes + SealedShares.n_bytes(size))
@@ -61,6 +63,6 @@ class SecureSum:
                 if len(replies) == len(seats):
                     dispatcher.miss(name, "has a mask that the sites' shares do not remove")
                 return None
-            layout.add(total, answer[: layout.n_bytes])
+            layout.add(total, answer)
             apply_masks(layout, total, [(seed, False)])
         return total

@@ -60,6 +60,7 @@ run = flame_server.simulate(data={str(save(tmp_path, patients())[0])!r}, target=
 for member in run.model.members:
     run.model.probabilities(member, pandas.read_csv("hospital-1.csv", dtype={{"age": float}}), "")
 import flame_client.fleet
+flame_client.fleet.load_what_all_need()
 assert "torch" in sys.modules and "lightgbm" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -1,5 +1,6 @@
 """Deriving keys, and stretching them into masks."""
 
+import hashlib
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -13,17 +14,17 @@ from flame_common.protocol.sums import Layout, Words
 KEY_BYTES = 32
 
 
-def digest(*parts: str | bytes) -> bytes:
+def digest(*parts: str | bytes | memoryview) -> bytes:
     """SHA-256 of a sequence, with lengths, so that no two sequences run together alike."""
-    hasher = hashes.Hash(hashes.SHA256())
+    hasher = hashlib.sha256()
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
         hasher.update(len(data).to_bytes(8))
         hasher.update(data)
-    return hasher.finalize()
+    return hasher.digest()
 
 
-def derive(secret: bytes, *purpose: str | bytes) -> bytes:
+def derive(secret: bytes, *purpose: str | bytes | memoryview) -> bytes:
     return HKDF(hashes.SHA256(), KEY_BYTES, salt=None, info=digest(*purpose)).derive(secret)
 
 
