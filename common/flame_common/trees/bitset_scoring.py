@@ -4,7 +4,6 @@ A set of rows is a string of bits, so one AND takes 64 rows through a split. Alt
 is then visited, that is over ten times faster in NumPy than following each row's own path.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -58,46 +57,64 @@ class Questions:
         return yes.view(np.uint64)
 
 
-class Tree:
-    """Split 0 is the root, unless there is only a leaf. A negative child `c` is leaf `~c`."""
+@dataclass(frozen=True)
+class Trees:
+    """Laid end to end. Split 0 is a tree's root, unless it has only a leaf, and a negative child
+    `c` is its leaf `~c`."""
 
-    def __init__(
-        self, asked: NDArray[np.intp], children: NDArray[np.float64], values: NDArray[np.float64]
-    ) -> None:
-        self.asked, self.values = asked, values  # (splits,) and (leaves, outputs)
-        # Every node but the root has one parent, which comes before it.
-        nodes = np.r_[-len(values) : 0, 1 : len(asked)] if len(asked) else np.empty(0)
-        if (
-            len(values) != len(asked) + 1
-            or not np.array_equal(np.sort(children, axis=None), nodes)
-            or ((children >= 0) & (children <= np.arange(len(asked))[:, None])).any()
-        ):
+    n_splits: NDArray[np.intp]  # of each tree, which has one more leaf
+    asked: NDArray[np.intp]  # (splits,)
+    children: NDArray[np.intp]  # (splits, 2)
+    values: NDArray[np.float64]  # (leaves, outputs)
+
+    def check(self) -> None:
+        """Every node but a root has one parent, which comes before it."""
+        tree, split = (each[:, None] for each in _places(self.n_splits))
+        size, children = self.n_splits[tree], self.children
+        is_known = np.where(children < 0, ~children <= size, (split < children) & (children < size))
+        nodes = (2 * self.n_splits + 1).cumsum()[tree] - size + children
+        if not is_known.all() or np.bincount(nodes.ravel()).max(initial=0) > 1:
             raise ValueError("a tree's nodes do not fit together")
-        self.children = children.astype(np.intp)  # (splits, 2)
+
+    def __getitem__(self, chosen: NDArray[np.intp]) -> "Trees":
+        splits, leaves = (_positions_in(self.n_splits + extra, chosen) for extra in (0, 1))
+        arrays = self.asked[splits], self.children[splits], self.values[leaves]
+        return Trees(self.n_splits[chosen], *arrays)
+
+
+def _places(sizes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Of each item in lists that are laid end to end: its list, and its place there."""
+    owner = np.arange(len(sizes)).repeat(sizes)
+    return owner, np.arange(len(owner)) - (sizes.cumsum() - sizes)[owner]
+
+
+def _positions_in(sizes: NDArray[np.intp], chosen: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Of the `chosen` lists' items, among those of all the lists."""
+    owner, place = _places(sizes[chosen])
+    return np.asarray((sizes.cumsum() - sizes)[chosen][owner] + place)
 
 
 class TreeBatch:
     """Trees whose nodes are numbered level by level, so a level takes four array operations."""
 
-    def __init__(self, trees: Sequence[Tree]) -> None:
-        self.n_leaves = sum(len(tree.values) for tree in trees)
-        self._n_trees, self._n_nodes = len(trees), 2 * self.n_leaves - len(trees)
-        self._bits = max(len(tree.asked) for tree in trees).bit_length()  # of a leaf's number
+    def __init__(self, trees: Trees) -> None:
+        n_trees, self.n_leaves = len(trees.n_splits), len(trees.values)
+        self._n_trees, self._n_nodes = n_trees, 2 * self.n_leaves - n_trees
+        self._bits = int(trees.n_splits.max()).bit_length()  # of a leaf's number
         room = 1 << self._bits  # for each tree's splits, and for its leaves
-        asked = np.zeros((len(trees), room), np.intp)
-        children = np.zeros((len(trees), room, 2), np.intp)
-        values = np.zeros((len(trees), room, trees[0].values.shape[1]))
-        for index, own in enumerate(trees):
-            asked[index, : len(own.asked)] = own.asked
-            children[index, : len(own.asked)] = own.children
-            values[index, : len(own.values)] = own.values
-        self._values = values.reshape(len(trees) * room, -1)
-        self._first_values = np.arange(len(trees))[:, None] * room
+        asked = np.zeros((n_trees, room), np.intp)
+        children = np.zeros((n_trees, room, 2), np.intp)
+        values = np.zeros((n_trees, room, trees.values.shape[1]))
+        splits = _places(trees.n_splits)
+        asked[splits], children[splits] = trees.asked, trees.children
+        values[_places(trees.n_splits + 1)] = trees.values
+        self._values = values.reshape(n_trees * room, -1)
+        self._first_values = np.arange(n_trees)[:, None] * room
 
         # The node of each leaf. One that a tree lacks is an extra node, which no row reaches.
-        self._leaves = np.full((room, len(trees)), self._n_nodes)
+        self._leaves = np.full((room, n_trees), self._n_nodes)
         self._levels: list[tuple[NDArray[np.intp], NDArray[np.intp]]] = []
-        tree, node = np.arange(len(trees)), np.array([0 if len(t.asked) else ~0 for t in trees])
+        tree, node = np.arange(n_trees), np.where(trees.n_splits, 0, ~0)
         numbered = 0
         while len(node):
             numbers, splits = numbered + np.arange(len(node)), node >= 0

@@ -1,9 +1,11 @@
 """Writing the splits as a LightGBM model file."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from flame_common.trees.forest import GAP_GOES_LEFT, GAP_IS_NAN
@@ -41,16 +43,8 @@ def write_model(
         _line("feature_names", (f"Column_{index}" for index in range(n_inputs))),
         _line("feature_infos", ["none"] * n_inputs),
     ]
-    members = defaultdict(list)
-    for index, tree in enumerate((splits.step - level_of(splits.node)).tolist()):
-        members[tree].append(index)
-    blocks: list[str] = []
-    for own in list(members.values()) or [[]]:
-        root_value = 0 * start if blocks else start
-        blocks += _trees(
-            splits[np.array(own, np.intp)], gains[own], covers[own], root_value, n_rows
-        )
-    trees = (f"Tree={number}\n{block}\n" for number, block in enumerate(blocks))
+    bodies = _trees(splits, gains, covers, start, n_rows)
+    trees = (f"Tree={number}\n{body}\n" for number, body in enumerate(bodies))
     return "\n".join([*header, "", *trees, "end of trees", ""])
 
 
@@ -58,36 +52,58 @@ def _trees(
     splits: Splits,
     gains: NDArray[np.float32],
     covers: NDArray[np.float32],
-    root_value: NDArray[np.float64],
+    start: NDArray[np.float64],
     n_rows: int,
-) -> list[str]:
+) -> Iterator[str]:
     """LightGBM's explanations weigh a node by its rows. Those are never counted, so each split
     divides its rows as it divides its hessians, which is what XGBoost's explanations use."""
-    inner = {node: index for index, node in enumerate(splits.node.tolist())}
-    value, rows = {1: root_value}, {1: float(n_rows)}
-    for node, index in inner.items():
-        shares = (covers[index] + 1e-3) / (covers[index] + 1e-3).sum()
-        for side in (0, 1):
-            value[2 * node + side] = value[node] + splits.values[index, side]
-            rows[2 * node + side] = rows[node] * shares[side]
-    leaves = [node for node in value if node not in inner]
-    counts = {node: max(1, round(rows[node])) for node in leaves}
-    for node in reversed(inner):
-        counts[node] = counts[2 * node] + counts[2 * node + 1]
-    number = inner | {node: ~index for index, node in enumerate(leaves)}
-    shared = [
-        f"num_leaves={len(leaves)}",
-        "num_cat=0",
-        _line("split_feature", splits.input),
-        _line("split_gain", gains),
-        _line("threshold", splits.threshold.tolist()),
-        _line("decision_type", GAP_IS_NAN | np.where(splits.gap_right, 0, GAP_GOES_LEFT)),
-        _line("left_child", (number[2 * node] for node in inner)),
-        _line("right_child", (number[2 * node + 1] for node in inner)),
-        _line("leaf_count", (counts[node] for node in leaves)),
-        _line("internal_count", (counts[node] for node in inner)),
-    ]
-    return [
-        "\n".join([*shared, _line("leaf_value", (f"{v:.9g}" for v in output)), "shrinkage=1", ""])
-        for output in np.array([value[node] for node in leaves]).T.tolist()
-    ]
+    tree = np.unique(splits.step - level_of(splits.node), return_inverse=True)[1]
+    order = np.lexsort((splits.node, tree))
+    splits, gains, covers, tree = splits[order], gains[order], covers[order] + 1e-3, tree[order]
+    names = tree.astype(np.int64) << 32 | splits.node
+    parent, side = names.searchsorted(names - splits.node + splits.node // 2), splits.node % 2
+    level = level_of(splits.node)
+    below_roots = [np.flatnonzero(level == own) for own in range(1, level.max(initial=0) + 1)]
+
+    # Each of these is of a split's two sides.
+    values, rows = splits.values.astype(np.float64), covers / covers.sum(axis=1, keepdims=True)
+    values[:1] += start
+    rows[level == 0] *= n_rows
+    for own in below_roots:
+        values[own] += values[parent[own], side[own], None]
+        rows[own] *= rows[parent[own], side[own], None]
+    counts, is_leaf = rows.round().clip(1).astype(np.intp), np.ones(rows.shape, np.bool_)
+    first = np.append(np.flatnonzero(level == 0), len(tree))  # each tree's root, and then the end
+    children = np.zeros(rows.shape, np.intp)
+    for own in reversed(below_roots):
+        at = parent[own], side[own]
+        counts[at], is_leaf[at] = counts[own].sum(axis=1), False
+        children[at] = own - first[tree[own]]
+    first_leaf = first + np.arange(len(first))
+    children[is_leaf] = ~(np.arange(is_leaf.sum()) - first_leaf[tree[is_leaf.nonzero()[0]]])
+    leaf_counts, leaf_values = counts[is_leaf], values[is_leaf]
+    if not len(tree):
+        first, first_leaf = np.array([0, 0]), np.array([0, 1])
+        leaf_counts, leaf_values = np.array([max(n_rows, 1)]), start[None]
+
+    of_splits = {
+        "split_feature": splits.input,
+        "split_gain": gains,
+        "threshold": splits.threshold.astype(np.float64),
+        "decision_type": GAP_IS_NAN | np.where(splits.gap_right, 0, GAP_GOES_LEFT),
+        "left_child": children[:, 0],
+        "right_child": children[:, 1],
+        "internal_count": counts.sum(axis=1),
+    }
+    shared = [_lines(key, numbers, first) for key, numbers in of_splits.items()]
+    shared.append(_lines("leaf_count", leaf_counts, first_leaf))
+    outputs = [_lines("leaf_value", own, first_leaf) for own in leaf_values.T.astype(np.float32)]
+    for number, n_leaves in enumerate(np.diff(first_leaf)):
+        shape = [f"num_leaves={n_leaves}", "num_cat=0", *(lines[number] for lines in shared)]
+        yield from ("\n".join([*shape, lines[number], "shrinkage=1", ""]) for lines in outputs)
+
+
+def _lines(key: str, numbers: NDArray[Any], ends: NDArray[np.intp]) -> list[str]:
+    """One for each tree. Arrow writes the fewest digits that give a number back, and quickly."""
+    by_tree = pa.ListArray.from_arrays(ends, pa.array(numbers).cast(pa.string()))
+    return [f"{key}={line}" for line in pc.binary_join(by_tree, " ").to_pylist()]

@@ -6,8 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flame_common.numerics.scores import softmax
-from flame_common.trees.forest import GAP_GOES_LEFT, GAP_IS_NAN, Forest, tree_fields
+from flame_common.trees.forest import GAP_GOES_LEFT, GAP_IS_NAN, Forest
 from support.models import random_trees
+
+
+def tree_fields(text):
+    for block in text.partition("end of trees")[0].split("\nTree=")[1:]:
+        yield dict(line.partition("=")[::2] for line in block.splitlines())
 
 
 def walked(text, inputs, n_classes):
@@ -58,7 +63,11 @@ def test_a_row_scores_the_same_in_a_table_of_many_chunks():
         {"left_child": "-3 1", "right_child": "-1 -2"},  # a split that is its own parent
         {"right_child": "1 -3"},  # two ways to one split
         {"right_child": "-1 -4"},
+        {"right_child": "-1 -2.5"},
+        {"right_child": "-1 inf"},
         {"leaf_value": "1 2"},
+        {"leaf_value": "1 2 nan"},
+        {"leaf_value": "1 2 x"},
         {"split_feature": "0 2"},
         {"decision_type": "1 0"},
         {"threshold": "0"},

@@ -5,6 +5,7 @@ Here a value that enough patients share gets a bin to itself, however small its 
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import NormalDist
 from typing import Any, Self
 
@@ -93,17 +94,15 @@ def _divide(edges: Floats, counts: Floats, wanted: float) -> tuple[Floats, Float
 
 def _merge(edges: Floats, counts: Floats, wanted: float) -> Floats:
     """Join bins until each has enough rows, and cut midway through any empty stretch."""
-    occupied, bounds = np.flatnonzero(counts).tolist(), edges.tolist()
+    occupied = np.flatnonzero(counts)
     sizes = counts[occupied].tolist()
-    cuts, held, above = [], 0.0, sum(sizes)
+    ends, held, above = [], 0.0, sum(sizes)
     fewest = min(_FEWEST_ROWS, above / 10)
-    for this, following, size, next_size in zip(
-        occupied, occupied[1:], sizes, sizes[1:], strict=False
-    ):
-        held, above = held + size, above - size
-        is_due = max(held, next_size) >= wanted
-        if is_due and min(held, above) >= fewest:
-            cuts.append((bounds[this] + bounds[following - 1]) / 2)
-            held = 0
-    kept = np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_CUTS))
-    return np.array([cuts[int(index)] for index in kept])
+    for index, (size, next_size) in enumerate(pairwise(sizes)):
+        held += size
+        above -= size
+        if (held >= wanted or next_size >= wanted) and held >= fewest and above >= fewest:
+            ends.append(index)
+            held = 0.0
+    cuts = ((edges[occupied[:-1]] + edges[occupied[1:] - 1]) / 2)[ends]
+    return np.asarray(cuts[np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_CUTS), dtype=int)])
