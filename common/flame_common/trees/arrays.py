@@ -1,4 +1,4 @@
-"""Keeping the trees' inner loops on the fast paths of NumPy and SciPy."""
+"""Array idioms that keep the trees' loops on the fast paths of NumPy and SciPy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +13,12 @@ def unbuffered() -> Iterator[None]:
     with np.errstate():  # which puts the buffer's size back
         np.setbufsize(256)
         yield
+
+
+def places(sizes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Of each item in lists that are laid end to end: its list, and its place there."""
+    owner = np.arange(len(sizes)).repeat(sizes)
+    return owner, np.arange(len(owner)) - (sizes.cumsum() - sizes)[owner]
 
 
 def padded(values: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.trees.arrays import unbuffered
+from flame_common.trees.arrays import places, unbuffered
 
 RowSets = NDArray[np.uint64]  # (sets, words of 64 rows)
 
@@ -69,7 +69,7 @@ class Trees:
 
     def check(self) -> None:
         """Every node but a root has one parent, which comes before it."""
-        tree, split = (each[:, None] for each in _places(self.n_splits))
+        tree, split = (each[:, None] for each in places(self.n_splits))
         size, children = self.n_splits[tree], self.children
         is_known = np.where(children < 0, ~children <= size, (split < children) & (children < size))
         nodes = (2 * self.n_splits + 1).cumsum()[tree] - size + children
@@ -82,15 +82,9 @@ class Trees:
         return Trees(self.n_splits[chosen], *arrays)
 
 
-def _places(sizes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Of each item in lists that are laid end to end: its list, and its place there."""
-    owner = np.arange(len(sizes)).repeat(sizes)
-    return owner, np.arange(len(owner)) - (sizes.cumsum() - sizes)[owner]
-
-
 def _positions_in(sizes: NDArray[np.intp], chosen: NDArray[np.intp]) -> NDArray[np.intp]:
     """Of the `chosen` lists' items, among those of all the lists."""
-    owner, place = _places(sizes[chosen])
+    owner, place = places(sizes[chosen])
     return np.asarray((sizes.cumsum() - sizes)[chosen][owner] + place)
 
 
@@ -105,9 +99,9 @@ class TreeBatch:
         asked = np.zeros((n_trees, room), np.intp)
         children = np.zeros((n_trees, room, 2), np.intp)
         values = np.zeros((n_trees, room, trees.values.shape[1]))
-        splits = _places(trees.n_splits)
-        asked[splits], children[splits] = trees.asked, trees.children
-        values[_places(trees.n_splits + 1)] = trees.values
+        used = places(trees.n_splits)
+        asked[used], children[used] = trees.asked, trees.children
+        values[places(trees.n_splits + 1)] = trees.values
         self._values = values.reshape(n_trees * room, -1)
         self._first_values = np.arange(n_trees)[:, None] * room
 

@@ -90,21 +90,26 @@ def test_the_chosen_split_is_the_best_of_all_by_brute_force(seed):
     terms = np.hstack([rng.normal(size=(60, 2)), rng.random((60, 2))]).astype(np.float32)
     cuts = np.array([[-0.5, 0, 1], [0.2, np.inf, np.inf], [-1, 0.5, np.inf]], np.float32)
     # The first input's gaps have their own bin, and the second's count as high values.
-    level, inputs, gap_bin = np.array([[0, 0, 0], [0, 1, 2], [4, 1, 0]], np.int32)
-    cells = Cells(np.array([1], np.int32), level, inputs, cuts, gap_bin)
-    summed = cells.add_up(Walk(columns, 1), np.arange(60), terms)
-    best = choose(cells, summed.T.astype(np.float32), 0, l2=1)
+    inputs, gap_bin = np.array([[0, 1, 2, 2, 0], [4, 1, 0, 0, 4]], np.int32)
+    level = np.array([0, 0, 0, 1, 1], np.int32)
+    cells = Cells(np.array([1, 2, 3], np.int32), level, inputs, cuts[inputs], gap_bin)
+    walk = Walk(columns, 2)
+    walk.nodes[1] = rng.choice([0, 2, 2, 3, 3], 60)
+    best = choose(cells, cells.add_up(walk, np.arange(60), terms).T, l2=1)
 
-    def gain(input, threshold, gap_right):
+    def gain(node, input, threshold, gap_right):
+        is_here = (walk.nodes == node).any(axis=0)
         right = np.where(np.isnan(columns[input]), gap_right, columns[input] > threshold)
-        sums = [terms[rows].sum(axis=0) for rows in (right, ~right, right | ~right)]
+        sums = [terms[rows & is_here].sum(axis=0) for rows in (right, ~right, right | ~right)]
         return np.dot([1, 1, -1], [(s[:2] ** 2 / (s[2:] + 1)).sum() for s in sums])
 
     allowed = [(0, cut, side) for cut in cuts[0] for side in (False, True)]
     allowed += [(0, np.inf, True), (1, 0.2, True), (2, -1, False), (2, 0.5, False)]
-    expected = pytest.approx(max(gain(*split) for split in allowed), abs=1e-3)
-    assert best.gain[0] == expected
-    assert gain(best.input[0], best.threshold[0], best.gap_right[0]) == expected
+    for at, node in enumerate(cells.nodes):
+        gains = [gain(node, *split) for split in allowed if node == 1 or split[0] != 1]
+        expected = pytest.approx(max(gains), abs=1e-3)
+        assert best.gain[at] == expected
+        assert gain(node, best.input[at], best.threshold[at], best.gap_right[at]) == expected
 
 
 def cuts_of(values):

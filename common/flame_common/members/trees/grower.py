@@ -179,15 +179,11 @@ class Grower:
         outcome = self._schema.outcome
         least_gain = outcome.least_gain * min(1, sum(self._plan.class_counts) / 500)
         least_gain *= outcome.dispersion(self.progress.best_loss or np.inf)
-        for level in np.unique(cells.level):
-            best = choose(cells, histograms, level, l2)
-            kept = best.gain > least_gain
-            values = (
-                (self._plan.settings.learning_rate or 0) * best.gradients / (best.hessians + l2)
-            )
-            step = np.full(len(kept), self.progress.steps, np.int32)
-            self._splits += Splits(
-                step, best.node, best.input, best.threshold, best.gap_right, values
-            )[kept]
-            self._gains = np.concatenate([self._gains, best.gain[kept]])
-            self._covers = np.concatenate([self._covers, best.hessians[kept].sum(axis=2)])
+        best = choose(cells, histograms, l2)
+        kept = best.gain > least_gain
+        values = (self._plan.settings.learning_rate or 0) * best.gradients / (best.hessians + l2)
+        step = np.full(len(kept), self.progress.steps, np.int32)
+        splits = Splits(step, best.node, best.input, best.threshold, best.gap_right, values)
+        self._splits += splits[kept]
+        self._gains = np.concatenate([self._gains, best.gain[kept]])
+        self._covers = np.concatenate([self._covers, best.hessians[kept].sum(axis=2)])
