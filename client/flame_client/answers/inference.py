@@ -46,14 +46,14 @@ def regression_counts(request: RegressionCounts, session: Session) -> Answer:
 
 @answer.register
 def regression_score(request: RegressionScore, session: Session) -> Answer:
-    scores = _Sample.of(request, session).contributions().scores
+    scores = _Sample.of(request, session).contributions().scores()
     return {"score": _total(scores, request.score_limits(session.setup.inputs))}
 
 
 @answer.register
 def regression_curvature(request: RegressionCurvature, session: Session) -> Answer:
-    roots = _Sample.of(request, session).contributions(request.arrays["basis"]).roots
-    roots /= np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1)
+    roots = _Sample.of(request, session).contributions(request.arrays["basis"]).roots()
+    roots /= np.maximum(np.sqrt(np.einsum("ij,ij->i", roots, roots)), 1)[:, None]
     return {"curvature": (roots.T @ roots)[np.triu_indices(len(request.terms))]}
 
 
@@ -62,16 +62,16 @@ def regression_information(request: RegressionInformation, session: Session) -> 
     held = _Sample.of(request, session)
     wide = _Sample.of(request, session, is_wide=True)
     along = wide.contributions(request.arrays["basis"])
-    gained = (wide.contributions().scores - held.contributions().scores) * (
+    gained = (wide.contributions().scores() - held.contributions().scores()) * (
         wide.inputs != held.inputs
     )
     limits = {"drift": MOST_DRIFT, "dispersion": likelihoods.LARGEST_RESIDUAL**2}
     # An extreme value would move the residuals of every event that its patient was at risk of.
     checked = held.contributions(request.arrays["basis"]) if request.family == "cox" else along
     return {
-        "information": _total(along.information, MOST_INFORMATION),
+        "information": _total(along.information(), MOST_INFORMATION),
         "beyond": _total(gained, request.bounds(session.setup.inputs)),
-        **{name: _total(own, limits[name]) for name, own in checked.checks.items()},
+        **{name: _total(own, limits[name]) for name, own in checked.checks().items()},
     }
 
 
@@ -145,7 +145,7 @@ def _terms(rows: Rows, terms: tuple[int, ...], is_wide: bool = False) -> Floats:
                 low, high = (np.array(feature.limits) - feature.mean) / feature.scale
                 inputs[:, own] = ((inputs[:, own] - low) / (high - low)).clip(0, 1)
         rows.kept[key] = np.hstack([inputs, others])
-    return np.asarray(rows.kept[key][:, list(terms)], np.float64)
+    return np.asarray(rows.kept[key].take(np.array(terms, np.intp), axis=1), np.float64)
 
 
 def _widened(feature: Feature) -> Feature:

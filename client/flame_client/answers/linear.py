@@ -10,6 +10,8 @@ from flame_common.data.splits import Part
 from flame_common.numerics.newton import Floats
 from flame_common.protocol.requests import MAX_LOSS, Answer
 
+_ROWS_AT_ONCE = 2048  # a float64 copy of all a large site's inputs would be slow to fill
+
 
 @answer.register
 def linear_loss(request: LinearLoss, session: Session) -> Answer:
@@ -45,12 +47,17 @@ def _losses(rows: Rows, outputs: Floats) -> Floats:
 
 
 def _hessian(rows: Rows, weights: NDArray[np.float32], form: HessianForm) -> Floats:
-    inputs = np.ones((len(rows.labels), len(weights)))
-    inputs[:, :-1] = rows.network_inputs[:, : len(weights) - 1]
-    schema, outputs = rows.setup.inputs, _outputs(rows, weights)[0]
+    schema, outputs, size = rows.setup.inputs, _outputs(rows, weights)[0], len(weights)
     variances = schema.outcome.curvatures(outputs, rows.targets)[:, : n_blocks(schema)].T
-    if form == "diagonal":
-        return variances @ inputs**2
-    upper = np.triu_indices(len(weights))
-    weighted = (inputs * np.sqrt(variance)[:, None] for variance in variances)
-    return np.array([(block.T @ block)[upper] for block in weighted])
+    total = np.zeros((len(variances), size) if form == "diagonal" else (len(variances), size, size))
+    for first in range(0, len(outputs), _ROWS_AT_ONCE):
+        part = slice(first, first + _ROWS_AT_ONCE)
+        inputs = np.ones((len(outputs[part]), size))
+        inputs[:, :-1] = rows.network_inputs[part, : size - 1]
+        if form == "diagonal":
+            total += variances[:, part] @ inputs**2
+            continue
+        for block, variance in zip(total, variances[:, part], strict=True):
+            weighted = inputs * np.sqrt(variance)[:, None]
+            block += weighted.T @ weighted
+    return total if form == "diagonal" else total[:, *np.triu_indices(size)]

@@ -20,8 +20,7 @@ def _columns(session: Session) -> NDArray[np.float32]:
     """The trees' inputs as (inputs, rows): training rows first, then validation rows."""
     if "tree columns" not in session.kept:
         rows = session.fitting_rows
-        inputs = session.setup.inputs.tree_inputs(rows.table, rows.source)
-        session.kept["tree columns"] = np.ascontiguousarray(inputs.T)
+        session.kept["tree columns"] = session.setup.inputs.tree_columns(rows.table, rows.source)
     return np.asarray(session.kept["tree columns"])
 
 

@@ -265,7 +265,7 @@ class Schema(Settings):
 
     def network_inputs(self, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
         """Imputed, with numbers standardised and categories one-hot; then the padded visits."""
-        flat = self._encode(table, source, fill=True, standardise=True)
+        flat = np.ascontiguousarray(self._encode(table, source, fill=True, standardise=True).T)
         if not (room := math.prod(self.visit_shape)):
             return flat
         inputs = np.pad(flat, ((0, 0), (0, room)))
@@ -277,6 +277,10 @@ class Schema(Settings):
 
     def tree_inputs(self, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
         """Numbers in their own units and categories one-hot; missing values are NaN."""
+        return np.ascontiguousarray(self.tree_columns(table, source).T)
+
+    def tree_columns(self, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
+        """The same as (inputs, rows)."""
         fill = self.preprocessing.impute_for_trees
         return self._encode(table, source, fill=fill, standardise=False)
 
@@ -295,7 +299,7 @@ class Schema(Settings):
                     (values - feature.mean) / feature.scale, -_MAX_Z_SCORE, _MAX_Z_SCORE
                 )
             inputs[index] = values
-        return np.ascontiguousarray(inputs.T)
+        return inputs
 
     def columns(self, table: pd.DataFrame, source: str) -> Iterator[tuple[Feature, pd.Series]]:
         """Each feature with its column, matched by name."""

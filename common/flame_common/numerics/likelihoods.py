@@ -5,7 +5,8 @@ With `by_site` the patients have an intercept of their own, which is profiled ou
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +23,17 @@ _POWERS = np.array([1.0, 2.0, 3.0])
 _LOWEST_LOG_HAZARD = -30.0  # beside the highest
 
 
-class Contributions(NamedTuple):
-    """Arrays with a row for each patient, which add up to the site's figures."""
+@dataclass(frozen=True)
+class Contributions:
+    """Arrays with a row for each patient, which add up to the site's figures.
 
-    scores: Floats  # the gradient
-    roots: Floats  # their outer products are the information matrix, or for Cox nearly
-    information: Floats  # its diagonal, exactly
-    checks: Mapping[str, Floats]  # what else the regression needs
+    Each is as large as the inputs and most sums need only one, so they are worked out on call.
+    """
+
+    scores: Callable[[], Floats]  # the gradient
+    roots: Callable[[], Floats]  # whose outer products are the information matrix; for Cox, nearly
+    information: Callable[[], Floats]  # its diagonal, exactly
+    checks: Callable[[], Mapping[str, Floats]] = dict  # what else the regression needs
 
 
 def logistic(inputs: Floats, predictor: Floats, events: Flags, *, by_site: bool) -> Contributions:
@@ -54,7 +59,7 @@ def least_squares(
         )
     residuals = _held(residuals)
     found = _generalised_linear(inputs, residuals, np.ones(len(values)), by_site)
-    return found._replace(checks={"dispersion": residuals**2})
+    return replace(found, checks=lambda: {"dispersion": residuals**2})
 
 
 def _root(function: Callable[[float], Any], low: float, high: float) -> float:
@@ -71,14 +76,17 @@ def _generalised_linear(
     inputs: Floats, residuals: Floats, variances: Floats, by_site: bool
 ) -> Contributions:
     if by_site and variances.any():
-        inputs = inputs - np.average(inputs, axis=0, weights=variances)
-    roots = inputs * np.sqrt(variances)[:, None]
-    return Contributions(inputs * residuals[:, None], roots, roots**2, {})
+        inputs = inputs - variances @ inputs / variances.sum()
+    return Contributions(
+        scores=lambda: inputs * residuals[:, None],
+        roots=lambda: inputs * np.sqrt(variances)[:, None],
+        information=lambda: inputs**2 * variances[:, None],
+    )
 
 
 def _nothing(inputs: Floats, *checks: str) -> Contributions:
-    zeros = np.zeros_like(inputs)
-    return Contributions(zeros, zeros, zeros, dict.fromkeys(checks, zeros))
+    zeros = np.zeros_like(inputs).copy
+    return Contributions(zeros, zeros, zeros, lambda: {name: zeros() for name in checks})
 
 
 def cox(
@@ -105,21 +113,30 @@ def cox(
     hazards = _held_hazards(sets, predictor, remoteness)
     totals = sets.at_risk(hazards)
     means = sets.at_risk(hazards * inputs) / totals
-    expected, first, second = (
-        hazards * sets.while_at_risk(each / totals)
-        for each in (ones[: len(means)], means, means**2)
-    )
-    schoenfeld = events[:, None] * inputs - sets.own(means)
-    ranks = sets.own(np.arange(len(means), dtype=float)[:, None] - (len(means) - 1) / 2)
-    ranks /= ranks[events].std() or 1
-    surplus = expected * inputs - first
-    in_order = np.sort(ranks[events], axis=0) / totals
-    pull = hazards * (inputs * sets.while_at_risk(in_order) - sets.while_at_risk(in_order * means))
+
+    def expected_sum(of_events: Floats) -> Floats:
+        return hazards * sets.while_at_risk(of_events / totals)
+
+    expected, first = expected_sum(ones[: len(means)]), expected_sum(means)
+
+    def schoenfeld() -> Floats:
+        return np.asarray(events[:, None] * inputs - sets.own(means))
+
+    def surplus() -> Floats:
+        return expected * inputs - first
+
+    def drift() -> Floats:
+        ranks = sets.own(np.arange(len(means), dtype=float)[:, None] - (len(means) - 1) / 2)
+        ranks /= ranks[events].std() or 1
+        in_order = np.sort(ranks[events], axis=0)
+        pull = inputs * expected_sum(in_order) - expected_sum(in_order * means)
+        return schoenfeld() * ranks - pull
+
     return Contributions(
-        scores=schoenfeld - surplus,
-        roots=surplus / np.sqrt(np.where(expected > 0, expected, 1)),
-        information=expected * inputs**2 - 2 * inputs * first + second,
-        checks={"drift": schoenfeld * ranks - pull},
+        scores=lambda: schoenfeld() - surplus(),
+        roots=lambda: surplus() / np.sqrt(np.where(expected > 0, expected, 1)),
+        information=lambda: expected * inputs**2 - 2 * inputs * first + expected_sum(means**2),
+        checks=lambda: {"drift": drift()},
     )
 
 
@@ -166,6 +183,7 @@ class _RiskSets:
         return np.asarray(self._events * means[self._of_patient])
 
     def _by_time(self, places: NDArray[np.intp], values: Floats) -> Floats:
-        sums = np.zeros((self._times, values.shape[1]))
-        np.add.at(sums, places, values)
-        return sums
+        from scipy.sparse import csc_array  # slow to import, and the coordinator needs none
+
+        member = np.ones(len(places)), places, np.arange(len(places) + 1)
+        return np.asarray(csc_array(member, (self._times, len(places))) @ values)

@@ -25,6 +25,8 @@ _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 def as_utf_8(source: str, data: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
     """Return text without its byte-order mark, and without the NULs that pad some exports."""
+    if not encoding and data.isascii() and b"\0" not in data:  # spares a large file three copies
+        return data.strip(b"\x1a"), []
     text, notes = decode_table(source, data, encoding)
     return text.strip("\ufeff\x1a").replace("\0", "").encode(), notes
 

@@ -39,9 +39,9 @@ def profiled(likelihood):
 def test_patients_terms_add_up_to_the_derivatives(terms, likelihood):
     found = terms(INPUTS, INPUTS @ AT)
     gradient, hessian = derivatives(lambda at: likelihood(INPUTS @ at), AT)
-    assert found.scores.sum(axis=0) == pytest.approx(gradient, abs=1e-4)
-    assert found.information.sum(axis=0) == pytest.approx(-hessian.diagonal(), rel=1e-4)
-    assert found.roots.T @ found.roots == pytest.approx(-hessian, abs=0.1 * -hessian[0, 0])
+    assert found.scores().sum(axis=0) == pytest.approx(gradient, abs=1e-4)
+    assert found.information().sum(axis=0) == pytest.approx(-hessian.diagonal(), rel=1e-4)
+    assert found.roots().T @ found.roots() == pytest.approx(-hessian, abs=0.1 * -hessian[0, 0])
 
 
 @pytest.mark.parametrize("patients", [0, 1, 60])
@@ -51,11 +51,11 @@ def test_a_site_with_no_events_adds_nothing(patients):
         likelihoods.cox(inputs, inputs @ AT, TIMES[:patients], none),
         likelihoods.logistic(inputs, inputs @ AT, none, by_site=True),
     ):
-        assert not np.any([found.scores, found.roots, found.information])
+        assert not np.any([found.scores(), found.roots(), found.information()])
 
 
 def test_a_huge_hazard_does_not_take_over_the_risk_sets():
     inputs, times = np.vstack([INPUTS, [60, 0, 0]]), np.append(TIMES, 99)
     found = likelihoods.cox(inputs, inputs @ AT, times, np.append(EVENTS, False))
-    expected_events = (found.scores[-1, 0] / found.roots[-1, 0]) ** 2
+    expected_events = (found.scores()[-1, 0] / found.roots()[-1, 0]) ** 2
     assert expected_events == pytest.approx(12, rel=0.02)
