@@ -1,6 +1,10 @@
-"""The standard round through `flame serve` and five clients, over a link with a long round trip.
+"""`flame serve` and five clients, over a link with a long round trip.
 
     python -m benchmarks.slow_link [--round-trip-ms 0 50] [--rounds 40] [--set KEY=VALUE]...
+    python -m benchmarks.slow_link --round-trip-ms 100 --data FILE.csv --target COL
+
+The first times the standard round. The second deals a table's rows to the sites at random, and
+times a default study from the start of the six programs to their end.
 
 The link is a relay on loopback that holds every byte back for half the round trip in each
 direction. TLS, HTTP/2's flow control and FLAME's own round trips all feel the delay. TCP's
@@ -9,12 +13,17 @@ can be slower. The figure for 0 ms goes through the same relay.
 """
 
 import argparse
+import json
 import socket
 import statistics
 import subprocess
 import tempfile
+import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+
+import pandas as pd
 
 from benchmarks.relay import Relay
 from benchmarks.standard_round import (
@@ -24,6 +33,7 @@ from benchmarks.standard_round import (
     study_flags,
     write_tables,
 )
+from benchmarks.standard_shape import N_SITES
 
 
 def free_port():
@@ -31,9 +41,9 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def time_deployment(round_trip, rounds, extra):
+def deploy(folder, tables, flags, round_trip):
+    """Run a study into `folder`/run, and return its seconds."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
         def start(*command):
             process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
@@ -50,18 +60,40 @@ def time_deployment(round_trip, rounds, extra):
                 except subprocess.TimeoutExpired:
                     continue
 
-        tables, port = write_tables(folder), free_port()
+        port = free_port()
         relay = stack.enter_context(Relay(port, delay=round_trip / 2))
         sites = ",".join(table.stem for table in tables)
         address = ["--host=127.0.0.1", f"--port={relay.port}"]
         finish(start(FLAME, "provision", *address, f"--sites={sites}", "--out=kits"))
         serve = ["serve", "--kit=kits/server", f"--listen=127.0.0.1:{port}", "--out=run"]
         client = FLAME.with_name("flame-client")
+        started = time.perf_counter()
         finish(
-            start(FLAME, *serve, *study_flags(rounds + WARM_UP_ROUNDS, extra)),
+            start(FLAME, *serve, *flags),
             *(start(client, "run", f"--kit=kits/{t.stem}", f"--data={t}") for t in tables),
         )
-        return round_seconds(folder / "run")[WARM_UP_ROUNDS:]
+        return time.perf_counter() - started
+
+
+def time_rounds(folder, round_trip, arguments):
+    flags = study_flags(arguments.rounds + WARM_UP_ROUNDS, arguments.set)
+    deploy(folder, write_tables(folder), flags, round_trip)
+    seconds = round_seconds(folder / "run")[WARM_UP_ROUNDS:]
+    return f"{statistics.median(seconds):.3f} s a round ({min(seconds):.3f} to {max(seconds):.3f})"
+
+
+def time_study(folder, round_trip, arguments):
+    rows = pd.read_csv(arguments.data, dtype=str, keep_default_na=False)
+    rows = rows.sample(frac=1, random_state=0)
+    tables = [folder / f"site-{site}.csv" for site in range(N_SITES)]
+    for site, table in enumerate(tables):
+        rows[site::N_SITES].to_csv(table, index=False)
+    flags = [f"--target={arguments.target}", *(f"--set={setting}" for setting in arguments.set)]
+    seconds = deploy(folder, tables, flags, round_trip)
+    audit = (folder / "kits" / tables[0].stem / "state" / "audit.jsonl").read_text()
+    trips = Counter(json.loads(line)["request"] for line in audit.splitlines())
+    by_request = ", ".join(f"{request} {count}" for request, count in trips.most_common())
+    return f"{seconds:.1f} s for {trips.total()} round trips: {by_request}"
 
 
 def main():
@@ -69,12 +101,16 @@ def main():
     parser.add_argument("--round-trip-ms", type=float, nargs="+", default=[0, 50])
     parser.add_argument("--rounds", type=int, default=40, help="timed, after the warm-up")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--data", type=Path, metavar="FILE.csv", help="with one row a patient")
+    parser.add_argument("--target", metavar="COL")
     arguments = parser.parse_args()
+    if bool(arguments.data) != bool(arguments.target):
+        parser.error("--data and --target go together")
+    measure = time_study if arguments.data else time_rounds
     for milliseconds in arguments.round_trip_ms:
-        seconds = time_deployment(milliseconds / 1000, arguments.rounds, arguments.set)
-        spread = f"({min(seconds):.3f} to {max(seconds):.3f})"
-        middle = statistics.median(seconds)
-        print(f"{milliseconds:4g} ms round trip  {middle:.3f} s a round {spread}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            found = measure(Path(folder), milliseconds / 1000, arguments)
+        print(f"{milliseconds:4g} ms round trip  {found}", flush=True)
 
 
 if __name__ == "__main__":
