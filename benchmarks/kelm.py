@@ -2,8 +2,9 @@
 
     python -m benchmarks.kelm FILE [MODEL...] [--seeds N] [--study FILE] [--set KEY=VALUE]...
 
-With no MODEL it runs the KELM-LSTM-Transformer and its six ablations. The MODEL `ceiling` is
-pooled LightGBM under five-fold cross-validation, without and with PatientID.
+With no MODEL it runs the KELM-LSTM-Transformer and its six ablations. One split's luck is about
+0.01, so each is shown beside pooled LightGBM on the same rows. The MODEL `ceiling` is pooled
+LightGBM under five-fold cross-validation, without and with PatientID.
 """
 
 import argparse
@@ -23,16 +24,27 @@ FIGURES = ("accuracy", "roc_auc", "macro_f1")
 
 
 def run(table, study, seed, settings):
-    """The test figures, the rounds, and the seconds by the clock and of CPU."""
+    """The test figures, the rounds, the seconds by the clock and of CPU, and LightGBM's figures."""
     settings = {"split.test": 0.2, **settings}
     started, cpu = time.perf_counter(), sum(os.times()[:4])
     with tempfile.TemporaryDirectory() as out:
         metrics = simulate(
             study, data=table, target="Diagnosis", seed=seed, settings=settings, out=out
         ).metrics
+        parts = pd.read_csv(Path(out, "split.csv")).sort_values("row")["part"].to_numpy()
     figures = [metrics["test"]["models"]["fused"][name] for name in FIGURES]
     seconds = time.perf_counter() - started, sum(os.times()[:4]) - cpu
-    return [*figures, metrics["network"]["rounds"], *seconds]
+    return [*figures, metrics["network"]["rounds"], *seconds, *pooled_trees(table, parts == "test")]
+
+
+def pooled_trees(path, is_test):
+    from lightgbm import LGBMClassifier
+    from sklearn.metrics import get_scorer
+
+    rows = pd.read_csv(path).drop(columns=["DoctorInCharge", "PatientID"])
+    labels = rows.pop("Diagnosis")
+    trees = LGBMClassifier(n_jobs=1, verbose=-1).fit(rows[~is_test], labels[~is_test])
+    return [get_scorer(name)(trees, rows[is_test], labels[is_test]) for name in FIGURES[:2]]
 
 
 def ceiling(path):
@@ -50,9 +62,8 @@ def ceiling(path):
 
 def show(name, row):
     scores = "  ".join(f"{label} {value:.4f}" for label, value in zip(FIGURES, row, strict=False))
-    print(
-        f"{name:30} {scores}  {row[3]:.0f} rounds  {row[4]:.0f} s  {row[5]:.0f} CPU s", flush=True
-    )
+    cost = f"{row[3]:.0f} rounds  {row[4]:.0f} s  {row[5]:.0f} CPU s"
+    print(f"{name:30} {scores}  {cost}  LightGBM {row[6]:.4f} {row[7]:.4f}", flush=True)
 
 
 if __name__ == "__main__":

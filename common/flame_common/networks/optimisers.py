@@ -60,4 +60,17 @@ def adam(weights: Tensor, gradient: Tensor, settings: TrainingSettings) -> Step:
     return step
 
 
+def with_plain_steps(step: Step, parameter: Tensor, rate: float) -> Step:
+    """`step`, except that this one of the parameters moves by `rate` times its own gradient."""
+    gradient = parameter.grad
+    assert gradient is not None
+
+    def mixed_step(divisor: Tensor | None) -> None:
+        moved = parameter - rate * (gradient if divisor is None else gradient / divisor)
+        step(divisor)
+        parameter.copy_(moved)
+
+    return mixed_step
+
+
 OPTIMISERS = {"sgd": sgd, "adam": adam}

@@ -13,9 +13,12 @@ from torch import Tensor, nn
 from flame_common.data.outcomes.base import Targets
 from flame_common.networks.base import FlatNetwork, one_thread
 from flame_common.networks.losses import CrossEntropy
-from flame_common.networks.optimisers import OPTIMISERS
+from flame_common.networks.optimisers import OPTIMISERS, Step, with_plain_steps
+from flame_common.networks.tokens import Steps
 from flame_common.numerics.scores import balanced_weights
 from flame_common.study.network import TrainingSettings
+
+_THRESHOLD_PACE = 10  # times Adam's rate
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def train(
     wanted = torch.from_numpy(targets.astype(np.float32)).to(device)
     pull = proximal_mu * weights if proximal_mu else None
     drift = None if correction is None else torch.from_numpy(correction).to(device)
-    step = OPTIMISERS[settings.optimiser](weights, gradient, settings)
+    step = _optimiser(network, settings)
     batch_sizes = _batch_sizes(len(targets), settings.batch_size)
     _set_training_mode(network.module, min(batch_sizes))
     network.module.is_pretraining = pretraining
@@ -87,6 +90,21 @@ def train(
                 step(excess if drift is None else None)
     steps = epochs * len(batch_sizes)
     return LocalTraining(float(total_loss) / steps, step_weight(steps, settings.momentum))
+
+
+def _optimiser(network: FlatNetwork, settings: TrainingSettings) -> Step:
+    """A threshold's gradient is large for the rare row on its wrong side, and small otherwise.
+
+    Adam makes those alike, and thresholds then drift from their places. So they take plain steps.
+    """
+    step = OPTIMISERS[settings.optimiser](network.parameters, network.gradient, settings)
+    if settings.optimiser == "adam":
+        for layer in network.module.modules():
+            if isinstance(layer, Steps):
+                step = with_plain_steps(
+                    step, layer.shifts, _THRESHOLD_PACE * settings.learning_rate
+                )
+    return step
 
 
 @cache
