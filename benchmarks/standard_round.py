@@ -4,6 +4,9 @@
 
 FLAME runs through its own command with its defaults on. Ray and NVFlare run in a network
 namespace that has only loopback. PYTHON is an interpreter that has nvflare and torch.
+
+A repeat takes most of a minute. Keep the machine idle: Ray's workers run at a low priority, so any
+other load slows Flower far more than FLAME. FLAME's products are NumPy's, whose kernel is printed.
 """
 
 import argparse
@@ -15,6 +18,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
+from threadpoolctl import threadpool_info
 
 from benchmarks import standard_shape, workload
 from benchmarks.isolation import run_isolated
@@ -92,11 +96,14 @@ def main():
         "Flower Simulation Engine": lambda: time_peer("flower_engine", rounds),
         "Matrix products alone": lambda: time_peer("matrix_products", rounds),
     }
+    kernels = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
+    print("OpenBLAS kernel:", ", ".join(sorted(kernels)) or "none", flush=True)
     # Taking turns, in a changing order, spreads any drift in the machine's speed over all of them.
     medians = {name: [] for name in runners}
     for repeat in range(arguments.repeats):
         for name in list(runners)[:: -1 if repeat % 2 else 1]:
             medians[name].append(statistics.median(runners[name]()[WARM_UP_ROUNDS:]))
+            print(f"Repeat {repeat + 1}: {name} {medians[name][-1]:.3f} s", file=sys.stderr)
     # NVFlare mostly waits, so it is steady enough to run once.
     for name, flags in NVFLARE.items() if arguments.nvflare else ():
         seconds = time_peer("nvflare_simulator", 6 + WARM_UP_ROUNDS, arguments.nvflare, *flags)

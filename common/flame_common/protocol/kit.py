@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -134,7 +135,7 @@ class Kit:
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
-    @property
+    @cached_property
     def name(self) -> str:
         return name_of(self.certificate)
 

@@ -102,7 +102,7 @@ class Request(Settings):
     # Under differential privacy: whose budget pays. None for a request that ε cannot cover.
     part: ClassVar[Part | None] = None
 
-    arrays: dict[str, np.ndarray] = Field({}, exclude=True, repr=False)
+    arrays: dict[str, np.ndarray] = Field(default_factory=dict, exclude=True, repr=False)
     noise: float = Field(0, ge=0)  # under ε, what each site adds, in units of `sensitivity`
 
     def model_post_init(self, context: Any) -> None:

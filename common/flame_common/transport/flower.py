@@ -5,13 +5,14 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from flwr.app import ArrayRecord, Message, RecordDict
-from flwr.app.message.message import make_message
 from flwr.clientapp import ClientApp
-from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.common.serde import message_from_proto, message_to_proto, recorddict_to_proto
+from flwr.common.serde_utils import metadata_to_proto
 from flwr.proto.message_pb2 import Message as MessageProto
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.exit import add_exit_handler
@@ -26,6 +27,7 @@ __all__ = [
     "add_exit_handler",
     "begin_run",
     "count_simulated_nodes",
+    "each_to_bytes",
     "from_bytes",
     "is_engine",
     "run_engine",
@@ -50,13 +52,31 @@ def set_message_id(message: Message, message_id: str) -> None:
 
 
 def to_bytes(message: Message) -> bytes:
-    """As `message_to_proto` gives, but that copies each array again at every level of nesting."""
-    if message.has_error():
-        return message_to_proto(message).SerializeToString()
-    arrays = {k: r for k, r in message.content.items() if isinstance(r, ArrayRecord)}
-    small = RecordDict({k: r for k, r in message.content.items() if k not in arrays})
-    proto = message_to_proto(make_message(message.metadata, small))
-    for key, record in arrays.items():
+    (data,) = each_to_bytes([message])
+    return data
+
+
+def each_to_bytes(messages: Iterable[Message]) -> Iterator[bytes]:
+    """As `message_to_proto` gives, but content that neighbours share is serialised once."""
+    content, body = None, b""
+    for message in messages:
+        if message.has_error():
+            yield message_to_proto(message).SerializeToString()
+            continue
+        if message.content is not content:
+            content, body = message.content, _body(message.content)
+        # Protobuf reads two messages laid end to end as one.
+        yield MessageProto(metadata=metadata_to_proto(message.metadata)).SerializeToString() + body
+
+
+def _body(content: RecordDict) -> bytes:
+    """`recorddict_to_proto` would copy each array again at every level of nesting."""
+    proto = MessageProto()
+    proto.content.SetInParent()
+    for key, record in content.items():
+        if not isinstance(record, ArrayRecord):
+            proto.content.MergeFrom(recorddict_to_proto(RecordDict({key: record})))
+            continue
         items = proto.content.items.add(key=key).array_record.items
         for name, array in record.items():
             value = items.add(key=name).value

@@ -1,6 +1,7 @@
 """Which certificates may join. The file is part of the server's kit."""
 
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -9,10 +10,16 @@ from pydantic import Field
 
 from flame_common.errors import FlameError
 from flame_common.protocol.kit import name_of, pem
-from flame_common.study import Settings
+from flame_common.study import MAX_SITES, Settings
 from flame_common.system.files import write_atomically
 
 _FILE = "roster.json"
+
+
+@lru_cache(maxsize=2 * MAX_SITES)
+def _name_and_text(certificate: x509.Certificate) -> tuple[str, str]:
+    """The roster is asked about every message."""
+    return name_of(certificate), pem(certificate).decode()
 
 
 class Roster(Settings):
@@ -33,7 +40,7 @@ class Roster(Settings):
         write_atomically(server_kit / _FILE, self.model_dump_json(indent=1).encode())
 
     def objection(self, certificate: x509.Certificate) -> str | None:
-        name, text = name_of(certificate), pem(certificate).decode()
+        name, text = _name_and_text(certificate)
         if text in self.revoked:
             return f"The certificate of {name} was revoked. Ask the admin for a new kit."
         if text not in self.sites.get(name, ()):
@@ -48,13 +55,13 @@ class RosterFile:
     """Follows the file, so that a revocation takes effect in a running study."""
 
     def __init__(self, server_kit: Path) -> None:
-        self._kit = server_kit
+        self._kit, self._path = server_kit, server_kit / _FILE
         self._stamp = (0, 0)
         self._roster = Roster.read(server_kit)
 
     def current(self) -> Roster:
         with suppress(OSError, FlameError):  # caught in mid-copy: the last good roster holds
-            status = (self._kit / _FILE).stat()
+            status = self._path.stat()
             if (stamp := (status.st_mtime_ns, status.st_size)) != self._stamp:
                 self._roster, self._stamp = Roster.read(self._kit), stamp
         return self._roster

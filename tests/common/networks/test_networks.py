@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from flame_common.networks import build_network
+from flame_common.networks import build_network, fused
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.by_hand import Dropout
 from flame_common.networks.layers import ByteDropout
@@ -78,6 +78,13 @@ def test_the_handwritten_gradient_is_autograds(model, dropout, count):
     loss = module.write_gradient(features, weights.diag()[labels], np.random.default_rng(5))
     assert loss == pytest.approx(expected_loss.item(), rel=1e-5)
     torch.testing.assert_close(network.gradient, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_a_kernel_is_compiled_although_it_cannot_be_cached():
+    made = {}
+    exec("def double(values): values *= 2", made)  # it has no folder, as if none could be written
+    fused._kernel(made["double"])(values := np.ones(3))
+    assert values.tolist() == [2, 2, 2]
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

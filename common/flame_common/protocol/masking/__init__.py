@@ -11,6 +11,10 @@ coordinator asks the others again, as a new circle. There is then no list of sur
 and no need for the paper's signed consistency check: pair masks depend on the circle and the
 request, and cancel only if all honest sites were told the same.
 
+The two steps cannot be one round trip. A site that sent its keys with its answer would have to take
+every answer as opened, so after a dropout it could not answer the others' new circle. Nor can step
+2 travel with the next request, which depends on this total.
+
 What a coordinator can learn, whatever it says about who dropped out:
 
 - From one sum, the total of the circle's honest sites and nothing finer, however many collude.

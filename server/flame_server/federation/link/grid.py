@@ -169,21 +169,20 @@ class LinkGrid(Grid):
             return [node_id for node_id, node in self._nodes.items() if node.outbox]
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        message_ids = []
-        for message in messages:
-            message_ids.append(uuid.uuid4().hex)
-            flower.set_message_id(message, message_ids[-1])
-            data = flower.to_bytes(message)
+        sent = {uuid.uuid4().hex: message for message in messages}
+        for message_id, message in sent.items():
+            flower.set_message_id(message, message_id)
+        for message_id, data in zip(sent, flower.each_to_bytes(sent.values()), strict=True):
             with self._changed:
-                node = self._nodes[message.metadata.dst_node_id]
-                node.unanswered[message_ids[-1]] = message
+                node = self._nodes[sent[message_id].metadata.dst_node_id]
+                node.unanswered[message_id] = sent[message_id]
                 if self._shut_out(node):
                     continue
                 if node.outbox:
                     node.outbox.put(data)
                 elif not self._patient:
                     self._fail_unanswered(node)
-        return message_ids
+        return list(sent)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         with self._changed:
