@@ -115,9 +115,13 @@ def printed_levels(feature: Feature) -> range:
     return range(0) if is_amount(feature) else range(int(two_values(feature) == (0, 1)), 2)
 
 
-def decimals_for(spread: float) -> int:
-    """Enough to show a spread with two digits, or three if it starts with a 1."""
-    return min(max(1 - math.floor(math.log10(spread / 2)), 0), 30)
+def decimals_for(spread: float, *, is_whole: bool = False) -> int:
+    """Enough to show a spread with two digits, or three if it starts with a 1.
+
+    A mean of whole numbers gets one decimal at most, unless the spread would then have one digit.
+    """
+    decimals = min(max(1 - math.floor(math.log10(spread / 2)), 0), 30)
+    return min(decimals, 1) if is_whole and spread >= 1 else decimals
 
 
 class Line(NamedTuple):
@@ -129,7 +133,7 @@ class Line(NamedTuple):
 
 
 def lines(table: Table1) -> Iterator[Line]:
-    yield Line("Patients", "", "n", [f"{patients:,}" for patients in table.patients])
+    yield Line("Patients", "", "n", [_printed(patients) for patients in table.patients])
     for each in table.characteristics:
         if each.amount:
             yield from _amount_lines(each.name, each.amount)
@@ -152,14 +156,20 @@ def _amount_lines(name: str, amount: Amount) -> Iterator[Line]:
 
 
 def _filled(form: str, decimals: int, *values: float | None) -> str:
-    texts = [_NONE if value is None else f"{value:z,.{decimals}f}" for value in values]
+    texts = [_NONE if value is None else _printed(value, decimals) for value in values]
     return _NONE if values[0] is None else form.format(*texts)
 
 
 def _count(patients: int | None, percent: float | None, fewest: int) -> str:
     if patients is None:
         return f"<{fewest}" if percent is None else f"{percent:.0f}%"
-    return f"{patients:,}" if percent is None else f"{patients:,} ({percent:.1f}%)"
+    return _printed(patients) if percent is None else f"{_printed(patients)} ({percent:.1f}%)"
+
+
+def _printed(value: float, decimals: int = 0) -> str:
+    """Four digits take no separator, so a year reads as one."""
+    separator = "," if abs(round(value, decimals)) >= 10_000 else ""
+    return f"{value:z{separator}.{decimals}f}"
 
 
 def _smd(value: float | None) -> str:

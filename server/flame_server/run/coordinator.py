@@ -1,6 +1,8 @@
 """A study from gathering its sites, or resuming, to handing them the model."""
 
+import threading
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -165,6 +167,8 @@ def _fit_and_analyse(
             log.warning("The last sound network is kept in %s.", folder.model)
         raise
     model.save(folder.model)
+    if task.study.report.enabled:
+        threading.Thread(target=_prepare_report).start()
     for analysis in analyses_of(task.study, task.schema.outcome.kind):
         if analysis.key not in checkpoint.results:
             journal.begin(analysis.phase)
@@ -176,6 +180,14 @@ def _fit_and_analyse(
     write_table1(folder.path, metrics)
     folder.write_metrics(metrics)
     terminal.show_results(metrics)
+
+
+def _prepare_report() -> None:
+    """Loading is over half of the report's time, and can happen while the sites score the model."""
+    with suppress(Exception):  # `_report` meets the same fault, and says so
+        from flame_server.output.report import prepare_report
+
+        prepare_report()
 
 
 def _report(folder: RunFolder) -> None:

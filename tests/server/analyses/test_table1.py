@@ -261,3 +261,17 @@ def test_a_mean_that_rests_on_a_few_outliers_is_withheld(tmp_path):
     assert set(found["skewed"].amount.sd) == {None}
     assert found["skewed"].amount.median[0] == pytest.approx(table["skewed"].median(), rel=0.2)
     assert found["even"].amount.sd[0] == pytest.approx(table["even"].std(), rel=0.1)
+
+
+def test_numbers_are_printed_as_a_journal_would(tmp_path):
+    rng = np.random.default_rng(0)
+    table = cohort(1200)[["stage"]].assign(
+        year=rng.integers(1997, 2003, 1200), volume=rng.normal(33_000, 4000, 1200).round(1)
+    )
+    found = described(tmp_path, table, policy={"min_cell_noise": 0}, privacy={"cell_noise": 0})
+    cells = {(line.name, line.statistic): line.cells[0] for line in lines(found)}
+    year, volume = table["year"], table["volume"]
+    assert cells["Patients", "n"] == "1200"
+    assert cells["year", "mean (SD)"] == f"{year.mean():.1f} ({year.std():.1f})"
+    assert cells["year", "median (quartiles)"].endswith(" (1998 to 2001)")
+    assert cells["volume", "mean (SD)"] == f"{volume.mean():,.0f} ({volume.std():.0f})"

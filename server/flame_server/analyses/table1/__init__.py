@@ -213,7 +213,7 @@ class _Figures:
             median=_rounded(median, finer),
             q3=_rounded(q3, finer),
             smd=_smd(mean, variance),
-            decimals=decimals,
+            decimals=decimals_for(number.scale, is_whole=is_whole),
             quartile_decimals=finer,
         )
 

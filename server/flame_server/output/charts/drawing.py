@@ -26,6 +26,7 @@ _LABEL_WIDTH, _LONGEST_LABEL, _LINE = 28, 112, 14
 _STYLE = {
     "font.size": 12,
     "axes.labelcolor": INK,
+    "axes.titley": 1,  # or it is measured, though there is no title
     "axes.formatter.useoffset": False,
     "xtick.labelcolor": INK,
     "ytick.labelcolor": INK,

@@ -134,5 +134,10 @@ for _filter in (
     _templates.filters[_filter.__name__] = _filter
 
 
+def compile_templates(prefix: str) -> None:
+    for name in _templates.list_templates(filter_func=lambda name: name.startswith(prefix)):
+        _templates.get_template(name)
+
+
 def render(template: str, **values: Any) -> str:
     return _templates.get_template(template).render(values)

@@ -10,7 +10,7 @@ from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
 from flame_server.output.charts import effects, results, training
 from flame_server.output.charts.flow import flow_chart
-from flame_server.output.pages import render
+from flame_server.output.pages import compile_templates, render
 from flame_server.output.report import notices
 from flame_server.output.report.checklist import CHECKLIST
 from flame_server.output.report.classes import class_parts
@@ -23,6 +23,11 @@ from flame_server.output.report.protections import protections_of
 from flame_server.output.table1 import excerpt_of
 from flame_server.output.validation import HELD_OUT, validation_of
 from flame_server.storage.record import RunRecord
+
+
+def prepare_report() -> None:
+    """Do ahead of time what needs no results."""
+    compile_templates("report")
 
 
 def write_report(path: Path) -> None:
