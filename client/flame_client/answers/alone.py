@@ -48,9 +48,7 @@ def compare(session: Session, request: TrainAlone) -> OwnComparison:
 
 def own_model(session: Session, request: TrainAlone) -> Model:
     """The federation's pipeline over this site's own sums. They never leave, so need no noise."""
-    session = Session(
-        session.site, session.setup.without_noise(), session.cohort, {}, session.model
-    )
+    session = session.without_noise()
     setup, schema = session.setup, session.setup.inputs
 
     def ask(request: SumRequest) -> Totals:

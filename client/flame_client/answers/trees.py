@@ -16,19 +16,11 @@ from flame_common.trees.splits import Walk
 _ROWS_IN_A_RUN = 128  # neighbours share a turn, since scattered rows are slow to fetch
 
 
-def _columns(session: Session) -> NDArray[np.float32]:
-    """The trees' inputs as (inputs, rows): training rows first, then validation rows."""
-    if "tree columns" not in session.kept:
-        rows = session.fitting_rows
-        session.kept["tree columns"] = session.setup.inputs.tree_columns(rows.table, rows.source)
-    return np.asarray(session.kept["tree columns"])
-
-
 @answer.register
 def count_bins(request: CountBins, session: Session) -> Answer:
     n_rows, counts = len(session.rows(Part.TRAIN).labels), []
     edges = np.split(request.arrays["edges"], request.arrays["n_edges"].cumsum()[:-1])
-    for column, own in zip(_columns(session), edges, strict=True):
+    for column, own in zip(session.fitting_rows.tree_columns, edges, strict=True):
         # Missing values sort last, beyond infinity.
         below = np.sort(column[:n_rows]).searchsorted(np.append(own, np.inf), side="right")
         counts.append(np.diff(np.concatenate([[0], below, [n_rows]])))
@@ -40,7 +32,7 @@ def grow(request: Grow, session: Session, sample: NDArray[np.intp] | None = None
     """Under ε, `sample` picks the training rows that stand for their patients, not `turns`."""
     schema, cells = session.setup.inputs, request.layout_of_cells
     if (key := (Walk, request.depth)) not in session.kept:
-        session.kept[key] = Walk(_columns(session), request.depth)
+        session.kept[key] = Walk(session.fitting_rows.tree_columns, request.depth)
     walk: Walk = session.kept[key]
     walk.follow(request.splits, request.steps)
     labels, targets = session.fitting_rows.labels, session.fitting_rows.targets

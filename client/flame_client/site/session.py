@@ -117,6 +117,10 @@ class Rows:
     def network_inputs(self) -> NDArray[np.float32]:
         return self.setup.inputs.network_inputs(self.table, self.source)
 
+    @cached_property
+    def tree_columns(self) -> NDArray[np.float32]:
+        return self.setup.inputs.tree_columns(self.table, self.source)
+
 
 @dataclass
 class Session:
@@ -127,7 +131,7 @@ class Session:
     cohort: Cohort
     kept: dict[object, Any] = field(default_factory=dict)  # what answers reuse, such as a network
     model: int | None = None  # in the same sums: each fold's, and then the delivered one
-    _rows: dict[Part, Rows] = field(default_factory=dict)
+    _rows: dict[Part | str, Rows] = field(default_factory=dict)
     _parent: "Session | None" = None  # of a model's session
 
     @property
@@ -140,6 +144,11 @@ class Session:
         if (key := (Session, model)) not in self.kept:
             self.kept[key] = replace(self, model=model, kept={}, _rows={}, _parent=self)
         return cast(Session, self.kept[key])
+
+    def without_noise(self) -> "Session":
+        """For sums that stay here. Only ε changes the rows, so else their inputs serve again."""
+        rows = {} if self.setup.cohort.privacy.epsilon else self._rows
+        return replace(self, setup=self.setup.without_noise(), kept={}, _rows=rows)
 
     @cached_property
     def fingerprint(self) -> bytes:
@@ -219,10 +228,12 @@ class Session:
             advice.warn(warnings)
             write_atomically(said, "\n".join(warnings).encode())
 
-    @cached_property
+    @property
     def fitting_rows(self) -> Rows:
         """The training rows, and then the validation rows."""
-        return self.rows(Part.TRAIN).followed_by(self.rows(Part.VALIDATION))
+        if "fitting" not in self._rows:
+            self._rows["fitting"] = self.rows(Part.TRAIN).followed_by(self.rows(Part.VALIDATION))
+        return self._rows["fitting"]
 
     @cached_property
     def refit_positions(self) -> NDArray[np.intp]:

@@ -16,6 +16,7 @@ Sums = NDArray[np.floating[Any]]
 # would take twice as long.
 _ROWS_AT_ONCE = 2000
 _MOST_ROWS_IN_FLOAT32 = 2**14  # sums of this many multiples of 1/1024 within ±1 are exact
+_SHORTEST_RUN = 32
 _FEWEST_ROWS_TO_PAD = 1000  # with fewer, the wider cells cost more than they save
 
 
@@ -116,6 +117,12 @@ class Cells:
             raise ValueError("the cells of a histogram do not fit together")
 
 
-def _columns_at(array: NDArray[Any], ascending: NDArray[np.intp]) -> NDArray[Any]:
-    first, end = ascending[0], ascending[-1] + 1
-    return array[:, first:end] if end - first == len(ascending) else array.take(ascending, axis=1)
+def _columns_at(array: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
+    """Runs of neighbouring rows are copied ten times faster than single rows are picked."""
+    ends = np.flatnonzero(np.diff(rows) != 1)
+    if not len(ends):
+        return array[:, rows[0] : rows[-1] + 1]
+    if len(ends) > len(rows) / _SHORTEST_RUN:
+        return array.take(rows, axis=1)
+    runs = zip(rows[np.append(0, ends + 1)], rows[np.append(ends, -1)] + 1, strict=True)
+    return np.concatenate([array[:, first:end] for first, end in runs], axis=1)
