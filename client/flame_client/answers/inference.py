@@ -62,9 +62,9 @@ def regression_information(request: RegressionInformation, session: Session) -> 
     held = _Sample.of(request, session)
     wide = _Sample.of(request, session, is_wide=True)
     along = wide.contributions(request.arrays["basis"])
-    gained = (wide.contributions().scores() - held.contributions().scores()) * (
-        wide.inputs != held.inputs
-    )
+    gained = wide.contributions().scores()
+    gained -= held.contributions().scores()
+    gained *= wide.inputs != held.inputs
     limits = {"drift": MOST_DRIFT, "dispersion": likelihoods.LARGEST_RESIDUAL**2}
     # An extreme value would move the residuals of every event that its patient was at risk of.
     checked = held.contributions(request.arrays["basis"]) if request.family == "cox" else along
@@ -76,7 +76,8 @@ def regression_information(request: RegressionInformation, session: Session) -> 
 
 
 def _total(of_patients: Floats, limit: Bound) -> Floats:
-    return np.asarray(of_patients.clip(-limit, limit).sum(axis=0))
+    """The terms are overwritten, since a large site has hundreds of megabytes of them."""
+    return np.asarray(of_patients.clip(-limit, limit, out=of_patients).sum(axis=0))
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,10 @@ class _Sample:
         first, _ = _patients(request, session)
         if (key := (cls, request.classes)) not in first.kept:
             first.kept[key] = first.take(np.flatnonzero(np.isin(first.labels, request.classes)))
-        return cls(request, first.kept[key], _terms(first.kept[key], request.terms, is_wide))
+        rows: Rows = first.kept[key]
+        if rows.kept.get((cls, is_wide), (None,))[0] != request.terms:
+            rows.kept[cls, is_wide] = request.terms, _terms(rows, request.terms, is_wide)
+        return cls(request, rows, rows.kept[cls, is_wide][1])
 
     def contributions(self, basis: Floats | None = None) -> Contributions:
         request, rows, by_site = self.request, self.rows, self.request.by_site

@@ -75,7 +75,9 @@ class Rows:
             self.values = np.full(len(self.labels), np.nan)
 
     def take(self, positions: NDArray[np.intp]) -> "Rows":
-        chosen = self.table.iloc[positions], self.labels[positions], self.patients[positions]
+        is_all = np.array_equal(positions, np.arange(len(self.labels)))
+        table = self.table if is_all else self.table.iloc[positions]
+        chosen = table, self.labels[positions], self.patients[positions]
         return Rows(*chosen, self.setup, self.source, self.values[positions])
 
     def followed_by(self, other: "Rows") -> "Rows":

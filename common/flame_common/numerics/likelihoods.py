@@ -80,7 +80,7 @@ def _generalised_linear(
     return Contributions(
         scores=lambda: inputs * residuals[:, None],
         roots=lambda: inputs * np.sqrt(variances)[:, None],
-        information=lambda: inputs**2 * variances[:, None],
+        information=lambda: np.einsum("ij,ij,i->ij", inputs, inputs, variances),
     )
 
 
