@@ -24,7 +24,7 @@ from flame_common.trees.splits import Splits, level_of
 _L2 = 3.0
 _FEWEST_STEPS = 8  # a few validation rows can favour fewer by chance, which costs 0.007 of AUC
 _CUTS_OF_ANY_DRAW, _CUTS_TO_SHARE, _MOST_CUTS = 4, 100, 31
-_LARGE_COHORT = 40_000  # its gains screen the inputs so well that half the draws do as well
+_LARGE_COHORT = 40_000  # training rows
 _FINE_LEVELS = 3  # deeper nodes are small, and get half the cuts
 
 
@@ -42,6 +42,11 @@ class GrowthPlan:
     @property
     def depth(self) -> int:
         return self.settings.depth or usual_depth(sum(self.class_counts))
+
+    @property
+    def is_large(self) -> bool:
+        """Under ε no cohort counts as large, since the noise is."""
+        return sum(self.class_counts) > _LARGE_COHORT and not self.private_noise
 
     def bits(self, refit: bool) -> Bits:
         """The narrowest cells that hold the sums, with a margin for a table that has grown."""
@@ -88,8 +93,13 @@ class Grower:
         return is_stale or progress.rounds >= settings.rounds or not len(self._usable)
 
     def rounds_to_refit(self, kept_rounds: int) -> int:
-        """Validation rows have the larger errors, so a few more rounds learn mostly from them."""
-        return max(8, round(0.6 * kept_rounds)) if len(self._usable) else 0
+        """Validation rows have the larger errors, so a few more rounds learn mostly from them.
+
+        In a large cohort that has stopped early they have little to add.
+        """
+        has_stopped = kept_rounds + self._plan.settings.patience < self._plan.settings.rounds
+        share = 0.15 if self._plan.is_large and has_stopped else 0.6
+        return max(8, round(share * kept_rounds)) if len(self._usable) else 0
 
     def grow(self, ask: Ask, *, validate: bool = True, refit: bool = False) -> Validation | None:
         """One round. Returns the validation of the trees that it started from."""
@@ -149,7 +159,7 @@ class Grower:
         shares = gains + (self._gains[:1].sum() + 1) / len(usable)
         shares /= shares.sum()
         most = self._plan.private_draws or int(np.clip(len(usable) / 8, 40, 250))
-        if sum(self._plan.class_counts) > _LARGE_COHORT and not self._plan.private_draws:
+        if self._plan.is_large:  # its gains screen so well that half the draws are as accurate
             most //= 2
         count = min(most, math.ceil((settings.feature_fraction or 1) * len(usable)))
         lots = rng.exponential(size=(len(levels), len(usable))) / np.sqrt(shares)
