@@ -7,7 +7,7 @@ import numpy as np
 from flame_common.explanation.shapley import Floats, Game, Inputs, SamplingPlan, Solver, solver
 from flame_common.system.parallel import in_threads
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 96  # with more, a Transformer on a wide table waits for fresh memory
 _FEWEST_ROWS, _MOST_CELLS = 4000, 30_000_000  # for the student to learn from
 _CHECKED_ROWS = 512  # which the student does not learn from
 _BACKGROUND_REPEATS = 8  # every patient's values rest on those rows
@@ -18,12 +18,17 @@ _ROUNDING, _TINY = 1e-5, 1e-30
 
 
 def distilled(
-    game: Game, patients: Inputs, n_rows: int, plan: SamplingPlan, student_plan: SamplingPlan
+    game: Game,
+    patients: Inputs,
+    n_rows: int,
+    plan: SamplingPlan,
+    student_plan: SamplingPlan,
+    negligible: Floats | float = 0,
 ) -> Solver | None:
     """The member scores about `n_rows` rows for its student. None if that learns too little.
 
     The values add up to the member's own predictions. Where the student is far from one of those,
-    the member explains that patient itself, by `plan`.
+    the member explains that patient itself, by `plan`. A `negligible` error is allowed in any case.
     """
     from flame_common.explanation.student import distil  # imports torch
 
@@ -38,7 +43,8 @@ def distilled(
         game.link,
     )
     errors = predict(rows[:_CHECKED_ROWS]) - truth[:_CHECKED_ROWS]
-    spreads = truth.std(axis=0) + _ROUNDING * np.abs(truth).max()
+    spreads = np.maximum(truth.std(axis=0), negligible / _MOST_ERROR)
+    spreads += _ROUNDING * np.abs(truth).max()
     if not np.square(errors).mean() <= np.square(_MOST_ERROR * spreads).mean():
         return None
     student = replace(game, predict=predict)

@@ -34,6 +34,7 @@ _SLOW_ROW_SECONDS, _EFFORT_WITHOUT_STUDENT = 1.5e-5, 4
 # The network scores rows for its student for these seconds, up to this many.
 _TEACHING_SECONDS, _MOST_TAUGHT = 10, 24_000
 _LEARNING_SECONDS, _STUDENT_SECONDS = 5, 0.003  # once, and for each patient
+_NEGLIGIBLE = 0.05  # a student's error, weighted, as a share of the fused predictions' deviation
 _ROWS_AT_ONCE, _PROGRESS_SECONDS = 16_000, 3
 _BACKGROUND = "The background"
 Group = tuple[str, ...]  # members that are explained together
@@ -141,7 +142,7 @@ class Explainer:
         values = np.zeros((len(table), len(self._columns), len(schema.outcome.names)))
         for group in self._plans:
             done, shown = 0, time.monotonic()
-            for part in self._values(group, table, source):
+            for part in self._values(group, table, source, probabilities):
                 values[done : done + len(part)] += self._weight(group) * part
                 done += len(part)
                 if progress and time.monotonic() > shown + _PROGRESS_SECONDS:
@@ -162,11 +163,15 @@ class Explainer:
             kind="classes" if schema.decided_classes else schema.outcome.kind,
         )
 
-    def _values(self, group: Group, table: pd.DataFrame, source: str) -> Iterator[Floats]:
+    def _values(
+        self, group: Group, table: pd.DataFrame, source: str, fused: Floats
+    ) -> Iterator[Floats]:
         inputs, plan, solve = self._encode(group, table, source), self._plans[group], None
         if self._seconds_by_student(group, len(inputs)) < self._seconds_alone(group, len(inputs)):
             rows, student_plan = self._taught_rows(group), self._plan(_MOST_ROWS)
-            if not (solve := distilled(self._game(group), inputs, rows, plan, student_plan)):
+            negligible = _NEGLIGIBLE * fused.std(axis=0) / self._weight(group)
+            solve = distilled(self._game(group), inputs, rows, plan, student_plan, negligible)
+            if not solve:
                 log.info("No smaller network imitates this one well, so explaining takes longer.")
         step = max(1, _ROWS_AT_ONCE // plan.rows)
         batches = [inputs[start : start + step] for start in range(0, len(inputs), step)]

@@ -52,11 +52,14 @@ def test_a_students_values_are_near_the_exact_ones_and_add_up_alike(kind, unit, 
     assert found.sum(axis=1) == pytest.approx(exact.sum(axis=1), abs=1e-9 * unit)
 
 
-def test_a_member_that_cannot_be_imitated_gets_no_student():
+def test_a_member_that_cannot_be_imitated_gets_no_student_unless_the_error_is_negligible():
     def erratic(rows):
         return np.sin(40 * rows.sum(axis=1, keepdims=True, dtype=float))
 
-    assert distilled(game_of(erratic, "continuous"), PATIENTS, 4000, EXACT, EXACT) is None
+    given = game_of(erratic, "continuous"), PATIENTS, 4000, EXACT, EXACT
+    assert distilled(*given) is None
+    assert distilled(*given, negligible=0.5) is None
+    assert distilled(*given, negligible=1)
 
 
 def test_a_patient_whom_the_student_misses_is_explained_by_the_member():
