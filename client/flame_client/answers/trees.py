@@ -7,7 +7,6 @@ from flame_client.answers.registry import answer
 from flame_client.site.session import Session
 from flame_common.computations.trees import CountBins, Grow, hessian_scale, longest_terms
 from flame_common.computations.validation import validate
-from flame_common.data.outcomes.base import Floats, Targets
 from flame_common.data.splits import Part
 from flame_common.protocol.requests import Answer
 from flame_common.protocol.sums import HISTOGRAM
@@ -37,15 +36,19 @@ def grow(request: Grow, session: Session, sample: NDArray[np.intp] | None = None
     walk.follow(request.splits, request.steps)
     labels, targets = session.fitting_rows.labels, session.fitting_rows.targets
     outcome, n_outputs = schema.outcome, len(request.start)
-
-    def of_rows(rows: NDArray[np.intp]) -> tuple[Floats, Targets, Floats]:
-        scores = np.zeros((len(rows), outcome.n_scores))
-        scores[:, -n_outputs:] = np.nan_to_num(walk.scores_of(rows)) + request.start
-        weights = np.take(request.class_weights, labels[rows])
-        return outcome.outputs(scores), targets.take(rows, axis=0), weights
-
+    n_training = len(session.rows(Part.TRAIN).labels)
     rows = _in_turn(request, session) if sample is None else sample[labels[sample] >= 0]
-    outputs, own_targets, weights = of_rows(rows)
+    validating = n_training + np.flatnonzero(labels[n_training:] >= 0)
+    needed = np.concatenate([rows, validating]) if request.validates else rows
+    scores = np.zeros((len(needed), outcome.n_scores))
+    scores[:, -n_outputs:] = np.nan_to_num(walk.scores_of(needed)) + request.start
+    of_needed = (
+        outcome.outputs(scores),
+        targets.take(needed, axis=0),
+        np.array(request.class_weights)[labels[needed]],
+    )
+
+    outputs, own_targets, weights = (each[: len(rows)] for each in of_needed)
     if request.rare:
         weights[np.isin(labels[rows], request.rare)] /= request.turns
     gradients = outcome.gradients(outputs, own_targets)[:, -n_outputs:]
@@ -60,9 +63,8 @@ def grow(request: Grow, session: Session, sample: NDArray[np.intp] | None = None
     found: Answer = {"histograms": cells.add_up(walk, rows, terms.astype(np.float32))}
     if not request.validates:
         return found
-    n_training = len(session.rows(Part.TRAIN).labels)
-    rows = n_training + np.flatnonzero(labels[n_training:] >= 0)
-    return {**found, **validate(schema, *of_rows(rows), request.magnified)}
+    outputs, own_targets, weights = (each[len(rows) :] for each in of_needed)
+    return {**found, **validate(schema, outputs, own_targets, weights, request.magnified)}
 
 
 def _in_turn(request: Grow, session: Session) -> NDArray[np.intp]:

@@ -16,6 +16,7 @@ Sums = NDArray[np.floating[Any]]
 # would take twice as long.
 _ROWS_AT_ONCE = 2000
 _MOST_ROWS_IN_FLOAT32 = 2**14  # sums of this many multiples of 1/1024 within ±1 are exact
+_FEWEST_COMPARISONS = 8000  # that are worth a call of their own
 _SHORTEST_RUN = 32
 _FEWEST_ROWS_TO_PAD = 1000  # with fewer, the wider cells cost more than they save
 
@@ -97,15 +98,22 @@ class Cells:
             bins = np.isnan(values).view(np.uint8) * self.gap_bin[order, None].astype(np.uint8)
         else:
             bins = np.zeros(values.shape, np.uint8)
-        for index, draws in enumerate(np.isfinite(cuts).sum(axis=0).tolist()):
+        drawn = np.isfinite(cuts).sum(axis=0)
+        n_common = np.count_nonzero(drawn * len(rows) > _FEWEST_COMPARISONS)
+        for index, draws in enumerate(drawn[:n_common].tolist()):
             bins[:draws] += (values[:draws] > cuts[:draws, index, None]).view(np.uint8)
+        if draws := drawn[n_common:].max(initial=0):  # the few that are cut finely, in one call
+            is_above = values[:draws] > cuts[:draws, n_common:].T[..., None]
+            bins[:draws] += is_above.view(np.uint8).sum(axis=0, dtype=np.uint8)
         return np.asarray(bins)
 
     def check(self, depth: int, n_inputs: int) -> None:
         """The sparse product trusts its indices, and ε trusts that a row is in one bin a draw."""
+        nodes = np.concatenate([[0], self.nodes, [2**depth]])
+        levels = np.concatenate([[0], self.level, [depth - 1]])
         if not (
-            (np.diff(self.nodes, prepend=0, append=2**depth) > 0).all()
-            and (np.diff(self.level, prepend=0, append=depth - 1) >= 0).all()
+            (nodes[:-1] < nodes[1:]).all()
+            and (levels[:-1] <= levels[1:]).all()
             and ((self.input >= 0) & (self.input < n_inputs)).all()
             and ((self.gap_bin >= 0) & (self.gap_bin <= self.n_cuts + 1)).all()
             and (
@@ -119,7 +127,7 @@ class Cells:
 
 def _columns_at(array: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
     """Runs of neighbouring rows are copied ten times faster than single rows are picked."""
-    ends = np.flatnonzero(np.diff(rows) != 1)
+    ends = np.flatnonzero(rows[1:] - rows[:-1] != 1)
     if not len(ends):
         return array[:, rows[0] : rows[-1] + 1]
     if len(ends) > len(rows) / _SHORTEST_RUN:
