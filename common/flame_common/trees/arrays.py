@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+Float = TypeVar("Float", np.float32, np.float64)
 
 
 @contextmanager
@@ -21,9 +24,9 @@ def places(sizes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]
     return owner, np.arange(len(owner)) - (sizes.cumsum() - sizes)[owner]
 
 
-def padded(values: NDArray[np.float32]) -> NDArray[np.float32]:
+def padded(values: NDArray[Float]) -> NDArray[Float]:
     """With zeros up to a multiple of four on the last axis, which one instruction moves or adds."""
     width = values.shape[-1]
-    wide = np.zeros((*values.shape[:-1], width + -width % 4), np.float32)
+    wide = np.zeros((*values.shape[:-1], width + -width % 4), values.dtype)
     wide[..., :width] = values
     return wide

@@ -10,9 +10,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_common.trees.arrays import places, unbuffered
+from flame_common.trees.arrays import padded, places, unbuffered
 
 RowSets = NDArray[np.uint64]  # (sets, words of 64 rows)
+_VALUES_AT_ONCE = 65_536  # of leaves, which then stay in the cache
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ class TreeBatch:
         used = places(trees.n_splits)
         asked[used], children[used] = trees.asked, trees.children
         values[places(trees.n_splits + 1)] = trees.values
-        self._values = values.reshape(n_trees * room, -1)
+        self._values, self._n_outputs = values.reshape(n_trees * room, -1), values.shape[2]
+        if self._n_outputs == 3:
+            self._values = padded(self._values)
         self._first_values = np.arange(n_trees)[:, None] * room
 
         # The node of each leaf. One that a tree lacks is an extra node, which no row reaches.
@@ -129,8 +132,14 @@ class TreeBatch:
             number += number
             number += np.unpackbits(np.bitwise_or.reduce(upper).view(np.uint8), axis=1)
             leaves |= upper
-        values = self._values.take(number + self._first_values, axis=0, mode="clip")
-        return np.asarray(values.sum(axis=0))
+        total = np.zeros((number.shape[1], self._values.shape[1]))
+        size = max(1, _VALUES_AT_ONCE // max(total.size, 1))
+        for first in range(0, self._n_trees, size):
+            part = slice(first, first + size)
+            at = number[part] + self._first_values[part]
+            for values in self._values.take(at, axis=0, mode="clip"):
+                total += values
+        return total[:, : self._n_outputs]
 
     def _rows_at_nodes(self, answers: RowSets) -> RowSets:
         reached = np.empty((self._n_nodes + 1, answers.shape[1]), np.uint64)
