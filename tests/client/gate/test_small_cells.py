@@ -53,7 +53,8 @@ def record_a_run(folder, policy, **settings):
         patch.setattr(Cells, "add_up", add_up)
         patch.setattr(answers, "summands", summands)
         patch.setattr(Federation, "sum", total)
-        deploy(folder / "run", sites, network__model="none", **settings)
+        # Enough rounds for hundreds of small cells, wherever the noise takes the trees.
+        deploy(folder / "run", sites, network__model="none", trees__rounds=40, **settings)
     return [
         Record(*(np.concatenate(column).squeeze() for column in zip(*rounds, strict=True)))
         for rounds in records.values()
