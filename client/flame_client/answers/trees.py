@@ -49,8 +49,6 @@ def grow(request: Grow, session: Session, sample: NDArray[np.intp] | None = None
     )
 
     outputs, own_targets, weights = (each[: len(rows)] for each in of_needed)
-    if request.rare:
-        weights[np.isin(labels[rows], request.rare)] /= request.turns
     gradients = outcome.gradients(outputs, own_targets)[:, -n_outputs:]
     gradients = (request.magnified * gradients).clip(-1, 1)
     curvatures = outcome.curvatures(outputs, own_targets)[:, -n_outputs:]
@@ -69,11 +67,10 @@ def grow(request: Grow, session: Session, sample: NDArray[np.intp] | None = None
 
 def _in_turn(request: Grow, session: Session) -> NDArray[np.intp]:
     """Which of `fitting_rows` this round learns from. A row's place in its file sets its turn."""
-    if (key := (_in_turn, request.refit, request.turns, request.rare)) not in session.kept:
+    if (key := (_in_turn, request.refit, request.turns)) not in session.kept:
         fitting, n_training = session.fitting_rows, len(session.rows(Part.TRAIN).labels)
         rows = session.refit_positions if request.refit else np.arange(n_training)
         rows = rows[fitting.labels[rows] >= 0]
         turns = fitting.table.index.to_numpy()[rows] // _ROWS_IN_A_RUN % request.turns
-        is_rare = np.isin(fitting.labels[rows], request.rare)
-        session.kept[key] = [rows[is_rare | (turns == turn)] for turn in range(request.turns)]
+        session.kept[key] = [rows[turns == turn] for turn in range(request.turns)]
     return np.asarray(session.kept[key][request.round % request.turns])

@@ -71,7 +71,6 @@ class Grow(FeatureSum):
     with_validation: bool = True
     magnified: Magnification = 1
     turns: int = Field(1, ge=1, le=MAX_TURNS)  # a row is in the histograms of one round in so many
-    rare: tuple[int, ...] = ()  # classes whose rows are in every round, at that share of a weight
 
     @cached_property
     def layout_of_cells(self) -> Cells:

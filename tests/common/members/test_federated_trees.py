@@ -15,7 +15,7 @@ from flame_common.data.schema import Number, Schema
 from flame_common.members.trees.bins import find_bins
 from flame_common.members.trees.choosing import choose
 from flame_common.members.trees.grower import GrowthPlan
-from flame_common.members.trees.sampling import rare_classes, safe_turns, usual_turns
+from flame_common.members.trees.sampling import safe_turns, usual_turns
 from flame_common.study import TreeSettings
 from flame_common.trees.cells import Cells
 from flame_common.trees.splits import Splits, Walk
@@ -196,23 +196,19 @@ def test_trees_learn_under_epsilon(tmp_path):
     assert list(run.model.members) == ["trees"]
 
 
-@pytest.mark.parametrize("rare", [(), (1,)])
-def test_rows_that_take_turns_are_each_summed_once(rare):
+def test_rows_that_take_turns_are_each_summed_once():
     rng = np.random.default_rng(0)
     inputs, labels = rng.normal(size=(5000, 4)).astype(np.float32), rng.integers(3, size=5000)
     _, last = grow_pooled(inputs, labels, rounds=6)
     _, ask = pooled(inputs, labels)
-    sampled = last.model_copy(update={"turns": 3, "rare": rare})
-    turns = [ask(sampled.model_copy(update={"round": n}))["histograms"] for n in (7, 8, 9)]
-    # A rare row's thirds are rounded.
-    assert sum(turns) == pytest.approx(ask(last)["histograms"], rel=0, abs=0.3 if rare else 0)
+    turns = [ask(last.model_copy(update={"turns": 3, "round": n}))["histograms"] for n in (7, 8, 9)]
+    assert (sum(turns) == ask(last)["histograms"]).all()
     assert turns[0][:, 3:].sum() == pytest.approx(sum(turns)[:, 3:].sum() / 3, rel=0.1)
 
 
 def test_rows_take_turns_only_where_each_turn_is_large_and_safe():
-    assert usual_turns((50_000, 50_000), 0.5) == usual_turns((599_000, 1000), 0.5) == 1
-    assert usual_turns((300_000, 0, 300_000), 0.5) == usual_turns((599_000, 1000), 0) == 6
-    assert rare_classes((580_000, 20_000), turns=6) == (1,)
+    assert usual_turns((50_000, 50_000)) == usual_turns((1_000_000, 9000)) == 1
+    assert usual_turns((300_000, 0, 300_000)) == 6
     flag = {"median": 0, "mean": 0.5, "scale": 0.5, "limits": (0, 1)}
     flags = Schema(classes=(), features=[Number(name=f"x{n}", **flag) for n in range(13)])
     assert safe_turns(flags, 600_000, depth=5, wanted=6) == 2  # 25 patients to a combination

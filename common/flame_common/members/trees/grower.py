@@ -13,7 +13,6 @@ from flame_common.members.base import Arrays, Progress
 from flame_common.members.trees.bins import Bins
 from flame_common.members.trees.choosing import choose
 from flame_common.members.trees.depth import usual_depth
-from flame_common.members.trees.sampling import rare_classes
 from flame_common.protocol.requests import Ask
 from flame_common.protocol.sums import HISTOGRAM, SMALL_HISTOGRAM
 from flame_common.study import TreeSettings
@@ -117,7 +116,6 @@ class Grower:
             refit=refit,
             magnified=magnification(self._schema, progress.best_loss),
             turns=plan.turns,
-            rare=rare_classes(plan.class_counts, plan.turns),
             noise=plan.private_noise,
             arrays={**cells.arrays(), **self._splits.arrays()},
         )

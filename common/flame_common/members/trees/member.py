@@ -122,9 +122,8 @@ def _plan(task: Task) -> GrowthPlan:
     settings, counts, seed = task.study.trees, task.class_counts(), task.study.seed
     _, depth = _depths(task)
     if not task.privacy_plan:
-        settings, noise = update(settings, depth=depth), task.setup.cell_noise
-        turns = usual_turns(counts, noise)
-        if noise:
+        settings, turns = update(settings, depth=depth), usual_turns(counts)
+        if noise := task.setup.cell_noise:
             turns = safe_turns(task.schema, _fewest_patients(task), depth, turns)
         return GrowthPlan(settings, counts, seed, noise, sites=task.sites, turns=turns)
     noise = task.privacy_plan.member(settings.rounds)

@@ -8,22 +8,17 @@ from flame_common.data.schema import Schema
 from flame_common.members.trees.depth import safe_depth
 
 _ROWS_A_ROUND = 100_000  # with a third as many, the trees lose 0.002 of AUC
-_FEWEST_TO_SAMPLE = 5000  # of a class, in a round
-_FEWEST_UNDER_NOISE = 1000
+_FEWEST_OF_A_CLASS = 5000
 
 
-def usual_turns(class_counts: Sequence[int], noise: float) -> int:
-    """Turns shrink each class's sums but not their noise, which a rare class may not bear."""
-    turns = min(math.ceil(sum(class_counts) / _ROWS_A_ROUND), MAX_TURNS)
-    if noise:
-        turns = min(turns, min(filter(None, class_counts), default=0) // _FEWEST_UNDER_NOISE)
-    return max(turns, 1)
+def usual_turns(class_counts: Sequence[int]) -> int:
+    """A rare class keeps all its rows in every round, and so then do the others.
 
-
-def rare_classes(class_counts: Sequence[int], turns: int) -> tuple[int, ...]:
-    """Those with too few rows to take turns."""
-    fewest = turns * _FEWEST_TO_SAMPLE if turns > 1 else 0
-    return tuple(at for at, count in enumerate(class_counts) if count < fewest)
+    Sampling only those would need the rare rows to weigh less, and their splits then lose to noise.
+    """
+    rarest = min(filter(None, class_counts), default=0)
+    turns = min(math.ceil(sum(class_counts) / _ROWS_A_ROUND), rarest // _FEWEST_OF_A_CLASS)
+    return min(max(turns, 1), MAX_TURNS)
 
 
 def safe_turns(schema: Schema, patients: float, depth: int, wanted: int) -> int:
