@@ -7,7 +7,7 @@ from flame_client import answers
 from flame_client.site.session import Rows, Session
 from flame_common.data.schema import Number, Schema
 from flame_common.data.splits import Part
-from flame_common.members.trees.bins import find_bins
+from flame_common.members.trees.bins import bins_of, count_values
 from flame_common.members.trees.grower import Grower, GrowthPlan
 from flame_common.protocol.requests import Setup
 from flame_common.study import CohortSettings, TreeSettings
@@ -40,7 +40,7 @@ def grow_pooled(inputs, labels, **settings):
     plan = GrowthPlan(
         resolve_trees(TreeSettings(**settings), "federated"), tuple(np.bincount(labels)), 0
     )
-    grower = Grower(schema, find_bins(ask, schema, len(labels), noise=0), plan)
+    grower = Grower(schema, bins_of(schema, count_values(ask, schema, len(labels), 0)), plan)
     while not grower.is_done:
         grower.grow(ask)
     return grower, ask.last

@@ -11,7 +11,7 @@ from flame_common.computations.additive import (
     TermProducts,
     TermSum,
 )
-from flame_common.numerics.curves import Floats, curve_at
+from flame_common.numerics.curves import Floats, terms_at
 from flame_common.numerics.scores import softmax
 from flame_common.protocol.requests import Answer
 
@@ -48,9 +48,8 @@ def _sum(inputs: NDArray[np.float32], labels: NDArray[np.intp], request: Additiv
 
 
 def _terms(inputs: NDArray[np.float32], request: TermSum) -> Floats:
-    knots = request.model.knots
-    terms = zip(request.arrays["term_inputs"], request.arrays["term_heights"], strict=True)
-    return np.array([curve_at(inputs[:, at], knots[at], heights) for at, heights in terms]).T
+    arrays = request.arrays
+    return terms_at(inputs, arrays["knots"], arrays["term_inputs"], arrays["term_heights"])
 
 
 def _norms(vectors: Floats) -> Floats:

@@ -59,7 +59,7 @@ def own_model(session: Session, request: TrainAlone) -> Model:
     def class_counts(part: Part) -> tuple[int, ...]:
         return tuple(np.bincount(session.rows(part).labels, minlength=len(schema.classes)).tolist())
 
-    members = request.model_dump(include={"network", "trees", "linear", "fusion"})
+    members = request.model_dump(include={"network", "trees", "linear", "additive", "fusion"})
     study = Study(**setup.cohort.model_dump(), **members)
     rows = {"train": class_counts(Part.TRAIN), "validation": class_counts(Part.VALIDATION)}
     return fit_model(Task(ask, setup, study, rows))

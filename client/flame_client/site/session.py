@@ -141,6 +141,11 @@ class Session:
         folder = self.site.state / "runs" / self.setup.run
         return folder if self.model is None else folder / f"model-{self.model}"
 
+    @property
+    def whole(self) -> "Session":
+        """That which all the models share."""
+        return self._parent or self
+
     def for_model(self, model: int) -> "Session":
         """The same table, with parts, caches and state of that model's own."""
         if (key := (Session, model)) not in self.kept:

@@ -2,6 +2,7 @@
 
 from flame_common.protocol.requests import ModelRequest
 from flame_common.study import (
+    AdditiveSettings,
     FusionSettings,
     LinearSettings,
     NetworkSettings,
@@ -18,6 +19,7 @@ class TrainAlone(ModelRequest):
     network: NetworkSettings
     trees: TreeSettings
     linear: LinearSettings
+    additive: AdditiveSettings
     fusion: FusionSettings
     is_only_site: bool = False  # then the model is the site's own
 

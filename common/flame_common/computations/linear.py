@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from flame_common.data.schema import Schema
+from flame_common.data.schema import QUANTILE_LEVELS, Schema
 from flame_common.protocol.requests import (
     MAX_LOSS,
     FeatureSum,
@@ -20,6 +20,7 @@ from flame_common.protocol.sums import Summand, cells, pooled
 HessianForm = Literal["full", "diagonal"]
 _NARROW, _WIDEST, _PATIENTS_AN_INPUT, _MOST_CELLS = 64, 400, 4, 500_000
 _LEAST_BOUND = 4
+HIGHEST_DEGREE, TERM_BOUND = 6, 3.0  # of the additive model's terms
 
 
 class LinearLoss(FeatureSum):
@@ -39,12 +40,15 @@ class LinearLoss(FeatureSum):
     models: int = Field(1, ge=1)
 
     def check(self, schema: Schema) -> None:
-        n_inputs, n_scores = len(schema.input_names), schema.outcome.n_scores
+        n_inputs, n_scores = len(self.input_bounds(schema)), schema.outcome.n_scores
         require_shape(self.arrays["weights"], "f", n_inputs + 1, None, n_scores)
         require(self.arrays["weights"].size and (self.hessian != "full" or _is_cheap(schema)))
 
+    def input_bounds(self, schema: Schema) -> NDArray[np.float64]:
+        return schema.input_bounds
+
     def summands(self, schema: Schema) -> Mapping[str, Summand]:
-        shape, bounds = self.arrays["weights"].shape, np.append(schema.input_bounds, 1)
+        shape, bounds = self.arrays["weights"].shape, np.append(self.input_bounds(schema), 1)
         # Two classes' gradients are one number sent twice, so the mean of the two gets the noise.
         repeats = shape[2] // n_blocks(schema)
         summands = {
@@ -64,6 +68,25 @@ class LinearLoss(FeatureSum):
                 (n_blocks(schema), len(products)), products * schema.outcome.max_curvature
             )
         return summands
+
+
+class CurveLoss(LinearLoss):
+    """The same, for weights of the additive model's terms. `quantiles` and `gaps` define those."""
+
+    discloses = "noisy losses and gradients of an additive model"
+
+    degree: int = Field(ge=1, le=HIGHEST_DEGREE)
+
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        quantiles, gaps = self.arrays["quantiles"], self.arrays["gaps"]
+        require_shape(quantiles, "f", len(schema.input_features), len(QUANTILE_LEVELS))
+        require_shape(gaps, "f", len(quantiles))
+        require(np.isfinite(quantiles).all() and np.isfinite(gaps).all())
+        require(self.hessian != "full")  # whose cells would be those of deep trees
+
+    def input_bounds(self, schema: Schema) -> NDArray[np.float64]:
+        return np.full(len(self.arrays["weights"]) - 1, TERM_BOUND)
 
 
 def n_blocks(schema: Schema) -> int:

@@ -16,6 +16,14 @@ def curve_at(values: NDArray[np.floating], knots: Floats, heights: Floats) -> Fl
     return np.where(np.isnan(values), heights[-1], np.interp(values, knots, heights[:-1]))
 
 
+def terms_at(
+    inputs: NDArray[np.floating], knots: Floats, positions: NDArray[np.intp], heights: Floats
+) -> Floats:
+    """A column for each curve, which has the position of its input and a row of `heights`."""
+    curves = zip(positions, heights, strict=True)
+    return np.array([curve_at(inputs[:, at], knots[at], own) for at, own in curves]).T
+
+
 @dataclass(frozen=True)
 class Additive:
     knots: Floats  # [input, knot]; one may repeat, and then has the same heights
@@ -31,7 +39,10 @@ class Additive:
         return logits.T
 
     def probabilities(self, inputs: NDArray[np.float32]) -> Floats:
-        return softmax(self.logits(inputs) + self.intercepts)
+        return softmax(self.scores(inputs))
+
+    def scores(self, inputs: NDArray[np.float32]) -> Floats:
+        return self.logits(inputs) + self.intercepts
 
     def fits(self, n_inputs: int, n_classes: int) -> bool:
         """Whether it has the shapes, and gives finite logits for any input whatever."""

@@ -100,12 +100,17 @@ class Study(CohortSettings):
 
     @property
     def has_additive(self) -> bool:
-        return bool(self.privacy.epsilon and self.additive.enabled)
+        if self.privacy.epsilon or self.additive.enabled is not None:
+            return bool(self.additive.enabled)
+        is_federated = self.trees.mode in (None, "federated") and not self.trees.reference
+        return is_federated and self.has_linear and self.network.model != "none"
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         self.network.check(private=bool(self.privacy.epsilon))
-        may_be_additive = self.privacy.epsilon and self.additive.enabled is not False
+        may_be_additive = self.has_additive or (
+            self.privacy.epsilon and self.additive.enabled is None
+        )
         if self.network.model == self.trees.mode == "none" and not (
             self.has_linear or may_be_additive
         ):

@@ -6,7 +6,7 @@ from flame_common.computations.alone import Comparison, TrainAlone
 from flame_common.members.base import Task
 from flame_common.members.network.defaults import settings_for
 from flame_common.model import Model
-from flame_common.study import NetworkSettings, TreeSettings
+from flame_common.study import AdditiveSettings, NetworkSettings, TreeSettings
 from flame_common.study.defaults import resolve_trees
 from flame_common.study.file import update
 from flame_server.federation.federation import Federation
@@ -32,6 +32,7 @@ def compare_with_sites_alone(federation: Federation, task: Task, model: Model) -
         network=network,
         trees=update(trees, reference=None),
         linear=update(study.linear, enabled=study.has_linear or study.has_additive),
+        additive=AdditiveSettings(enabled="additive" in model.members and not task.privacy_plan),
         fusion=study.fusion,
         is_only_site=task.sites == 1 and not task.reference,
     )

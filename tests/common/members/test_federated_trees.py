@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from flame_common.computations.trees import ENCODINGS
 from flame_common.data.schema import Number, Schema
-from flame_common.members.trees.bins import find_bins
+from flame_common.members.trees.bins import bins_of, count_values
 from flame_common.members.trees.choosing import choose
 from flame_common.members.trees.grower import GrowthPlan
 from flame_common.members.trees.sampling import safe_turns, usual_turns
@@ -119,7 +119,8 @@ def cuts_of(values):
         return {"bins": counts[request.arrays["wanted"]]}
 
     number = Number(name="x", median=np.median(values), mean=values.mean(), scale=values.std())
-    cuts = find_bins(ask, Schema(classes=(), features=(number,)), len(values), noise=0).cuts[0]
+    schema = Schema(classes=(), features=(number,))
+    cuts = bins_of(schema, count_values(ask, schema, len(values), noise=0)).cuts[0]
     return cuts[np.isfinite(cuts)]
 
 

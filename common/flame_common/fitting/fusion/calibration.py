@@ -26,7 +26,7 @@ _LAST_STEP = 0.3  # in logits: one so short lands close enough to need no furthe
 
 
 def _prior(member: str, study: Study, schema: Schema) -> tuple[float, float]:
-    is_plain = member == "linear" or (member == "trees" and study.trees.mode == "federated")
+    is_plain = study.trees.mode == "federated" if member == "trees" else member != "network"
     # Values that were drawn at random in training make a member timid with those that are known.
     is_plain = is_plain and not any(feature.is_drawn for feature in schema.features)
     if is_plain and not MEMBERS[member].is_class_balanced(study):

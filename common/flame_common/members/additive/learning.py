@@ -83,11 +83,7 @@ class Learner:
         return (yield from calibrate(model, covariance, self._counts, self._budget))
 
     def _model(self, terms: Terms, weights: Floats) -> Additive:
-        n_inputs, n_knots = terms.knots.shape
-        heights = np.zeros((n_inputs, n_knots + 1, len(self._counts)))
-        by_class = weights @ self._contrasts.T
-        np.add.at(heights, terms.inputs, terms.heights[..., None] * by_class[:, None])
-        return Additive(terms.knots, heights, np.log(self._shares))
+        return terms.model(weights @ self._contrasts.T, np.log(self._shares))
 
     def _arrays(self, terms: Terms, weights: Floats, scale: float) -> dict[str, Any]:
         return {

@@ -13,14 +13,19 @@ from flame_common.data.manifest import Manifest
 from flame_common.data.schema import Number, Schema
 from flame_common.errors import RepeatError
 from flame_common.members.additive.learning import Learner
+from flame_common.members.additive.regression import curved_design
 from flame_common.members.additive.sums import Budget
-from flame_common.members.additive.terms import terms_of
+from flame_common.members.additive.terms import Terms, terms_of
 from flame_common.members.base import Member, MemberState, Round, Task
+from flame_common.members.linear.fitting import converge, search_penalty
 from flame_common.members.linear.predictor import Linear
 from flame_common.numerics.curves import Additive, Floats
 from flame_common.protocol.shared_noise import spread
 from flame_common.study import Study
 from flame_common.system.terminal import log
+
+# Beyond so many training rows the trees find the curves themselves, in less time.
+_MOST_ROWS = 20_000
 
 
 class AdditiveMember(Member):
@@ -30,13 +35,28 @@ class AdditiveMember(Member):
         return study.has_additive
 
     def fit(self, task: Task, state: MemberState) -> Iterator[Round]:
-        model = yield from _learn(task, state, self.name, straight=False)
-        state.file = safetensors.numpy.save(asdict(model))
+        if task.privacy_plan:
+            model = yield from _learn(task, state, self.name, straight=False)
+            state.file = safetensors.numpy.save(asdict(model))
+        elif task.study.additive.enabled or sum(task.whole.class_counts()) <= _MOST_ROWS:
+            terms, design = task.shared(curved_design)
+            linear, penalty = search_penalty(task, design)
+            _keep(state, terms, linear)
+            state.summary = {"penalty": penalty}
+            yield Round(self.name)
+
+    def refit(self, task: Task, state: MemberState) -> Iterator[Round]:
+        if task.privacy_plan or not state.file:
+            return
+        terms, design = task.shared(curved_design)
+        start = Linear(state.arrays["weights"], state.arrays["intercepts"])
+        _keep(state, terms, converge(task, design, start, float(state.summary["penalty"])))
+        yield Round("refit")
 
     def load(self, data: bytes, manifest: Manifest) -> Additive:
         arrays, schema = safetensors.numpy.load(data), manifest.inputs
         model = Additive(arrays["knots"], arrays["heights"], arrays["intercepts"])
-        if not model.fits(len(schema.input_names), len(schema.classes)):
+        if not model.fits(len(schema.input_names), schema.outcome.n_scores):
             raise ValueError("its arrays do not fit the features and classes")
         return model
 
@@ -45,6 +65,11 @@ class AdditiveMember(Member):
 
     def cost(self, predictor: Additive, n_inputs: int) -> float:
         return 1e-9 * n_inputs + 3e-8 * np.count_nonzero(predictor.heights.any(axis=1))
+
+
+def _keep(state: MemberState, terms: Terms, linear: Linear) -> None:
+    state.arrays = asdict(linear)
+    state.file = safetensors.numpy.save(asdict(terms.model(linear.weights, linear.intercepts)))
 
 
 def fit_linear_privately(task: Task, state: MemberState) -> Iterator[Round]:

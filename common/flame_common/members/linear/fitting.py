@@ -1,9 +1,10 @@
-"""Fitting the linear member by Newton's method, as a function of any way to get sums.
+"""Fitting a penalised regression by Newton's method, as a function of any way to get sums.
 
 It minimises the summed loss plus penalty/2·‖weights‖², as scikit-learn does with C = 1/penalty.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from flame_common.computations.linear import (
     is_crowded,
 )
 from flame_common.errors import RepeatError
-from flame_common.members.base import Task
+from flame_common.members.base import Arrays, Task
 from flame_common.members.linear.predictor import Linear
 from flame_common.numerics.newton import Descent, Floats, Noise, Solve, positive_definite
 from flame_common.numerics.scores import softmax
@@ -30,55 +31,77 @@ _SUMS, _ROUGH_SUMS, _NOISELESS_SUMS = 6, 10, 100
 _LEAST_CURVATURE = 1e-5  # without noise, a class with no rows would have none
 
 
-def search_penalty(task: Task) -> tuple[Linear, float]:
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The columns that a model is linear in, and the request that sums over them."""
+
+    priors: Floats  # the variance of each column's weight, which divides the penalty
+    form: HessianForm
+    penalties: Sequence[float]  # to choose among
+    kind: Callable[..., LinearLoss] = LinearLoss
+    arrays: Arrays = field(default_factory=dict)
+
+    def request(self, fits: Sequence[Floats], **fields: object) -> LinearLoss:
+        weights = np.stack(fits, axis=1).astype(np.float32)
+        return self.kind(arrays={**self.arrays, "weights": weights}, **fields)
+
+    def start(self, task: Task) -> Floats:
+        start = np.zeros((len(self.priors) + 1, task.schema.outcome.n_scores))
+        if not task.schema.scored:
+            prior = np.log(np.maximum(task.class_counts(), 0.5))
+            start[-1] = prior - prior.mean()
+        return start
+
+    def hessian_at_start(self, task: Task) -> Totals | None:
+        return _ask_same_sites(task.ask, self.request([self.start(task)], hessian=self.form))
+
+
+def plain_design(task: Task) -> Design:
+    """That of the linear member, whose columns are the inputs themselves."""
+    form, given = hessian_form(task.setup, sum(task.class_counts())), task.study.linear.penalty
+    penalties = (given,) if given else task.schema.outcome.penalties
+    return Design(np.ones(len(task.schema.input_names)), form, penalties)
+
+
+def search_penalty(task: Task, design: Design) -> tuple[Linear, float]:
     """Fit every candidate penalty in the same sums, and average them by their posterior weights.
 
     A few validation rows and noisy losses would make the single best a matter of chance.
     """
-    penalty, setup = task.study.linear.penalty, task.setup
-    penalties = (penalty,) if penalty else task.schema.outcome.penalties
-    fits, losses = _minimise(task, _start(task), penalties, _SEARCH_TOLERANCE, refit=False)
+    penalties, setup, start = design.penalties, task.setup, design.start(task)
+    fits, losses = _minimise(task, design, start, penalties, _SEARCH_TOLERANCE, refit=False)
     validating = max(sum(task.rows.get("validation", ())), 1)
     dispersion = task.schema.outcome.dispersion(losses.min() / validating or np.inf)
     temperature = np.hypot(dispersion, setup.noise(pooled(bound=MAX_LOSS)))
     distances = np.log10(np.divide(penalties, _USUAL_PENALTY * dispersion))
     shares = softmax(-losses / temperature - distances**2 / 2)
     weights = np.average(fits, axis=0, weights=shares)
-    chosen = penalty or float(f"{np.exp(shares @ np.log(penalties)):.2g}")
-    return Linear(weights[:-1], weights[-1]), chosen
+    chosen = float(f"{np.exp(shares @ np.log(penalties)):.2g}")
+    return Linear(weights[:-1], weights[-1]), chosen if len(penalties) > 1 else penalties[0]
 
 
-def converge(task: Task, linear: Linear, penalty: float) -> Linear:
+def converge(task: Task, design: Design, linear: Linear, penalty: float) -> Linear:
     """The search stops short of the optimum, and has not learnt from the validation rows."""
     start = np.vstack([linear.weights, linear.intercepts])
-    (weights,), _ = _minimise(task, start, (penalty,), _FINAL_TOLERANCE, refit=task.refits)
+    (weights,), _ = _minimise(task, design, start, (penalty,), _FINAL_TOLERANCE, refit=task.refits)
     return Linear(weights[:-1], weights[-1])
 
 
-def _start(task: Task) -> Floats:
-    start = np.zeros((len(task.schema.input_names) + 1, task.schema.outcome.n_scores))
-    if not task.schema.scored:
-        prior = np.log(np.maximum(task.class_counts(), 0.5))
-        start[-1] = prior - prior.mean()
-    return start
-
-
-def _hessian_at_start(task: Task) -> Totals | None:
-    arrays = {"weights": _start(task)[:, None].astype(np.float32)}
-    form = hessian_form(task.setup, sum(task.class_counts()))
-    return _ask_same_sites(task.ask, LinearLoss(arrays=arrays, hessian=form))
-
-
 def _minimise(
-    task: Task, start: Floats, penalties: Sequence[float], tolerance: float, *, refit: bool
+    task: Task,
+    design: Design,
+    start: Floats,
+    penalties: Sequence[float],
+    tolerance: float,
+    *,
+    refit: bool,
 ) -> tuple[list[Floats], Floats]:
     """Each penalty's weights and validation loss: the last sound ones, if a site leaves."""
     ask, setup, rows = task.ask, task.setup, sum(task.whole.class_counts())
 
     def request(models: list[Floats], hessian: HessianForm | None = None) -> LinearLoss:
-        arrays = {"weights": np.stack(models, axis=1).astype(np.float32)}
-        return LinearLoss(
-            arrays=arrays,
+        return design.request(
+            models,
             refit=refit,
             hessian=hessian,
             with_validation=len(penalties) > 1,
@@ -86,13 +109,13 @@ def _minimise(
         )
 
     has_classes = not task.schema.scored
-    form, is_binary = hessian_form(setup, rows), has_classes and start.shape[1] == 2
+    form, is_binary = design.form, has_classes and start.shape[1] == 2
     centred = _centred if has_classes else np.asarray
     most_sums = _SUMS if form == "full" and is_binary and not task.parent else _ROUGH_SUMS
     first, validation_losses = request([start], form), np.zeros(len(penalties))
     # Two folds' Hessians would differ by the rows of the few patients with some flag.
     totals = _ask_same_sites(ask, request([start]) if task.parent else first)
-    curvature = task.shared(_hessian_at_start) if task.parent else totals
+    curvature = task.shared(design.hessian_at_start) if task.parent else totals
     if not (totals and curvature):
         return [start] * len(penalties), validation_losses
 
@@ -105,7 +128,7 @@ def _minimise(
     if refit:
         hessian /= 1 - setup.cohort.split.validation
     # The intercept is free. With two classes each holds half of the usual single vector of weights.
-    strengths = np.outer(penalties, np.append(np.full(len(start) - 1, 2 if is_binary else 1), 0))
+    strengths = np.outer(penalties, np.append((2 if is_binary else 1) / design.priors, 0))
     descents = [Descent(start, _solver(hessian, s, centred), noise, tolerance) for s in strengths]
 
     def advance(model: int, totals: Totals, place: int) -> None:
@@ -132,10 +155,7 @@ def _ask_same_sites(ask: Ask, request: LinearLoss) -> Totals | None:
     try:
         return ask(request)
     except RepeatError:
-        log.warning(
-            "The linear member stops short of its optimum, and so do its odds ratios: "
-            "one of its sites is away."
-        )
+        log.warning("A regression stops short of its optimum, since one of its sites is away.")
         return None
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from flame_common.computations.trees import CountBins
 from flame_common.data.schema import Number, Schema
+from flame_common.members.base import Task
 from flame_common.protocol.requests import Ask
 from flame_common.protocol.sums import above_noise
 
@@ -51,12 +52,39 @@ def assume_bins(schema: Schema) -> Bins:
     return Bins.of(cuts, schema.input_fills)
 
 
-def find_bins(ask: Ask, schema: Schema, rows: int, noise: float, fewest: float = 4.5) -> Bins:
-    """Count, then divide the crowded bins and count their pieces. `noise` is that of each count,
-    and gaps get a bin of their own if there are `fewest` of them."""
-    numbers, wanted = _numbers(schema), max(_FEWEST_ROWS, rows / _MOST_CUTS)
+@dataclass(frozen=True)
+class ValueCounts:
+    """For each input, the training rows between fine edges, and then those with a gap."""
+
+    edges: list[Floats]
+    counts: list[Floats]
+    rows: int
+    fewest: float  # gaps are treated apart if there are so many
+
+    @property
+    def gaps(self) -> Floats:
+        """Each input's share of them, or 0 where they are too few."""
+        gaps = np.array([own[-1] for own in self.counts])
+        return np.where(gaps >= self.fewest, gaps / max(self.rows, 1), 0)
+
+    def quantiles(self, levels: Floats) -> Floats:
+        """As (inputs, levels). None lies so far out that fewer than `fewest` rows reach it."""
+        found = []
+        for edges, counts in zip(self.edges, self.counts, strict=True):
+            padded, below = np.pad(edges, 1, mode="edge"), counts[:-1].cumsum()
+            margin = min(self.fewest, below[-1] / 2)
+            at = below.searchsorted(np.clip(levels * below[-1], margin, below[-1] - margin))
+            found.append((padded[at] + padded[at + 1]) / 2)
+        return np.array(found)
+
+
+def count_values(
+    ask: Ask, schema: Schema, rows: int, noise: float, fewest: float = 4.5
+) -> ValueCounts:
+    """Count, then divide the crowded bins and count their pieces. `noise` is that of each count."""
+    numbers = _numbers(schema)
     edges = [_first_edges(number) if number else np.array([0.5]) for number in numbers]
-    counts = [np.full(len(own) + 2, np.nan) for own in edges]  # NaN until counted; gaps come last
+    counts = [np.full(len(own) + 2, np.nan) for own in edges]  # NaN until counted
     for passes_left in reversed(range(_PASSES)):
         sizes, flat = np.array([len(own) for own in edges]), np.concatenate(counts)
         if (is_new := np.isnan(flat)).any():
@@ -64,13 +92,27 @@ def find_bins(ask: Ask, schema: Schema, rows: int, noise: float, fewest: float =
             counted = ask(CountBins(arrays={**arrays, "wanted": is_new}))["bins"]
             flat[is_new] = above_noise(counted, noise, deviations=2)
         counts = np.split(flat, (sizes + 2).cumsum()[:-1])
-        for index in (index for index, number in enumerate(numbers) if number):
-            if passes_left:
-                edges[index], counts[index] = _divide(edges[index], counts[index], wanted)
-            else:
-                edges[index] = _merge(edges[index], counts[index][:-1], wanted)
-    has_gaps = np.array([own[-1] >= fewest for own in counts])
-    return Bins.of(edges, np.where(has_gaps, np.nan, schema.input_fills))
+        for index in (index for index, number in enumerate(numbers) if number and passes_left):
+            edges[index], counts[index] = _divide(edges[index], counts[index], _rows_a_bin(rows))
+    return ValueCounts(edges, counts, rows, fewest)
+
+
+def counted_values(task: Task) -> ValueCounts:
+    """For `Task.shared`."""
+    rows, setup = sum(task.class_counts()), task.setup
+    return count_values(task.ask, task.schema, rows, setup.cell_noise, setup.scope.min_rows)
+
+
+def bins_of(schema: Schema, values: ValueCounts) -> Bins:
+    cuts = [
+        _merge(edges, counts[:-1], _rows_a_bin(values.rows)) if number else edges
+        for number, edges, counts in zip(_numbers(schema), values.edges, values.counts, strict=True)
+    ]
+    return Bins.of(cuts, np.where(values.gaps > 0, np.nan, schema.input_fills))
+
+
+def _rows_a_bin(rows: int) -> float:
+    return max(_FEWEST_ROWS, rows / _MOST_CUTS)
 
 
 def _first_edges(number: Number) -> Floats:

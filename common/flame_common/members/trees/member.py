@@ -12,7 +12,7 @@ from flame_common.data.manifest import Manifest
 from flame_common.data.schema import Schema
 from flame_common.errors import RepeatError
 from flame_common.members.base import Member, MemberState, Round, Task
-from flame_common.members.trees.bins import Bins, assume_bins, find_bins
+from flame_common.members.trees.bins import Bins, assume_bins, bins_of, counted_values
 from flame_common.members.trees.central import train_trees
 from flame_common.members.trees.depth import safe_depth, usual_depth
 from flame_common.members.trees.grower import Grower, GrowthPlan
@@ -98,8 +98,7 @@ class TreesMember(Member):
 
 
 def _bins(task: Task) -> Bins:
-    rows, setup = sum(task.class_counts()), task.setup
-    return find_bins(task.ask, task.schema, rows, setup.cell_noise, setup.scope.min_rows)
+    return bins_of(task.schema, task.shared(counted_values))
 
 
 def _depths(task: Task) -> tuple[int, int]:
