@@ -73,11 +73,13 @@ class _FrozenClassifier(ABC):
 class Model(_FrozenClassifier):
     """A trained model, which scikit-learn's tools take for one of their own."""
 
-    def __init__(self, manifest: Manifest, members: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, manifest: Manifest, members: Mapping[str, bytes], folds: tuple["Model", ...] = ()
+    ) -> None:
         self.manifest = manifest
         self.members = dict(members)
         # While a study runs, the models that score its patients. They are never saved.
-        self.folds: tuple[Model, ...] = ()
+        self.folds = folds
         self._predictors: dict[str, Predictor] = {}
         self._draws: dict[str, NDArray[np.float32]] = {}
         self.mapping = SiteMapping()  # a hospital keeps its own beside the model that it received
@@ -105,7 +107,7 @@ class Model(_FrozenClassifier):
         return model
 
     def with_manifest(self, **changes: Any) -> "Model":
-        changed = Model(self.manifest.model_copy(update=changes), self.members)
+        changed = Model(self.manifest.model_copy(update=changes), self.members, self.folds)
         changed.mapping = self.mapping
         return changed
 

@@ -36,7 +36,7 @@ def _on_validation_rows(
     request: Calibrate | Sweep | Decide | CountMisses, session: Session
 ) -> Answer:
     model = Model.carried_by(request)
-    if not (model.folds and model.manifest.inputs.scored):
+    if not model.folds:
         return on_rows(session.rows(Part.VALIDATION), request)
     return added(
         answer_fusion(request, by_member(own, rows), rows.labels, rows.values)

@@ -12,7 +12,7 @@ from flame_common.data.manifest import FORMAT_OF_CLASSES, FORMAT_VERSION, Manife
 from flame_common.data.outcomes import Calibration
 from flame_common.fitting.folds import Fits, as_if_stratified
 from flame_common.fitting.fusion import fuse
-from flame_common.fitting.fusion.out_of_fold import settle
+from flame_common.fitting.fusion.out_of_fold import averaged_over_folds, settle
 from flame_common.fitting.fusion.scores import fit_offsets
 from flame_common.members.base import Member, MemberState, Round, Task
 from flame_common.members.registry import members_of
@@ -78,6 +78,8 @@ def fit_model(task: Task, state: FitState | None = None, watcher: Watcher | None
     It goes on from wherever `state` has got to. The folds' models advance in the same rounds.
     """
     state, watcher, members = state or FitState(), watcher or Watcher(), members_of(task.study)
+    if state.fusion:  # then it is too late for any other
+        members = [member for member in members if member.name in state.fusion.weights]
     fits = Fits(task)
     state.folds = state.folds or [FitState() for _ in task.fold_rows]
     pairs = dict(enumerate(zip(fits.tasks, [*state.folds, state], strict=True)))
@@ -114,9 +116,9 @@ def fit_model(task: Task, state: FitState | None = None, watcher: Watcher | None
         fits.run({model: partial(_fit_baseline, *pair) for model, pair in pairs.items()})
         watcher.end_round(Round("baseline", saves=True))
     # Folds that are hospitals would size the model for a new hospital, and not for these.
-    if task.schema.scored and state.folds and not (task.setup.scope.fold_sites or state.is_settled):
+    if state.folds and not (task.setup.scope.fold_sites or state.is_settled):
         _settle(task, state)
-        watcher.end_round(Round("baseline", 2, saves=True))
+        watcher.end_round(Round("fusion", 2, saves=True))
     return _with_folds(task, state)
 
 
@@ -142,7 +144,10 @@ def _fuse(task: Task, state: FitState) -> None:
 
 def _settle(task: Task, state: FitState) -> None:
     assert state.fusion
-    model, record = settle(task, _with_folds(task, state))
+    model, record = settle(task, averaged_over_folds(task, _with_folds(task, state)))
+    for name, file in model.members.items():
+        if file != (own := state.members[name]).file:
+            own.file, own.summary = file, own.summary | {"averaged": len(state.folds) + 1}
     state.fusion, state.is_settled = _fusion_of(model, state.fusion.record | record), True
 
 

@@ -1,7 +1,7 @@
 """What a member of the ensemble is, and what it is given to fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
@@ -160,6 +160,10 @@ class Member(ABC):
     def refit(self, task: Task, state: MemberState) -> Iterator[Round]:
         """Validation rows have made their choices, so with `task.refits` learn from them too."""
         return iter(())
+
+    def averaged(self, task: Task, files: Sequence[bytes]) -> bytes | None:
+        """A file whose scores are the mean of the folds', if that beats one fit to all rows."""
+        return None
 
     @abstractmethod
     def load(self, data: bytes, manifest: Manifest) -> Predictor:

@@ -26,6 +26,7 @@ from flame_common.study.report import ReportSettings
 __all__ = [
     "MAX_CLASSES",
     "MAX_SITES",
+    "AdditiveSettings",
     "Architecture",
     "CohortSettings",
     "FederationSettings",
@@ -108,7 +109,7 @@ class Study(CohortSettings):
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         self.network.check(private=bool(self.privacy.epsilon))
-        may_be_additive = self.has_additive or (
+        may_be_additive = self.additive.enabled or (
             self.privacy.epsilon and self.additive.enabled is None
         )
         if self.network.model == self.trees.mode == "none" and not (

@@ -1,4 +1,4 @@
-"""Settings of the trees, the linear member and the fusion."""
+"""Settings of the trees, the linear and additive members, and the fusion."""
 
 from typing import Annotated, Literal, Self
 
@@ -39,7 +39,7 @@ class LinearSettings(Settings):
 
 class AdditiveSettings(Settings):
     enabled: bool | None = None
-    """Under ε, fit the smooth additive model. Unset: yes, unless another member is asked for."""
+    """Add a smooth additive model. Unset: beside all three other members, or alone under ε."""
 
 
 class FusionSettings(Settings):

@@ -1,6 +1,7 @@
 """Writing the splits as a LightGBM model file."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,23 @@ def write_model(
         _line("feature_names", (f"Column_{index}" for index in range(n_inputs))),
         _line("feature_infos", ["none"] * n_inputs),
     ]
-    bodies = _trees(splits, gains, covers, start, n_rows)
+    return _file("\n".join(header), _trees(splits, gains, covers, start, n_rows))
+
+
+def mean_of_models(files: Sequence[str]) -> str:
+    """All their trees in one file, with the leaves' values divided among them."""
+
+    def divided(line: re.Match[str]) -> str:
+        return _line("leaf_value", (f"{float(v) / len(files):.7g}" for v in line[1].split()))
+
+    parts = [re.split(r"\n+(?:Tree=\d+|end of trees)\n", text) for text in files]
+    bodies = (re.sub("leaf_value=(.*)", divided, body) for own in parts for body in own[1:-1])
+    return _file(parts[0][0], (f"{body}\n" for body in bodies))
+
+
+def _file(header: str, bodies: Iterable[str]) -> str:
     trees = (f"Tree={number}\n{body}\n" for number, body in enumerate(bodies))
-    return "\n".join([*header, "", *trees, "end of trees", ""])
+    return "\n".join([header, "", *trees, "end of trees", ""])
 
 
 def _trees(

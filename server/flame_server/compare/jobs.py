@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from flame_common.study import (
+    AdditiveSettings,
     FusionSettings,
     LinearSettings,
     NetworkSettings,
@@ -65,7 +66,8 @@ def _only(study: Study, kind: Kind) -> Study:
         study,
         network=study.network if kind == "network" else NetworkSettings(model="none"),
         trees=study.trees if kind == "trees" else no_trees,
-        linear=LinearSettings(enabled=kind not in ("network", "trees"), penalty=penalty),
+        linear=LinearSettings(enabled=is_fixed or kind == "linear", penalty=penalty),
+        additive=AdditiveSettings(enabled=kind == "additive" or None),
         fusion=FusionSettings(
             refit=study.fusion.refit or is_fixed,
             # A member of a time or a number is calibrated as it trains, and a classifier later.

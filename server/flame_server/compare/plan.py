@@ -19,7 +19,7 @@ from flame_server.compare.catalogue import (
 from flame_server.compare.jobs import Job, job_for, kind_of
 
 COMPARISONS = ("strategies", "hybrids", "ablation", "stability", "alpha")
-_FLAME = ("flame", "flame-trees", "flame-linear")
+_FLAME = ("flame", "flame-trees", "flame-linear", "flame-additive")
 _QUICK = ("random-forest", "lightgbm")
 _SEEDS = 3
 
@@ -62,7 +62,7 @@ def _asked(study: Study) -> list[str]:
 
 def choose(study: Study) -> list[str]:
     """The models and comparisons that the study names, with each group spelt out."""
-    members = [_network_of(study), "flame-trees", "flame-linear"]
+    members = [_network_of(study), *_FLAME[1:]]
     hybrids = [f"{trees}+{network}" for trees in HYBRID_TREES for network in network_names()]
     own = list(CATALOGUES[kind_of(study)])
     classical = list(dict.fromkeys([*own, *CLASSICAL]))  # those that cannot serve are to be named
@@ -106,6 +106,7 @@ def _fused(name: str, study: Study) -> Arm:
         "network": None if study.network.model == "none" else study.network.model,
         "trees": None if study.trees.mode == "none" else "flame-trees",
         "linear": "flame-linear" if study.linear.enabled else None,
+        "additive": "flame-additive" if study.has_additive else None,
     }
     for member, own_name in members.items():
         if own_name:
@@ -128,7 +129,7 @@ def _model(name: str, study: Study) -> Arm:
     if name == "flame":
         return _fused(name, study)
     if name in _FLAME:
-        return _alone("trees" if name == "flame-trees" else "linear", name, "FLAME member", study)
+        return _alone(name.removeprefix("flame-"), name, "FLAME member", study)
     if name in ANY_CLASSICAL:
         return Arm(name, "classical", study, {"trees": job_for("classical", name, study)})
     trees, _, network = name.rpartition("+")
@@ -173,7 +174,8 @@ def _alphas(study: Study) -> list[Arm]:
         own = update(study, partition=update(study.partition, method="dirichlet", alpha=alpha))
         arms.append(fused := _fused(f"flame@alpha={alpha:g}", own))
         for member, job in fused.jobs.items():
-            if member != "linear" and len(fused.jobs) > 1:  # its sums do not depend on the dealing
+            # The regressions' sums do not depend on the dealing.
+            if member not in ("linear", "additive") and len(fused.jobs) > 1:
                 family = "network" if member == "network" else "FLAME member"
                 arms.append(Arm(job.name, family, fused.study, {member: job}))
     return arms

@@ -6,7 +6,7 @@ fuse by averaging.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -33,6 +33,11 @@ class Calibration(Settings):
     def apply(self, probabilities: Floats) -> Floats:
         """To the probabilities of classes, whose scores are their logarithms."""
         return softmax(self.slope * log_of(probabilities) + self.offsets)
+
+    @classmethod
+    def mean_of(cls, several: Sequence["Calibration"]) -> "Calibration":
+        offsets = np.mean([each.offsets for each in several], axis=0).tolist()
+        return cls(slope=float(np.mean([each.slope for each in several])), offsets=offsets)
 
     def then(self, other: "Calibration") -> "Calibration":
         """With the other's slope multiplied in, and its offsets added."""

@@ -39,9 +39,13 @@ def fuse(task: Task, model: Model) -> tuple[Model, dict[str, Any]]:
         model = model.with_manifest(weights=weights)
     if not task.schema.decided_classes:
         return with_margin(task, model) if "sweep" in record else model, record
-    decisions, record["decision"] = choose_decisions(
-        ask if can_validate else None, model, study, _class_sizes(task)
-    )
+    model, record["decision"] = with_decisions(task, model)
+    return model, record
+
+
+def with_decisions(task: Task, model: Model) -> tuple[Model, dict[str, Any]]:
+    ask = task.ask if task.can_validate or model.folds else None
+    decisions, record = choose_decisions(ask, model, task.study, _class_sizes(task))
     return model.with_manifest(decision_weights=decisions), record
 
 

@@ -13,6 +13,9 @@ TIGHT_PRIOR = (0.15, 0.03)
 # An L2 penalty toward equal weights. Added to the summed Brier score, it fades as rows grow.
 # Without it, log loss rises by 0.005.
 SHRINKAGE = 1.5
+# The default members are drawn harder, toward these. With equal shares, AUC falls by 0.001.
+USUAL_WEIGHTS = {"network": 0.1, "trees": 0.3, "linear": 0.2, "additive": 0.4}
+SHRINKAGE_TO_USUAL = 5.0
 # Added to the network's summed Brier score, since its round was picked on the rows that weigh it.
 # Without it, log loss rises by 0.003.
 BEST_ROUND_OPTIMISM = 2.0

@@ -68,6 +68,7 @@ def choose_decisions(
         "cost": np.maximum(costs.sum(axis=1), 1e-6),
     }[objective]
     reason = "from the classes' sizes or costs"
+    on_rows = f"chosen on {'out-of-fold predictions' if model.folds else 'validation rows'}"
     if objective == "accuracy":
         reason = "the likeliest class"
     elif ask:
@@ -80,11 +81,11 @@ def choose_decisions(
             best = (confusions * costs).sum(axis=(1, 2)).argmin()
         else:
             best = label_metrics(confusions)[objective].argmax()
-        weights, reason = candidates[best], "chosen on validation rows"
+        weights, reason = candidates[best], on_rows
     if ask and settings.recall:
         ((name, recall),) = settings.recall.items()
         weights = _reach_recall(ask, model, weights, _position(name, classes, "recall"), recall)
-        reason = "chosen on validation rows"
+        reason = on_rows
     by_class = dict(zip(classes, (weights / weights.mean()).tolist(), strict=True))
     return tuple(by_class.values()), {"objective": objective, "weights": by_class, "reason": reason}
 

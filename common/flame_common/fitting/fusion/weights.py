@@ -17,7 +17,7 @@ from flame_common.protocol.requests import Ask
 from flame_common.study import Study
 
 Floats = NDArray[np.float64]
-_MOST_CANDIDATES = 250
+_MOST_CANDIDATES = 300
 _RULED_OUT = 1e9
 
 
@@ -51,12 +51,13 @@ def choose_weights(
 
     if by_brier:
         deviation = noise * request.sensitivity(model.manifest.inputs) * sqrt(sites)  # at most
-        shrinkage = constants.SHRINKAGE + sqrt(2) * deviation
+        usual, shrinkage = _usual_weights(members)
+        shrinkage += sqrt(2) * deviation
         handicaps, rows = _handicaps(model, study, noise), max(sum(counts), 1)
 
         def fitness(weights: Floats) -> Floats:
-            unequal = ((weights - 1 / len(members)) ** 2).sum(axis=1)
-            return np.asarray(-(brier(weights) + shrinkage * unequal + weights @ handicaps) / rows)
+            unusual = ((weights - usual) ** 2).sum(axis=1)
+            return np.asarray(-(brier(weights) + shrinkage * unusual + weights @ handicaps) / rows)
 
         found, history = evolve(fitness, population, settings, rng)
         found = found.round(2)  # so that predictions skip a member of next to no weight
@@ -78,6 +79,13 @@ def choose_weights(
     if not noise:
         record["sweep"] = {"weights": lattice.tolist(), **sweep}
     return dict(zip(members, found.tolist(), strict=True)), record
+
+
+def _usual_weights(members: Sequence[str]) -> tuple[Floats, float]:
+    """Those that few rows would leave in place, and the L2 penalty for departing from them."""
+    if set(members) == constants.USUAL_WEIGHTS.keys():
+        return np.array([constants.USUAL_WEIGHTS[m] for m in members]), constants.SHRINKAGE_TO_USUAL
+    return np.full(len(members), 1 / len(members)), constants.SHRINKAGE
 
 
 def _handicaps(model: Model, study: Study, noise: float) -> Floats:

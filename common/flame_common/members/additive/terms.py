@@ -67,7 +67,9 @@ def terms_of(schema: Schema, *, straight: bool, degree: int = HIGHEST_DEGREE) ->
     return Terms(np.array(knots), inputs, heights, priors, variances)
 
 
-def counted_terms(schema: Schema, quantiles: Floats, gaps: Floats, degree: int) -> Terms:
+def counted_terms(
+    schema: Schema, quantiles: NDArray[np.float32], gaps: Floats, degree: int
+) -> Terms:
     """Without ε, each input's quantiles and share of gaps are counted, and no budget limits terms.
 
     Where `gaps` has 0, a missing value is imputed, so that it singles nobody out.

@@ -1,7 +1,7 @@
 """The trees as a member: grown from the sites' histograms, or by LightGBM on rows at hand."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from flame_common.study import Study
 from flame_common.study.file import update
 from flame_common.system.terminal import log
 from flame_common.trees.forest import Forest
+from flame_common.trees.lightgbm_file import mean_of_models
 
 _ROUNDS_BETWEEN_CHECKPOINTS = 10  # a round is quicker than saving one
 _PRIVATE_DRAWS = 3
@@ -70,6 +71,11 @@ class TreesMember(Member):
                 if done := _grow(task, grower, state, refit=True):
                     yield done
             state.file = grower.model_file()
+
+    def averaged(self, task: Task, files: Sequence[bytes]) -> bytes | None:
+        if task.study.trees.mode != "federated":
+            return None
+        return mean_of_models([file.decode() for file in files]).encode()
 
     def load(self, data: bytes, manifest: Manifest) -> Forest:
         schema = manifest.inputs

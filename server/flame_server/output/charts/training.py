@@ -80,7 +80,7 @@ def pace(runs: Sequence[RunRecord]) -> list[Chart]:
 
 def fusion_search(fusion: Json) -> list[Chart]:
     """The genetic algorithm's progress, and every mix of the members on the validation rows."""
-    charts = []
+    charts, rows = [], "out-of-fold" if fusion.get("out_of_fold") else "validation"
     errors = fusion.get("sweep", {}).get("validation_error")  # of a time or a number
     if history := fusion.get("best_fitness_by_generation"):
         is_brier = fusion.get("fitness") == "brier"
@@ -89,7 +89,7 @@ def fusion_search(fusion: Json) -> list[Chart]:
             fitness, history = "Brier total, above the best", [h - min(history) for h in history]
         best = _series(Key("", BLUE), list(enumerate(history, 1)))
         better = "Lower" if is_brier else "Higher"
-        note = f"The best mix so far, on validation rows. {better} is better."
+        note = f"The best mix so far, on {rows} rows. {better} is better."
         charts.append(lines("The genetic algorithm", best, "Generation", fitness, note=note))
     if not (sweep := fusion.get("sweep")):
         return charts
@@ -97,13 +97,22 @@ def fusion_search(fusion: Json) -> list[Chart]:
     scores = sweep.get("validation_macro_f1") or sweep.get("validation_brier_skill")
     if errors:
         measure, scores = "gain on the worst", [1 - error / (max(errors) or 1) for error in errors]
-    title, chosen = f"Validation {measure} of each mix", list(fusion["weights"].values())
+    title, chosen = f"{rows.capitalize()} {measure} of each mix", list(fusion["weights"].values())
+    y_label = measure[0].upper() + measure[1:]
     members = [named(member) for member in fusion["weights"]]
     if len(members) == 3:
         note = "Each corner is one member alone, and darker is better."
         return [*charts, triangle(title, members, sweep["weights"], scores, chosen, note=note)]
+    if len(members) > 3:
+        curves = []
+        for position, own in enumerate(zip(*sweep["weights"], strict=True)):
+            highest = dict(sorted(zip(own, scores, strict=True)))  # of each weight, the last stays
+            key = Key(members[position], colour(position))
+            curves.append(Series(key, list(highest), list(highest.values())))
+        note = "For each weight of one member, the best mix of the others."
+        return [*charts, lines(title, curves, "The member’s weight", y_label, note=note)]
     points = sorted(zip((float(mix[0]) for mix in sweep["weights"]), scores, strict=True))
     curve = Series(Key("", BLUE), *zip(*points, strict=True))
-    x_label, y_label = f"Weight of the {members[0].lower()}", measure[0].upper() + measure[1:]
+    x_label = f"Weight of the {members[0].lower()}"
     note = f"The rest goes to the {members[1].lower()}. The dotted line is the chosen mix."
     return [*charts, lines(title, [curve], x_label, y_label, note=note, marked_x=chosen[0])]

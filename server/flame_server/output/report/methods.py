@@ -142,7 +142,10 @@ def _member(run: RunRecord, name: str, regression: str) -> str:
         rows = "the coordinator’s own table" if run.setting("trees.reference") else "pooled rows"
         return f"gradient-boosted trees (LightGBM, trained on {rows})"
     if name == "trees":
-        return "gradient-boosted trees (grown from the sites’ summed histograms)"
+        mean = ", and averaged over the folds’ models" if summary.get("averaged") else ""
+        return f"gradient-boosted trees (grown from the sites’ summed histograms{mean})"
+    if name == "additive" and not is_private:
+        return "a generalised additive model (penalised polynomials of each predictor’s rank)"
     if name == "linear":
         penalty = f" (L2 penalty {summary['penalty']:.3g})" if summary.get("penalty") else ""
         return f"a penalised {regression}{penalty}"
@@ -162,7 +165,7 @@ def _model(run: RunRecord, regression: str) -> list[str]:
     is_stopped = "network" in weights and run.setting("network.keep") != "last"
     if is_stopped or (metrics.get("trees") or {}).get("kept_round"):
         chosen.append("when to stop training")
-    if "linear" in weights and not run.setting("linear.penalty"):
+    if "additive" in weights or ("linear" in weights and not run.setting("linear.penalty")):
         chosen.append("the penalty")
     if run.setting("fusion.calibrate"):
         chosen.append("each member’s calibration" if len(weights) > 1 else "the calibration")
