@@ -5,6 +5,7 @@
 FLAME runs through its own command, with TLS, masks, cell noise and the audit log. XGBoost has no
 encryption, and runs in a network namespace that has only loopback. PYTHON is an interpreter that
 has xgboost. Both are timed from binning to the last tree, and scored on the same unseen rows.
+FLAME's accuracy varies with its seed, so each repeat has its own and the mean is shown.
 """
 
 import argparse
@@ -32,7 +33,8 @@ SETTINGS = [
     "fusion.calibrate=false",
     "fusion.objective=accuracy",
 ]
-SHORT = ["trees.rounds=60", "trees.learning_rate=0.15"]
+# About the fewest rounds that match XGBoost. Higher rates have no better validation loss.
+SHORT = ["trees.rounds=50", "trees.learning_rate=0.11"]
 
 
 def time_flame(extra):
@@ -59,17 +61,17 @@ def main():
     parser.add_argument("--xgboost", metavar="PYTHON", default=sys.executable)
     arguments = parser.parse_args()
     runners = {
-        f"FLAME, {' '.join(SHORT)}": lambda: time_flame(SHORT),
-        "XGBoost, 30 rounds of depth 6": lambda: time_xgboost(arguments.xgboost),
-        "FLAME, default rounds": lambda: time_flame([]),
+        f"FLAME, {' '.join(SHORT)}": lambda seed: time_flame([*SHORT, f"seed={seed}"]),
+        "XGBoost, 30 rounds of depth 6": lambda seed: time_xgboost(arguments.xgboost),
+        "FLAME, default rounds": lambda seed: time_flame([f"seed={seed}"]),
     }
     # Taking turns spreads any drift in the machine's speed over all of them.
-    turns = [[run() for run in runners.values()] for _ in range(arguments.repeats)]
+    turns = [[run(seed) for run in runners.values()] for seed in range(arguments.repeats)]
     first = statistics.median(turn[0]["seconds"] for turn in turns)
     for name, results in zip(runners, zip(*turns, strict=True), strict=True):
         seconds = [result["seconds"] for result in results]
         middle, spread = statistics.median(seconds), f"({min(seconds):.1f} to {max(seconds):.1f})"
-        accuracy = results[0]["accuracy"]
+        accuracy = statistics.mean(result["accuracy"] for result in results)
         print(
             f"{name:50} {middle:5.1f} s {spread}  {middle / first:4.1f} ×  accuracy {accuracy:.3f}"
         )
