@@ -7,10 +7,11 @@ from flame_common.study.network_catalogue import recipe_of
 from flame_common.study.private import as_used, choose_members
 
 _WARM_START_EPOCHS = 20
+_PRIVATE_TREE_RATE = 0.08
 
 
 def resolve_trees(trees: TreeSettings, mode: str) -> TreeSettings:
-    rate, fraction = (0.05, 1.0) if mode == "central" else (0.08, 0.7)
+    rate, fraction = (0.05, 1.0) if mode == "central" else (0.12, 0.7)
     return update(
         trees,
         mode=mode,
@@ -65,6 +66,8 @@ def _resolve(study: Study, *, may_pool: bool) -> Study:
         )
     if epsilon:
         study = update(study, split=study.split.single("privacy.epsilon"))
+        if mode == "federated":
+            trees = update(trees, learning_rate=trees.learning_rate or _PRIVATE_TREE_RATE)
     elif (mode == "central" or epochs) and not trees.reference:
         study = update(study, split=study.split.single("A study that pools rows"))
     momentum = network.server_momentum

@@ -17,15 +17,15 @@ class TreeSettings(Settings):
     rounds: int = Field(300, ge=1)
     """The most boosting rounds."""
     learning_rate: float | None = Field(None, gt=0, le=1)
-    """Shrinkage of each step. Unset: 0.08, or 0.05 for `central`."""
+    """Shrinkage of each step. Unset: 0.12; 0.08 under ε; 0.05 for `central`."""
     feature_fraction: float | None = Field(None, gt=0, le=1)
     """Share of the inputs that a level (`central`: a tree) may use. Unset: 0.7; `central` 1."""
     leaves: int = Field(63, ge=2, le=4096)
     """For `central`, the most leaves in a tree."""
     depth: int | None = Field(None, ge=1, le=MAX_DEPTH)
     """For `federated`, the most levels in a tree. Unset: 3 to 5, by the cohort's size."""
-    patience: int = Field(25, ge=0)
-    """For `federated`, stop after this many rounds with no better validation loss; 0 never does."""
+    patience: int = Field(12, ge=0)
+    """For `federated`, stop after so many rounds with no 0.1% fall in the loss; 0 never does."""
     class_weights: Literal["none", "balanced"] = "none"
     """For `federated`, whether each class weighs the same in the loss."""
 

@@ -21,7 +21,8 @@ from flame_common.trees.lightgbm_file import write_model
 from flame_common.trees.splits import Splits, level_of
 
 _L2 = 3.0
-_FEWEST_STEPS = 8  # a few validation rows can favour fewer by chance, which costs 0.007 of AUC
+_FEWEST_STEPS = 7  # a few validation rows can favour fewer by chance, which costs 0.007 of AUC
+_PROGRESS = 0.999  # of the best validation loss: a smaller fall is not worth its rounds
 _CUTS_OF_ANY_DRAW, _CUTS_TO_SHARE, _MOST_CUTS = 4, 100, 31
 _LARGE_COHORT = 40_000  # training rows
 _FINE_LEVELS = 3  # deeper nodes are small, and get half the cuts
@@ -123,7 +124,7 @@ class Grower:
         self._split(cells, totals["histograms"], request.magnified)
         validation = validation_of(totals, request.magnified)
         is_early = progress.best_loss is None or progress.steps <= _FEWEST_STEPS
-        if validation and (is_early or validation.loss < (progress.best_loss or 0)):
+        if validation and (is_early or validation.loss < _PROGRESS * (progress.best_loss or 0)):
             progress.best_step, progress.best_loss = progress.steps, validation.loss
         progress.steps += 1
         if refit or progress.best_loss is None or not plan.settings.patience:
