@@ -2,7 +2,7 @@
 
     python -m benchmarks.privacy DATA RDATASETS [--seeds 3] [--tables alzheimers,survival/nwtco]
 
-DATA holds the files of `public_tables`, and RDATASETS those of `unseen_tables`. No constant of the
+DATA holds the files of `public_tables`, and RDATASETS those of `r_tables`. No constant of the
 private members was chosen on the latter. A private run's own figures carry noise, so each model is
 scored here on all its test rows. DP-EBM (`pip install interpret-core`) learns from the same rows,
 and is given each column's range and levels free; FLAME has to find them within its ε.
@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, SplineTran
 
 from benchmarks.defaults import BRIEF
 from benchmarks.public_tables import TABLES
-from benchmarks.unseen_tables import LARGE
+from benchmarks.r_tables import LARGE
 from flame_server import simulate
 
 EPSILONS, DELTA = (1, 3), 1e-6

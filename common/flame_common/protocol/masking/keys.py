@@ -1,6 +1,5 @@
 """Deriving keys, and stretching them into masks."""
 
-import hashlib
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -16,12 +15,12 @@ KEY_BYTES = 32
 
 def digest(*parts: str | bytes | memoryview) -> bytes:
     """SHA-256 of a sequence, with lengths, so that no two sequences run together alike."""
-    hasher = hashlib.sha256()
+    hasher = hashes.Hash(hashes.SHA256())
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
         hasher.update(len(data).to_bytes(8))
         hasher.update(data)
-    return hasher.digest()
+    return hasher.finalize()
 
 
 def derive(secret: bytes, *purpose: str | bytes | memoryview) -> bytes:

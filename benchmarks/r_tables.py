@@ -1,4 +1,4 @@
-"""Clinical and biomedical tables on which no default was chosen. Keep it so.
+"""Clinical and biomedical tables to tune on. No default under ε was chosen on them; keep it so.
 
 They are the files PACKAGE/ITEM.csv of Vincent Arel-Bundock's Rdatasets collection. Each R package's
 manual credits a table's creators. Columns that follow from the outcome are ignored.
@@ -54,5 +54,5 @@ def _read(name, folder):
     return Table(frame.reset_index(drop=True), target, *others)
 
 
-UNSEEN = {name: partial(_read, name) for name in _ROLES}
+FROM_R = {name: partial(_read, name) for name in _ROLES}
 LARGE = {name: partial(_read, name) for name in (*_OF_2000_OR_MORE, *_MORE_ROLES)}
