@@ -1,6 +1,7 @@
 """A site's losses, gradients and Hessian for the linear member, or the additive one."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +13,10 @@ from flame_common.data.splits import Part
 from flame_common.members.additive.terms import counted_terms
 from flame_common.numerics.curves import terms_at
 from flame_common.numerics.newton import Floats
+from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.protocol.requests import MAX_LOSS, Answer
 
+T = TypeVar("T")
 _ROWS_AT_ONCE = 2048  # a float64 copy of all a large site's inputs would be slow to fill
 
 
@@ -43,14 +46,25 @@ def linear_loss(request: LinearLoss, session: Session) -> Answer:
 
 def _term_values(request: CurveLoss, session: Session, rows: Rows) -> NDArray[np.float32]:
     schema, quantiles, gaps = rows.setup.inputs, request.arrays["quantiles"], request.arrays["gaps"]
-    key = CurveLoss, quantiles.tobytes(), gaps.tobytes(), request.degree
-    if key not in rows.kept:
-        if key not in (shared := session.whole.kept):
-            shared[key] = counted_terms(schema, quantiles, gaps, request.degree)
-        terms, inputs = shared[key], schema.tree_inputs(rows.table, rows.source)
-        values = terms_at(inputs, terms.knots, terms.inputs, terms.heights)
-        rows.kept[key] = values.astype(np.float32)
-    return np.asarray(rows.kept[key])
+    key = quantiles.tobytes(), gaps.tobytes(), request.degree
+    terms = _latest(
+        session.whole.kept, key, lambda: counted_terms(schema, quantiles, gaps, request.degree)
+    )
+    if len(terms.inputs) != len(request.arrays["weights"]) - 1:
+        raise RefusalError(Reason.REQUEST, "A request's weights do not fit its terms.")
+
+    def values() -> NDArray[np.float32]:
+        inputs = schema.tree_inputs(rows.table, rows.source)
+        return terms_at(inputs, terms.knots, terms.inputs, terms.heights).astype(np.float32)
+
+    return _latest(rows.kept, key, values)
+
+
+def _latest(kept: dict[object, Any], key: object, make: Callable[[], T]) -> T:
+    """A study has one set of terms, so requests for others cannot fill the site's memory."""
+    if CurveLoss not in kept or kept[CurveLoss][0] != key:
+        kept[CurveLoss] = key, make()
+    return cast(T, kept[CurveLoss][1])
 
 
 def _loss_and_gradient(design: _Design, weights: NDArray[np.float32]) -> dict[str, Floats]:

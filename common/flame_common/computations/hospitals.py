@@ -35,7 +35,7 @@ class HospitalTerms(_OfHospitals, SumRequest):
     """
 
     discloses = "weighted terms of the site's own AUC and calibration"
-    same_sites = True  # the first sum shows whether the second hides each site
+    same_sites = "HospitalTerms"  # the first sum shows whether the second hides each site
 
     sites: int = Field(ge=1)  # that share the noise
     centres: dict[Name, FiniteFloat] = Field({})  # the figures whose mean is wanted

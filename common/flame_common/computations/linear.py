@@ -1,4 +1,4 @@
-"""What sites are asked for the linear member."""
+"""What sites are asked for the linear member, and without ε for the additive one."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -32,7 +32,7 @@ class LinearLoss(FeatureSum):
 
     discloses = "noisy losses, gradients and curvature of a logistic regression"
     message_type = "train"
-    same_sites = True
+    same_sites = "LinearLoss"  # and `CurveLoss`, whose terms of flags are these inputs rescaled
 
     hessian: HessianForm | None = None  # in full, the upper triangle of each block
     with_validation: bool = False
@@ -78,11 +78,13 @@ class CurveLoss(LinearLoss):
     degree: int = Field(ge=1, le=HIGHEST_DEGREE)
 
     def check(self, schema: Schema) -> None:
+        require(self.arrays["weights"].ndim and len(self.arrays["weights"]) > 1)
         super().check(schema)
         quantiles, gaps = self.arrays["quantiles"], self.arrays["gaps"]
         require_shape(quantiles, "f", len(schema.input_features), len(QUANTILE_LEVELS))
         require_shape(gaps, "f", len(quantiles))
-        require(np.isfinite(quantiles).all() and np.isfinite(gaps).all())
+        require(quantiles.dtype == np.float32 and np.isfinite(quantiles).all())
+        require(np.isfinite(gaps).all())
         require(self.hessian != "full")  # whose cells would be those of deep trees
 
     def input_bounds(self, schema: Schema) -> NDArray[np.float64]:

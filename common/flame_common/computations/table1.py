@@ -35,7 +35,7 @@ def centre_of(number: Number) -> tuple[float, float]:
 
 
 class _ForTable1(FeatureSum):
-    same_sites = True
+    same_sites = "Characteristics"
 
     @property
     def about(self) -> type[Request]:

@@ -56,14 +56,14 @@ class Task:
         """Settings that follow from the cohort's size are the delivered model's in every fold."""
         return self.parent or self
 
-    def shared(self, find: Callable[["Task"], T]) -> T:
+    def shared(self, find: Callable[["Task"], T], key: object = None) -> T:
         """Find what depends on no patient's label once, for all folds.
 
         That is quicker, and there are no sums over each fold to subtract or to average.
         """
-        if find not in (found := self.whole._found):
-            found[find] = find(self.whole)
-        return cast(T, found[find])
+        if (key := key or find) not in (found := self.whole._found):
+            found[key] = find(self.whole)
+        return cast(T, found[key])
 
     @property
     def schema(self) -> Schema:

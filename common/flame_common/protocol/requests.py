@@ -97,8 +97,8 @@ class Request(Settings):
 
     discloses: ClassVar[str] = ""  # what the answer holds, for the operator's audit summary
     held_out_may_answer: ClassVar[bool] = False
-    # All sums of this kind in a run are over the same sites, or their difference is a site's part.
-    same_sites: ClassVar[bool] = False
+    # A run's sums with one name here are over the same sites, or their difference is a site's part.
+    same_sites: ClassVar[str] = ""
     # Under differential privacy: whose budget pays. None for a request that ε cannot cover.
     part: ClassVar[Part | None] = None
 

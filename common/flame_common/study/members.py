@@ -64,7 +64,7 @@ class FusionSettings(Settings):
     costs: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = Field({})
     """Aim at the least cost instead: with `{AD: {CN: 5}}` calling AD CN costs 5, other errors 1."""
     recall: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field({})
-    """A recall that a class must reach on validation rows, as in `{AD: 0.9}`."""
+    """A recall that a class must reach on held-out rows, as in `{AD: 0.9}`."""
     refit: bool = True
     """Once the weights are chosen, train the federated members on the validation rows too."""
 

@@ -35,9 +35,7 @@ class Order:
     @cached_property
     def question(self) -> bytes:
         """Equal for orders that ask the same thing of the same rows, in whatever run."""
-        about = self.request.about
-        asked = about.__name__ if about.same_sites else self.content
-        return digest(asked, self.setup.subject)
+        return digest(self.request.about.same_sites or self.content, self.setup.subject)
 
 
 def _record_of(payload: bytes) -> ArrayRecord:

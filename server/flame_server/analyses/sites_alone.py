@@ -27,11 +27,13 @@ def compare_with_sites_alone(federation: Federation, task: Task, model: Model) -
     if list(model.members) == ["network"]:
         network, planned = study.network, settings_for(task)
         seconds += _SECONDS_A_ROW_AND_EPOCH * rows * planned.rounds * planned.local_epochs
+    # Under ε the linear member stands in for the additive one.
+    has_linear = study.has_linear or (study.has_additive and bool(task.privacy_plan))
     request = TrainAlone.carrying(
         model,
         network=network,
         trees=update(trees, reference=None),
-        linear=update(study.linear, enabled=study.has_linear or study.has_additive),
+        linear=update(study.linear, enabled=has_linear),
         additive=AdditiveSettings(enabled="additive" in model.members and not task.privacy_plan),
         fusion=study.fusion,
         is_only_site=task.sites == 1 and not task.reference,

@@ -16,6 +16,7 @@ from flame_common.data.cohort import Cohort
 from flame_common.data.splits import Part
 from flame_common.errors import FlameError
 from flame_common.fitting.fusion.decisions import check_decisions
+from flame_common.members.additive.member import is_outgrown
 from flame_common.study import Study
 from flame_common.study.file import dump_settings, load_study, update
 from flame_common.system.files import write_atomically
@@ -113,6 +114,8 @@ def _plan(study: Study, scratch: Path) -> Iterator[Repeat]:
         rows = LabelledRows(cohorts, classes_of(own), parts_of(cohorts, staged.split()))
         if not (rows.parts == Part.TEST).any():
             raise FlameError("There are no test rows to compare models on. Raise split.test.")
+        if is_outgrown(own, int((rows.parts == Part.TRAIN).sum())):
+            own = update(own, additive=update(own.additive, enabled=False))
         yield Repeat(own, rows, staged.split(), tables_for(choose(own), own))
 
 

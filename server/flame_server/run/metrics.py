@@ -16,7 +16,7 @@ def gather_metrics(task: Task, checkpoint: Checkpoint, model: Model, *, pooled: 
     study, prepared, fitting = task.study, checkpoint.prepared, checkpoint.fitting
     assert fitting.fusion
     members: dict[str, Any] = dict.fromkeys(MEMBERS)
-    members |= {name: dict(own.summary) for name, own in fitting.members.items()}
+    members |= {name: dict(own.summary) for name, own in fitting.members.items() if own.file}
     if "linear" in model.members and not task.schema.scored:
         linear = Linear.parse(model.members["linear"], task.schema)
         untrained = task.setup.scope.rare_classes

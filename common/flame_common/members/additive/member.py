@@ -13,7 +13,7 @@ from flame_common.data.manifest import Manifest
 from flame_common.data.schema import Number, Schema
 from flame_common.errors import RepeatError
 from flame_common.members.additive.learning import Learner
-from flame_common.members.additive.regression import curved_design
+from flame_common.members.additive.regression import curved_design, design_of
 from flame_common.members.additive.sums import Budget
 from flame_common.members.additive.terms import Terms, terms_of
 from flame_common.members.base import Member, MemberState, Round, Task
@@ -28,6 +28,10 @@ from flame_common.system.terminal import log
 _MOST_ROWS = 20_000
 
 
+def is_outgrown(study: Study, training_rows: int) -> bool:
+    return not study.additive.enabled and training_rows > _MOST_ROWS
+
+
 class AdditiveMember(Member):
     name, file = "additive", "additive.safetensors"
 
@@ -38,19 +42,24 @@ class AdditiveMember(Member):
         if task.privacy_plan:
             model = yield from _learn(task, state, self.name, straight=False)
             state.file = safetensors.numpy.save(asdict(model))
-        elif task.study.additive.enabled or sum(task.whole.class_counts()) <= _MOST_ROWS:
-            terms, design = task.shared(curved_design)
-            linear, penalty = search_penalty(task, design)
-            _keep(state, terms, linear)
-            state.summary = {"penalty": penalty}
+        elif not is_outgrown(task.study, sum(task.whole.class_counts())):
+            try:
+                _regress(task, state)
+            except RepeatError:
+                if not task.study.has_linear:
+                    raise
+                task.say("The additive member is left out, since a site that it needs is away.")
+                return
             yield Round(self.name)
 
     def refit(self, task: Task, state: MemberState) -> Iterator[Round]:
         if task.privacy_plan or not state.file:
             return
-        terms, design = task.shared(curved_design)
+        # A resumed study must not count again: the counts could need a site that has left.
+        counted = state.arrays["quantiles"], state.arrays["gaps"]
+        terms, design = task.shared(lambda _: design_of(task.schema, *counted), key=curved_design)
         start = Linear(state.arrays["weights"], state.arrays["intercepts"])
-        _keep(state, terms, converge(task, design, start, float(state.summary["penalty"])))
+        state.file = _file(terms, converge(task, design, start, float(state.summary["penalty"])))
         yield Round("refit")
 
     def load(self, data: bytes, manifest: Manifest) -> Additive:
@@ -67,9 +76,15 @@ class AdditiveMember(Member):
         return 1e-9 * n_inputs + 3e-8 * np.count_nonzero(predictor.heights.any(axis=1))
 
 
-def _keep(state: MemberState, terms: Terms, linear: Linear) -> None:
-    state.arrays = asdict(linear)
-    state.file = safetensors.numpy.save(asdict(terms.model(linear.weights, linear.intercepts)))
+def _regress(task: Task, state: MemberState) -> None:
+    terms, design = task.shared(curved_design)
+    linear, penalty = search_penalty(task, design, needs_a_sum=True)
+    state.arrays, state.summary = design.arrays | asdict(linear), {"penalty": penalty}
+    state.file = _file(terms, linear)
+
+
+def _file(terms: Terms, linear: Linear) -> bytes:
+    return safetensors.numpy.save(asdict(terms.model(linear.weights, linear.intercepts)))
 
 
 def fit_linear_privately(task: Task, state: MemberState) -> Iterator[Round]:

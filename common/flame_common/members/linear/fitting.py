@@ -63,19 +63,23 @@ def plain_design(task: Task) -> Design:
     return Design(np.ones(len(task.schema.input_names)), form, penalties)
 
 
-def search_penalty(task: Task, design: Design) -> tuple[Linear, float]:
+def search_penalty(
+    task: Task, design: Design, *, needs_a_sum: bool = False
+) -> tuple[Linear, float]:
     """Fit every candidate penalty in the same sums, and average them by their posterior weights.
 
     A few validation rows and noisy losses would make the single best a matter of chance.
     """
     penalties, setup, start = design.penalties, task.setup, design.start(task)
     fits, losses = _minimise(task, design, start, penalties, _SEARCH_TOLERANCE, refit=False)
+    if needs_a_sum and not fits:
+        raise RepeatError("A regression cannot start until the sites that have left come back.")
     validating = max(sum(task.rows.get("validation", ())), 1)
     dispersion = task.schema.outcome.dispersion(losses.min() / validating or np.inf)
     temperature = np.hypot(dispersion, setup.noise(pooled(bound=MAX_LOSS)))
     distances = np.log10(np.divide(penalties, _USUAL_PENALTY * dispersion))
     shares = softmax(-losses / temperature - distances**2 / 2)
-    weights = np.average(fits, axis=0, weights=shares)
+    weights = np.average(fits, axis=0, weights=shares) if fits else start
     chosen = float(f"{np.exp(shares @ np.log(penalties)):.2g}")
     return Linear(weights[:-1], weights[-1]), chosen if len(penalties) > 1 else penalties[0]
 
@@ -83,8 +87,8 @@ def search_penalty(task: Task, design: Design) -> tuple[Linear, float]:
 def converge(task: Task, design: Design, linear: Linear, penalty: float) -> Linear:
     """The search stops short of the optimum, and has not learnt from the validation rows."""
     start = np.vstack([linear.weights, linear.intercepts])
-    (weights,), _ = _minimise(task, design, start, (penalty,), _FINAL_TOLERANCE, refit=task.refits)
-    return Linear(weights[:-1], weights[-1])
+    fits, _ = _minimise(task, design, start, (penalty,), _FINAL_TOLERANCE, refit=task.refits)
+    return Linear(fits[0][:-1], fits[0][-1]) if fits else linear
 
 
 def _minimise(
@@ -96,8 +100,10 @@ def _minimise(
     *,
     refit: bool,
 ) -> tuple[list[Floats], Floats]:
-    """Each penalty's weights and validation loss: the last sound ones, if a site leaves."""
+    """Each penalty's weights and validation loss: the last sound ones or none, if a site leaves."""
     ask, setup, rows = task.ask, task.setup, sum(task.whole.class_counts())
+    # An additive model's terms can outnumber the patients although its inputs do not.
+    is_wide = is_crowded(setup, rows) or len(design.priors) > rows / setup.scope.rows_a_patient
 
     def request(models: list[Floats], hessian: HessianForm | None = None) -> LinearLoss:
         return design.request(
@@ -105,7 +111,7 @@ def _minimise(
             refit=refit,
             hessian=hessian,
             with_validation=len(penalties) > 1,
-            models=len(task.whole.fold_rows) + 1 if is_crowded(setup, rows) else 1,
+            models=len(task.whole.fold_rows) + 1 if is_wide else 1,
         )
 
     has_classes = not task.schema.scored
@@ -117,7 +123,7 @@ def _minimise(
     totals = _ask_same_sites(ask, request([start]) if task.parent else first)
     curvature = task.shared(design.hessian_at_start) if task.parent else totals
     if not (totals and curvature):
-        return [start] * len(penalties), validation_losses
+        return [], validation_losses
 
     sizes = {name: np.asarray(setup.noise(s)) for name, s in first.summands(setup.inputs).items()}
     noise = Noise(float(sizes["loss"]), sizes["gradient"][:, 0])
