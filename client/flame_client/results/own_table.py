@@ -1,11 +1,11 @@
 """This hospital's exact column of Table 1, beside the federation's. It never leaves."""
 
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
 
 from flame_client.site.patients import one_row_each, recorded
 from flame_client.site.session import Rows, Session
@@ -21,6 +21,7 @@ from flame_common.data.table1 import (
     lines,
     printed_levels,
 )
+from flame_common.errors import FlameError
 
 
 class Beside(NamedTuple):
@@ -36,11 +37,19 @@ class OwnTable(NamedTuple):
     notes: tuple[str, ...]  # on the federation's column
 
 
+class _Results(BaseModel):
+    table1: Table1 | None = None
+
+
 def own_table(session: Session, metrics: bytes | None) -> OwnTable | None:
     """None if the study's results have no Table 1."""
-    if not (found := json.loads(metrics or "{}").get("table1")):
+    try:
+        shared = _Results.model_validate_json(metrics or "{}").table1
+    except ValidationError:
+        raise FlameError("The study's metrics.json is damaged.") from None
+    if not shared:
         return None
-    shared, rows = Table1.model_validate(found), one_row_each(session).rows
+    rows = one_row_each(session).rows
     own = Table1(
         columns=(OVERALL,),
         patients=(len(rows.labels),),

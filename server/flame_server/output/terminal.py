@@ -140,26 +140,26 @@ def show_figures(test: Json, what: str, about: Json) -> None:
         _show_classes(test, about["classes"])
 
 
+def _across(models: Mapping[str, Json], key: str) -> list[str]:
+    """The members' intervals would make the table too wide, and are in the report."""
+    return [
+        _figure(own.get(key), own["intervals"].get(key) if name == "fused" else None)
+        for name, own in models.items()
+    ]
+
+
 def _show_outcome(test: Json, about: Json) -> None:
     models = test["models"]
 
-    def rows(keys: Sequence[str], columns: Iterable[Json], indent: str = "") -> list[list[str]]:
-        by_model = [
-            [_figure(own[key], own["intervals"].get(key)) for key in keys] for own in columns
-        ]
-        return [
-            [indent + _OF_OUTCOMES.get(key, named(key)), *cells]
-            for key, *cells in zip(keys, *by_model, strict=True)
-        ]
+    def rows(keys: Sequence[str], columns: Mapping[str, Json], indent: str = "") -> list[list[str]]:
+        return [[indent + _OF_OUTCOMES.get(k, named(k)), *_across(columns, k)] for k in keys]
 
-    table = rows(
-        (*OF_A_NUMBER, "width") if test["kind"] == "continuous" else ["c_index"], models.values()
-    )
+    table = rows((*OF_A_NUMBER, "width") if test["kind"] == "continuous" else ["c_index"], models)
     for horizon, observed in test.get("observed", {}).items():
         table.append([f"At {horizon}:", *[""] * len(models)])
         table += rows(
             (*OF_A_HORIZON, "mean_risk"),
-            [own["by_horizon"][horizon] for own in models.values()],
+            {name: own["by_horizon"][horizon] for name, own in models.items()},
             "  ",
         )
         table.append(
@@ -183,13 +183,7 @@ def _show_classes(test: Json, classes: Sequence[str]) -> None:
         titles["roc_auc"] = "ROC-AUC, hospitals pooled"
 
     def rows(titles: Mapping[str, str], indent: str = "") -> list[list[str]]:
-        found = [
-            [
-                indent + title,
-                *(_figure(m.get(key), m["intervals"].get(key)) for m in models.values()),
-            ]
-            for key, title in titles.items()
-        ]
+        found = [[indent + title, *_across(models, key)] for key, title in titles.items()]
         return [row for row in found if set(row[1:]) != {"–"} or row[0] == titles.get("roc_auc")]
 
     table = as_table([["", *models], *rows(titles), *(of_class := rows(_OF_RISK_CLASS, "  "))])

@@ -104,8 +104,9 @@ def _predictors(run: RunRecord, schema: Schema | None) -> list[str]:
         said.append("Each patient’s visits were summarised in one row, with their trends.")
     members = list(metrics["fusion"]["weights"])
     steps = ["winsorised at limits from the training data"] if _has_limits(schema) else []
-    if members != ["trees"]:
-        steps.append("standardised" + (" for all but the trees" if "trees" in members else ""))
+    raw = [f"the {named(name).lower()}" for name in members if name in ("trees", "additive")]
+    if len(raw) < len(members):
+        steps.append("standardised" + (f" for all but {listed(raw)}" if raw else ""))
     if schema.numbers and steps:
         said.append(f"Numbers were {', and '.join(steps)}.")
     if len(schema.numbers) < len(schema.features):
@@ -125,6 +126,8 @@ def _missing_values(schema: Schema, members: list[str]) -> list[str]:
         said = ["The trees learnt which way to send a missing value."]
     else:
         said = [f"{imputed}, except in the trees, which learnt which way to send it."]
+    if "additive" in members and not schema.preprocessing.impute_for_trees:
+        said.append("The additive model had an indicator instead, where enough were missing.")
     if drawn := [feature.name for feature in schema.features if feature.is_drawn]:
         said.append(
             f"Missingness in {_quoted(drawn)} differed between sites, so there missing values were "
