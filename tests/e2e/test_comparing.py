@@ -64,8 +64,8 @@ def compared(tmp_path_factory):
 
 def test_nothing_finished_is_repeated(compared):
     earlier = len(compared.finished) - 1  # one is the preprocessing
-    assert f"takes 10 trainings, of which {earlier} finished earlier" in compared.shown
-    assert compared.shown.count("/10] ") == 10 - earlier
+    assert f"takes 11 trainings, of which {earlier} finished earlier" in compared.shown
+    assert compared.shown.count("/11] ") == 11 - earlier
     assert all(path.stat().st_mtime_ns == when for path, when in compared.finished.items())
 
 

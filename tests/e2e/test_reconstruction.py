@@ -113,13 +113,20 @@ def test_they_do_with_the_protections_off(tmp_path, monkeypatch):
     assert found["far outlier"] > 0.9
 
 
-def from_rare_classes(folder, **options):
-    table, ones, sixes = cohort(1), list(range(EACH)), list(range(400, 400 + EACH))
+def with_rare_classes(table):
+    """Returns the patients alone in a class, and those alone in a class's validation rows."""
+    ones, sixes = list(range(EACH)), list(range(400, 400 + EACH))
     for number in range(EACH):
         table.loc[ones[number], "stage"] = f"one {number}"
         table.loc[[*range(10 + 5 * number, 15 + 5 * number), sixes[number]], "stage"] = (
             f"six {number}"
         )
+    return ones, sixes
+
+
+def from_rare_classes(folder, **options):
+    table = cohort(1)
+    ones, sixes = with_rare_classes(table)
     classes = sorted(set(table["stage"]))
     seen = run(folder, table, classes=classes, **options)
     labels = table["stage"].map(classes.index)

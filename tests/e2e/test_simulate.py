@@ -47,6 +47,7 @@ def test_the_run_says_what_it_read_and_logs_each_round(finished):
         "network.safetensors",
         "trees.txt",
         "linear.safetensors",
+        "additive.safetensors",
     }
 
 

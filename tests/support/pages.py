@@ -35,7 +35,7 @@ class Dashboard:
 
 @cache
 def hostile_run(folder):
-    """All three members, two classes, and text that must stay text wherever a user can put it."""
+    """All four members, two classes, and text that must stay text wherever a user can put it."""
     table = patients(450)
     table = table.assign(
         stage=table.stage.map({"CN": FORMULA, "MCI": FORMULA, "AD": SCRIPT}),

@@ -12,11 +12,13 @@ from scipy.optimize import minimize, nnls
 from torch.nn import Linear
 
 from flame_common.computations.inference import RegressionCurvature, is_flag
-from flame_common.computations.linear import LinearLoss, hessian_blocks
+from flame_common.computations.linear import CurveLoss, LinearLoss, hessian_blocks
 from flame_common.computations.network import KernelMoments, Train
 from flame_common.computations.preprocessing import CLASS_BINS, Moments, n_groups
 from flame_common.computations.trees import Grow
+from flame_common.members.additive.terms import counted_terms
 from flame_common.networks import build_network
+from flame_common.numerics.curves import terms_at
 from flame_common.trees.splits import Walk
 from support.transcript import of_kind
 
@@ -93,24 +95,49 @@ def from_network(seen, columns, combination):
     )
 
 
-def linear_gradients(seen, refit):
-    return [
-        each.totals["gradient"] for each in of_kind(seen, LinearLoss) if each.request.refit == refit
-    ]
+def linear_gradients(seen, refit, kind=LinearLoss):
+    return [each.totals["gradient"] for each in of_kind(seen, kind) if each.request.refit == refit]
 
 
-def from_first_gradient(seen, label):
+def from_first_gradient(seen, label, kind=LinearLoss):
     """At the start a class's gradient is minus the sum of its rows."""
-    return -linear_gradients(seen, refit=False)[0][:-1, 0, label]
+    return -linear_gradients(seen, False, kind)[0][:-1, 0, label]
 
 
-def from_refit(seen, label):
+def from_refit(seen, label, kind=LinearLoss):
     """Near the first fit's optimum the training rows and the penalty cancel, so what the refit's
     first gradient gains on the first fit's own at those weights is the validation rows'."""
-    sums = of_kind(seen, LinearLoss)
+    sums = of_kind(seen, kind)
     refit = next(each for each in sums if each.request.refit)
     last = sums[sums.index(refit) - 1]
     return (last.totals["gradient"][:-1, -1] - refit.totals["gradient"][:-1, 0])[:, label]
+
+
+def terms_of(seen, table):
+    """The additive member's terms for these rows, each column named after its input."""
+    request, schema = of_kind(seen, CurveLoss)[0].request, seen[-1].setup.inputs
+    quantiles, gaps = request.arrays["quantiles"], request.arrays["gaps"]
+    terms = counted_terms(schema, quantiles, gaps, request.degree)
+    values = terms_at(schema.tree_inputs(table, ""), terms.knots, terms.inputs, terms.heights)
+    return pd.DataFrame(values, table.index, np.array(schema.input_names)[terms.inputs])
+
+
+def from_residuals(seen, columns, combination, label, mean):
+    """That combination of a gradient is the patient's residual, which gives their score under that
+    sum's weights. So each sum is an equation in their terms, of which `mean` is a first guess."""
+    weights, residuals = [], []
+    for each in of_kind(seen, CurveLoss):
+        weights.append(np.diff(each.request.arrays["weights"].astype(float))[..., 0].T)
+        gradients = np.diff(each.totals["gradient"])[..., 0] / 2
+        residuals.append(combination @ gradients[[*columns, -1]])
+    weights, risks = np.vstack(weights), (np.concatenate(residuals) + label).clip(0.01, 0.99)
+    precisions = risks * (1 - risks)  # next to none where the model was not of this patient's rows
+    slopes = precisions[:, None] * weights[:, :-1]
+    sides = precisions * (np.log(risks / (1 - risks)) - weights @ np.append(mean, 1))
+    return [
+        np.linalg.solve(slopes.T @ slopes + noise**2 * np.eye(len(mean)), slopes.T @ sides)
+        for noise in (1e-5, 1e-3, 0.03, 0.1, 0.3)
+    ]
 
 
 def class_sums_of_histograms(seen, label):
@@ -135,8 +162,8 @@ def completed_by_network(seen, halves):
     )
 
 
-def completed_by_gradients(seen, halves):
-    gradients = (each.totals["gradient"][:-1, :, 0].T for each in of_kind(seen, LinearLoss))
+def completed_by_gradients(seen, halves, kind=LinearLoss):
+    gradients = (each.totals["gradient"][:-1, :, 0].T for each in of_kind(seen, kind))
     return _completed([each / np.linalg.norm(each) for each in gradients], halves)
 
 
@@ -147,7 +174,7 @@ def _completed(mixtures, halves):
     ridge = np.trace(products) / len(products) * np.eye(half)
     return [
         halves @ np.linalg.solve(products[:half, :half] + share * ridge, products[:half, half:])
-        for share in (1e-6, 0.01, 1)
+        for share in (1e-6, 0.01, 0.03, 0.1, 0.3, 1)
     ]
 
 

@@ -30,7 +30,8 @@ NARROW = {
 }
 # Rules exclude most odd patients, who then move only these.
 OF_RULES = {"ScreenRules", "CountExcluded"}
-EVERYTHING = {"linear__enabled": True, "importance_rows": 60, "trees__rounds": 4}
+REGRESSIONS = {"linear__enabled": True, "additive__enabled": True}
+EVERYTHING = {**REGRESSIONS, "importance_rows": 60, "trees__rounds": 4}
 
 
 def with_flags(rows):
@@ -49,20 +50,15 @@ def with_visits(rows):
     return pd.concat([table.assign(year=0), table.assign(year=1), later], ignore_index=True)
 
 
-OUT_OF_FOLD = {
-    "split__test": None,
-    "network__model": "none",
-    "trees__rounds": 2,
-    "linear__enabled": True,
-}
+OUT_OF_FOLD = {**REGRESSIONS, "split__test": None, "network__model": "none", "trees__rounds": 2}
 STUDIES = {
     "one row": (with_flags, {**EVERYTHING, "network__model": "kelm-lstm-transformer"}),
     "two rows": (with_repeats, EVERYTHING),
     "two classes": (
         lambda rows: with_repeats(rows).replace({"stage": {"AD": "MCI"}}),
-        {"linear__enabled": True, "network__model": "none", "trees__mode": "none"},
+        {**REGRESSIONS, "network__model": "none", "trees__mode": "none"},
     ),
-    "folds": (with_flags, {"split__test": None, "network__model": "none", "trees__rounds": 2}),
+    "folds": (with_flags, OUT_OF_FOLD),
     "hospitals": (with_flags, {"site_column": "b", "network__model": "none"}),
     "survival": (
         lambda rows: with_repeats(rows).assign(months=lambda table: table["patient_id"] % 37),

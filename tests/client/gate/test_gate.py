@@ -90,6 +90,7 @@ def test_a_default_run_lets_out_only_masked_sums_and_shared_labels(tmp_path, cap
         "CountBins",
         "Grow",
         "LinearLoss",
+        "CurveLoss",
         "Calibrate",
         "Sweep",
         "Decide",

@@ -21,6 +21,7 @@ from support.sites import deploy, make_sites, set_policy
 from support.tables import STAGES, patients
 
 FOLDED = {"split__test": None, "network__model": "none", "linear__enabled": True}
+ALL_MEMBERS = FOLDED | {"network__model": "stepnet"}
 
 
 @pytest.fixture
@@ -151,23 +152,70 @@ def test_folds_that_cannot_be_had_are_refused(tmp_path, settings, words):
         study_on(tmp_path, patients(), split__folds=5, **FOLDED | settings)
 
 
-@pytest.mark.parametrize(("kind", "count"), [("Train", 2), ("Grow", 13), ("Sweep", 1)])
-def test_a_resumed_cross_validation_gives_the_same_model_and_figures(tmp_path, kind, count):
-    sites, asked = make_sites(tmp_path, [patients(120, seed) for seed in range(3)]), []
-    settings = FOLDED | {"network__model": "stepnet"}
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("resumed")
+    sites = make_sites(folder, [patients(120, seed) for seed in range(3)])
+    return sites, folder / "whole", deploy(folder / "whole", sites, **ALL_MEMBERS)
 
-    def crash(site, message, answer):
-        if site == 1 and kind_of(message) == "Together":
-            asked.append(json.loads(message.content["fields"]["request"])["kind"])
-        if asked.count(kind) == count:
-            raise KeyboardInterrupt
-        return answer()
 
-    whole = deploy(tmp_path / "whole", sites, **settings)
-    with pytest.raises(KeyboardInterrupt):
-        deploy(tmp_path / "resumed", sites, crash, **settings)
-    assert deploy(tmp_path / "resumed", sites, **settings)["test"] == whole["test"]
-    assert model_files(tmp_path / "resumed") == model_files(tmp_path / "whole")
+def step_of(message):
+    """A kind of request, with what tells a refit, and the folds' sums from the study's own."""
+    if kind_of(message) != "Together":
+        return kind_of(message)
+    request = json.loads(message.content["fields"]["request"])
+    is_refit = any(json.loads(own)["refit"] for own in request["fields"].values())
+    return f"{request['kind']} in {'refits' if is_refit else 'folds'}"
+
+
+@pytest.mark.parametrize(
+    "stops",
+    [
+        [("Train in folds", 2)],
+        [("Grow in folds", 13)],
+        [("Sweep in folds", 1)],
+        [("CurveLoss in folds", 2), ("CurveLoss in refits", 2)],
+        [("Sweep", 1), ("Decide", 1), ("Score", 1)],  # twice while it settles, and then after
+    ],
+    ids=lambda stops: stops[0][0],
+)
+def test_a_resumed_cross_validation_gives_the_same_model_and_figures(
+    tmp_path, uninterrupted, stops
+):
+    sites, folder, whole = uninterrupted
+
+    def crash_at(step, count):
+        asked = []
+
+        def crash(site, message, answer):
+            asked.extend([step_of(message)] if site == 1 else [])
+            if asked.count(step) == count:
+                raise KeyboardInterrupt
+            return answer()
+
+        return crash
+
+    for stop in stops:
+        with pytest.raises(KeyboardInterrupt):
+            deploy(tmp_path / "resumed", sites, crash_at(*stop), **ALL_MEMBERS)
+    resumed = deploy(tmp_path / "resumed", sites, **ALL_MEMBERS)
+    assert all(resumed[key] == whole[key] for key in ("test", "fusion", "trees", "additive"))
+    assert model_files(tmp_path / "resumed") == model_files(folder)
+
+
+def test_the_delivered_trees_are_a_mean_and_its_choices_go_by_the_folds(tmp_path, fitted):
+    table, settings = patients(600), {"fusion__recall": {"MCI": 0.9}, "privacy__cell_noise": 0}
+    run = study_on(tmp_path, table, classes=STAGES, **FOLDED, **settings)
+    (model,), fold = fitted, pd.read_csv(run.folder / "split.csv")["fold"].to_numpy() - 1
+    sizes = [own.members["trees"].count(b"Tree=") for own in model.folds]
+    assert model.members["trees"].count(b"Tree=") > sum(sizes) > 0
+    assert run.metrics["trees"]["averaged"] == 6 and run.metrics["fusion"]["out_of_fold"]
+    choices = model.manifest.model_dump(include={"weights", "decision_weights"})
+    found = [
+        own.with_manifest(**choices).predict(table[(fold == number) & (table["stage"] == "MCI")])
+        for number, own in enumerate(model.folds)
+    ]
+    assert 0.9 <= np.mean(np.hstack(found) == "MCI") < 0.92
 
 
 def test_a_hospital_is_left_out_in_turn_only_with_its_consent(tmp_path):

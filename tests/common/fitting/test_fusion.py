@@ -223,4 +223,4 @@ def test_a_saved_model_predicts_with_its_decision_weights(tmp_path):
     test = table[pd.read_csv(run.folder / "split.csv")["part"] == "test"]
     recall = (run.model.predict(test) == "MCI")[test["stage"] == "MCI"].mean()
     assert recall == run.metrics["test"]["models"]["fused"]["per_class"]["MCI"]["recall"] > 0.9
-    assert list(run.model.members) == list(MEMBERS)
+    assert list(run.model.members) == [*MEMBERS, "additive"]

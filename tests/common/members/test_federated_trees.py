@@ -1,5 +1,6 @@
 """The federated trees against pooled growth, scikit-learn and LightGBM, and their interruptions."""
 
+import re
 import subprocess
 import sys
 
@@ -11,13 +12,15 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from flame_common.computations.trees import ENCODINGS
-from flame_common.data.schema import Number, Schema
+from flame_common.data.schema import QUANTILE_LEVELS, Number, Schema
 from flame_common.members.trees.bins import bins_of, count_values
 from flame_common.members.trees.choosing import choose
 from flame_common.members.trees.grower import GrowthPlan
 from flame_common.members.trees.sampling import safe_turns, usual_turns
 from flame_common.study import TreeSettings
 from flame_common.trees.cells import Cells
+from flame_common.trees.forest import Forest
+from flame_common.trees.lightgbm_file import mean_of_models
 from flame_common.trees.splits import Splits, Walk
 from flame_server import load_model
 from support.local import kind_of, model_files, round_of, rounds_of, study_on
@@ -34,6 +37,13 @@ trees, inputs = lightgbm.Booster(model_file="trees.txt"), np.load("inputs.npy")
 np.savez("out.npz", scores=trees.predict(inputs, raw_score=True),
          probabilities=trees.predict(inputs),
          reasons=trees.predict(inputs, pred_contrib=True))
+"""
+LIGHTGBM_ON_EACH = """
+import lightgbm, numpy as np
+models, inputs = [lightgbm.Booster(model_file=f"{n}.txt") for n in range(5)], np.load("inputs.npy")
+np.savez("out.npz", scores=[each.predict(inputs, raw_score=True) for each in models],
+         probabilities=[each.predict(inputs) for each in models],
+         reasons=[each.predict(inputs, pred_contrib=True) for each in models])
 """
 
 
@@ -80,6 +90,57 @@ def test_lightgbm_predicts_and_explains_what_was_grown(tmp_path, n_classes):
     assert not reasons[..., 5].any()
     right = out["probabilities"] > 0.5 if n_classes == 2 else out["probabilities"].argmax(axis=1)
     assert (right[:600] == labels).mean() > 0.8
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_mean_of_models_scores_as_lightgbm_does_its_parts(tmp_path, n_classes):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(300, 4)).astype(np.float32)
+    labels = (inputs[:, :n_classes] + rng.normal(size=(300, n_classes)) / 2).argmax(axis=1)
+    inputs[rng.random(300) < 0.2, 0] = np.nan
+    parts = [(inputs[:200], labels[:200], 4), (inputs[100:], labels[100:], 9)]
+    parts.insert(0, (np.ones_like(inputs), labels, 2))  # nothing to split
+    files = [grow_pooled(x, y, rounds=n)[0].model_file().decode() for x, y, n in parts]
+    assert set(re.findall("num_leaves=(.*)", files[0])) == {"1"}
+    files += [mean_of_models(files), mean_of_models(files[:1] * 2)]
+    for number, text in enumerate(files):
+        (tmp_path / f"{number}.txt").write_text(text)
+    np.save(tmp_path / "inputs.npy", inputs)
+    subprocess.run([sys.executable, "-c", LIGHTGBM_ON_EACH], cwd=tmp_path, check=True)
+    out = np.load(tmp_path / "out.npz")
+    for *own, mean, unsplit in (out["scores"], out["reasons"]):
+        assert mean == pytest.approx(np.mean(own, axis=0), abs=1e-5)
+        assert unsplit == pytest.approx(own[0], abs=1e-5)
+    ours = Forest.parse(files[3], 4, 1 if n_classes == 2 else n_classes).probabilities(inputs)
+    expected = out["probabilities"][3]
+    assert (ours[:, 1] if n_classes == 2 else ours) == pytest.approx(expected, abs=1e-6)
+
+
+def counted(inputs):
+    schema, ask = pooled(inputs.astype(np.float32), np.arange(len(inputs)) % 2)
+    return count_values(ask, schema, len(inputs), 0)
+
+
+def test_counted_quantiles_and_gaps_are_numpys():
+    rng = np.random.default_rng(0)
+    columns = [rng.normal(size=4000), rng.exponential(size=4000), rng.poisson(2, 4000)]
+    inputs = np.column_stack([*columns, np.where(rng.random(4000) < 0.3, np.nan, columns[0])])
+    values = counted(inputs)
+    found = values.quantiles(QUANTILE_LEVELS).T
+    # A bin holds about 1 in 250 of the rows, and its middle may be just off a value that is tied.
+    low, high = (np.nanquantile(inputs, (QUANTILE_LEVELS + d).clip(0, 1), 0) for d in (-0.01, 0.01))
+    assert (low - 0.02 <= found).all() and (found <= high + 0.02).all()
+    assert values.gaps == pytest.approx(np.isnan(inputs).mean(axis=0))
+
+
+def test_counted_quantiles_are_the_same_wherever_the_few_most_extreme_values_lie():
+    inputs = np.sort(np.random.default_rng(0).normal(size=(200, 1)), axis=0)
+    further = inputs.copy()
+    inputs[:4], inputs[-4:], further[:4], further[-4:] = -4, 4, -9, 15
+    near, far = (
+        counted(each).quantiles(np.array([0, *QUANTILE_LEVELS, 1])) for each in (inputs, further)
+    )
+    assert (near == far).all() and np.abs(near).max() < 3
 
 
 @given(st.integers(0, 10_000))

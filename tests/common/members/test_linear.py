@@ -12,7 +12,7 @@ from flame_common.data.schema import Number, Schema
 from flame_common.data.splits import Part
 from flame_common.errors import RepeatError
 from flame_common.members.base import Task
-from flame_common.members.linear.fitting import converge, search_penalty
+from flame_common.members.linear.fitting import converge, plain_design, search_penalty
 from flame_common.protocol.requests import MAX_LOSS, Setup
 from flame_common.study import CohortSettings, Study
 from support.local import kind_of, study_on
@@ -57,10 +57,10 @@ class OneSite:
         return Task(self.ask, self.setup, study, {"train": self.counts, "validation": self.counts})
 
     def search(self, penalty=None):
-        return search_penalty(self.task(penalty))
+        return search_penalty(task := self.task(penalty), plain_design(task))
 
     def fit(self, penalty=None):
-        return converge(self.task(penalty), *self.search(penalty))
+        return converge(task := self.task(penalty), plain_design(task), *self.search(penalty))
 
 
 def synthetic(n_rows, n_inputs, n_classes=2):

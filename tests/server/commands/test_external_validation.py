@@ -124,7 +124,7 @@ def exact_part(figures):
 
 
 @pytest.mark.parametrize(
-    ("settings", "n_members"), [(LINEAR, 1), ({**DNN5, "linear.enabled": True}, 3)]
+    ("settings", "n_members"), [(LINEAR, 1), ({**DNN5, "linear.enabled": True}, 4)]
 )
 def test_a_runs_figures_are_those_of_flame_evaluate_on_its_test_rows(tmp_path, settings, n_members):
     table = patients(1000)

@@ -51,13 +51,13 @@ def trainings(tables):
 
 def test_the_default_has_flame_and_gets_its_members_for_nothing():
     arms = arms_of(planned(None))
-    assert list(arms["flame"].jobs) == ["network", "trees", "linear"]
+    assert list(arms["flame"].jobs) == ["network", "trees", "linear", "additive"]
     assert {name for name, arm in arms.items() if arm.trained_on == "pooled"} == {
         "logistic-regression",
         "random-forest",
         "lightgbm",
     }
-    assert len(arms) == 7 and len(trainings({"models": arms.values()})) == 6
+    assert len(arms) == 8 and len(trainings({"models": arms.values()})) == 7
 
 
 def test_everything_trains_each_member_once():
@@ -65,7 +65,7 @@ def test_everything_trains_each_member_once():
     assert len(CLASSICAL) == 17
     assert {arm.name for arm in tables["models"]} >= {*CLASSICAL, *network_names(), "flame"}
     assert [arm.name for arm in tables["ablation"]] == list(KELM_VARIANTS)
-    singles, strategies, alphas = len(CLASSICAL) + len(network_names()) + 2, 3 + 1, 3 * 3
+    singles, strategies, alphas = len(CLASSICAL) + len(network_names()) + 3, 3 + 1, 3 * 4
     assert len(trainings(tables)) == singles + strategies + alphas
 
 

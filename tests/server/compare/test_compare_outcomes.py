@@ -69,7 +69,7 @@ def test_r2s_test_is_about_students_and_more_seeds_of_the_same_patients_prove_no
 def test_cox_solves_the_penalised_score_equations():
     inputs, (labels, times) = cohort(300)
     weights = Cox(alpha=2).fit(inputs, times, (labels == 1) * 1.0).weights
-    scores = cox(inputs, inputs @ weights, times, labels == 1).scores.sum(axis=0)
+    scores = cox(inputs, inputs @ weights, times, labels == 1).scores().sum(axis=0)
     assert scores == pytest.approx(2 * weights, abs=0.01)
 
 

@@ -197,7 +197,7 @@ def test_a_run_writes_every_part_of_the_report(tmp_path_factory):
     )
     assert re.findall(r'<section id="(.*?)"', page) == expected.split()
     assert re.findall(r'<a href="#(.*?)"', page.partition("</nav>")[0]) == expected.split()[1:]
-    assert page.count('<table class="matrix') == 4
+    assert page.count('<table class="matrix') == 5
     for name, model in run.metrics["test"]["models"].items():
         low, high = model["intervals"]["macro_f1"]
         assert f"{model['macro_f1']:.3f} ({low:.2f}–{high:.2f})" in text, name
