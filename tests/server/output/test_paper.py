@@ -70,6 +70,11 @@ def test_a_reader_can_reproduce_the_linear_members_prediction(tmp_path, n_classe
     table["ticked"] = np.resize(["checked", None, None], len(table))
     settings = {"preprocessing__max_levels": 3, "preprocessing__drop_first_level": n_classes == 3}
     run = study_on(tmp_path, table, **LINEAR | settings | {"trees__mode": "federated"})
+    if n_classes == 3:  # the slope that the run finds may happen to be 1
+        manifest = json.loads((file := run.folder / "model" / "model.json").read_text())
+        manifest["calibrations"]["linear"]["slope"] = 0.8
+        file.write_text(json.dumps(manifest))
+        write_report(run.folder)
     model, equation = load_model(run), rows_of(run.folder / "report" / "equation.csv")
     new = table[:60].copy()
     new.loc[:4, "volume"], new.loc[5:9, "volume"], new.loc[10:14, "volume"] = 1e9, -1e9, np.nan
