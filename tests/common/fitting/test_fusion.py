@@ -224,3 +224,14 @@ def test_a_saved_model_predicts_with_its_decision_weights(tmp_path):
     recall = (run.model.predict(test) == "MCI")[test["stage"] == "MCI"].mean()
     assert recall == run.metrics["test"]["models"]["fused"]["per_class"]["MCI"]["recall"] > 0.9
     assert list(run.model.members) == [*MEMBERS, "additive"]
+
+
+def test_a_run_warns_exactly_when_its_figures_miss_the_required_recall(tmp_path):
+    missed = []
+    for seed in range(4):
+        (folder := tmp_path / str(seed)).mkdir()
+        run = study_on(folder, patients(300), seed=seed, fusion__recall={"mci": 0.9})
+        recall = run.metrics["test"]["models"]["fused"]["per_class"]["MCI"]["recall"]
+        missed.append(any("asks for 90% of 'MCI'" in text for text in run.metrics["warnings"]))
+        assert missed[-1] == (recall < 0.9)
+    assert any(missed)

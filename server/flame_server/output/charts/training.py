@@ -84,7 +84,7 @@ def fusion_search(fusion: Json) -> list[Chart]:
     errors = fusion.get("sweep", {}).get("validation_error")  # of a time or a number
     if history := fusion.get("best_fitness_by_generation"):
         is_brier = fusion.get("fitness") == "brier"
-        fitness = "Squared error, scaled" if errors else "Brier score" if is_brier else "Macro-F1"
+        fitness = "Penalised squared error" if is_brier else "Macro-F1"
         if "sweep" not in fusion:  # under ε, where the number of rows is not known
             fitness, history = "Brier total, above the best", [h - min(history) for h in history]
         best = _series(Key("", BLUE), list(enumerate(history, 1)))
@@ -96,7 +96,7 @@ def fusion_search(fusion: Json) -> list[Chart]:
     measure = "macro-F1" if "validation_macro_f1" in sweep else "Brier skill score"
     scores = sweep.get("validation_macro_f1") or sweep.get("validation_brier_skill")
     if errors:
-        measure, scores = "gain on the worst", [1 - error / (max(errors) or 1) for error in errors]
+        measure, scores = "relative fit", [1 - error / (max(errors) or 1) for error in errors]
     title, chosen = f"{rows.capitalize()} {measure} of each mix", list(fusion["weights"].values())
     y_label = measure[0].upper() + measure[1:]
     members = [named(member) for member in fusion["weights"]]
