@@ -22,8 +22,8 @@ def pooled(inputs, labels, validation=0):
     setup = Setup(run="0" * 32, cohort=CohortSettings(target="y"), inputs=schema).without_noise()
     session, cut = Session(None, setup, None), len(labels) - validation
     for part, rows in ((Part.TRAIN, slice(cut)), (Part.VALIDATION, slice(cut, None))):
-        own = table[rows], labels[rows], np.arange(len(labels))[rows]
-        session._rows[part] = Rows(*own, session.setup, "pooled")
+        places = np.arange(len(labels))[rows]
+        session._rows[part] = Rows(table, places, labels[rows], places, session.setup, "pooled")
 
     def ask(request):
         ask.last = request

@@ -19,11 +19,12 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 def importance(request: Importance, session: Session) -> Answer:
     rows = session.rows(Part.TRAIN)
     # A uniform sample, in which no row's inclusion depends on the others.
-    lots = (rows.table.index.to_numpy() + session.setup.cohort.seed) * _GOLDEN_RATIO % 1
+    lots = (rows.file_positions + session.setup.cohort.seed) * _GOLDEN_RATIO % 1
     sample = rows.take(np.flatnonzero(lots < request.share))
     if not len(sample.labels):
         return {"rows": 0, "absolute": np.zeros(len(session.setup.inputs.source_columns))}
-    explanation = Explainer(Model.carried_by(request), EFFORT).explain(sample.table, sample.source)
+    explainer = Explainer(Model.carried_by(request), EFFORT)
+    explanation = explainer.explain(sample.table(), sample.source)
     # A row on which a member overflows must not decide whether the site answers.
     absolute = np.abs(np.nan_to_num(explanation.values)).mean(axis=2)
     absolute /= session.setup.inputs.outcome.unit

@@ -1,11 +1,13 @@
 """A site's part in the unpenalised regression. Its intercept and its risk sets stay here."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from flame_client.answers.registry import answer
+from flame_client.site.kept import latest
 from flame_client.site.session import Rows, Session
 from flame_common.computations.inference import (
     MOST_DRIFT,
@@ -91,12 +93,10 @@ class _Sample:
     @classmethod
     def of(cls, request: RegressionSum, session: Session, *, is_wide: bool = False) -> "_Sample":
         first, _ = _patients(request, session)
-        if (key := (cls, request.classes)) not in first.kept:
-            first.kept[key] = first.take(np.flatnonzero(np.isin(first.labels, request.classes)))
-        rows: Rows = first.kept[key]
-        if rows.kept.get((cls, is_wide), (None,))[0] != request.terms:
-            rows.kept[cls, is_wide] = request.terms, _terms(rows, request.terms, is_wide)
-        return cls(request, rows, rows.kept[cls, is_wide][1])
+        chosen = np.flatnonzero(np.isin(first.labels, request.classes))
+        rows = latest(first.kept, cls, request.classes, partial(first.take, chosen))
+        terms = partial(_terms, rows, request.terms, is_wide)
+        return cls(request, rows, latest(rows.kept, (cls, is_wide), request.terms, terms))
 
     def contributions(self, basis: Floats | None = None) -> Contributions:
         request, rows, by_site = self.request, self.rows, self.request.by_site
@@ -128,28 +128,26 @@ def _patients(request: RegressionCounts | RegressionSum, session: Session) -> tu
         if request.with_test:
             rows = rows.followed_by(session.rows(Part.TEST).within(session.setup.scope))
         first = np.unique(rows.patients, return_index=True)[1]
-        further = np.flatnonzero(~rows.table.index.isin(rows.table.index[first]))
+        further = np.delete(np.arange(len(rows.labels)), first)
         session.kept[key] = rows.take(first), rows.take(further)
     return cast(tuple[Rows, Rows], session.kept[key])
 
 
 def _terms(rows: Rows, terms: tuple[int, ...], is_wide: bool = False) -> Floats:
-    if (key := (_terms, is_wide)) not in rows.kept:
-        schema = rows.setup.inputs
-        if is_wide:
-            schema = update(schema, features=tuple(map(_widened, schema.features)))
-        owners = np.array(schema.input_features)
-        inputs = schema.network_inputs(rows.table, rows.source)[:, : len(owners)]
-        others = np.ones((len(inputs), len(schema.features) + 1), np.float32)
-        for at, feature in enumerate(schema.features):
-            own = owners == at
-            if not isinstance(feature, Number):
-                others[:, at] -= inputs[:, own].sum(axis=1)
-            elif feature.limits and is_flag(feature):
-                low, high = (np.array(feature.limits) - feature.mean) / feature.scale
-                inputs[:, own] = ((inputs[:, own] - low) / (high - low)).clip(0, 1)
-        rows.kept[key] = np.hstack([inputs, others])
-    return np.asarray(rows.kept[key].take(np.array(terms, np.intp), axis=1), np.float64)
+    schema = rows.setup.inputs
+    if is_wide:
+        schema = update(schema, features=tuple(map(_widened, schema.features)))
+    owners = np.array(schema.input_features)
+    inputs = schema.network_inputs(rows.table(), rows.source)[:, : len(owners)]
+    others = np.ones((len(inputs), len(schema.features) + 1), np.float32)
+    for at, feature in enumerate(schema.features):
+        own = owners == at
+        if not isinstance(feature, Number):
+            others[:, at] -= inputs[:, own].sum(axis=1)
+        elif feature.limits and is_flag(feature):
+            low, high = (np.array(feature.limits) - feature.mean) / feature.scale
+            inputs[:, own] = ((inputs[:, own] - low) / (high - low)).clip(0, 1)
+    return np.hstack([inputs, others]).take(np.array(terms, np.intp), axis=1).astype(np.float64)
 
 
 def _widened(feature: Feature) -> Feature:

@@ -1,12 +1,13 @@
 """A site's losses, gradients and Hessian for the linear member, or the additive one."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
+from flame_client.site.kept import latest
 from flame_client.site.session import Rows, Session
 from flame_common.computations.linear import CurveLoss, HessianForm, LinearLoss, n_blocks
 from flame_common.data.splits import Part
@@ -16,7 +17,6 @@ from flame_common.numerics.newton import Floats
 from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.protocol.requests import MAX_LOSS, Answer
 
-T = TypeVar("T")
 _ROWS_AT_ONCE = 2048  # a float64 copy of all a large site's inputs would be slow to fill
 
 
@@ -47,24 +47,16 @@ def linear_loss(request: LinearLoss, session: Session) -> Answer:
 def _term_values(request: CurveLoss, session: Session, rows: Rows) -> NDArray[np.float32]:
     schema, quantiles, gaps = rows.setup.inputs, request.arrays["quantiles"], request.arrays["gaps"]
     key = quantiles.tobytes(), gaps.tobytes(), request.degree
-    terms = _latest(
-        session.whole.kept, key, lambda: counted_terms(schema, quantiles, gaps, request.degree)
-    )
+    count = partial(counted_terms, schema, quantiles, gaps, request.degree)
+    terms = latest(session.whole.kept, CurveLoss, key, count)
     if len(terms.inputs) != len(request.arrays["weights"]) - 1:
         raise RefusalError(Reason.REQUEST, "A request's weights do not fit its terms.")
 
     def values() -> NDArray[np.float32]:
-        inputs = schema.tree_inputs(rows.table, rows.source)
+        inputs = schema.tree_inputs(rows.table(), rows.source)
         return terms_at(inputs, terms.knots, terms.inputs, terms.heights).astype(np.float32)
 
-    return _latest(rows.kept, key, values)
-
-
-def _latest(kept: dict[object, Any], key: object, make: Callable[[], T]) -> T:
-    """A study has one set of terms, so requests for others cannot fill the site's memory."""
-    if CurveLoss not in kept or kept[CurveLoss][0] != key:
-        kept[CurveLoss] = key, make()
-    return cast(T, kept[CurveLoss][1])
+    return latest(rows.kept, CurveLoss, key, values)
 
 
 def _loss_and_gradient(design: _Design, weights: NDArray[np.float32]) -> dict[str, Floats]:

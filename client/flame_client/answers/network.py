@@ -19,6 +19,7 @@ from flame_common.data.splits import Part
 from flame_common.networks import NotInstalledError, build_network, kelm
 from flame_common.networks.base import FlatNetwork
 from flame_common.networks.trainer import train
+from flame_common.numerics.counts import count_patients
 from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.protocol.requests import MAX_LOSS, Answer, SumRequest
 from flame_common.protocol.sums import Measured
@@ -141,7 +142,7 @@ def _train_round(request: Train, session: Session) -> Answer:
     moved, buffers = np.split(change, [request.n_parameters])
     # Dividing the move by this gives the site's mean descent direction, whatever its momentum.
     stride = settings.learning_rate * trained.step_weight
-    patients = len(np.unique(rows.patients))
+    patients = count_patients(rows.patients)
     # With more inputs than patients, the updates of many rounds come to span the patients' rows.
     crowding = max(1, 3 * len(session.setup.inputs.input_features) / sum(request.class_counts))
     # After many passes a network has learnt most patients, and its updates are of the odd few.

@@ -10,6 +10,7 @@ from flame_client.answers.evaluation import predictions_on
 from flame_client.site.session import Rows
 from flame_common.computations.alone import Headline
 from flame_common.model import Model
+from flame_common.numerics.counts import count_patients
 from flame_common.numerics.metrics import Floats, auc, class_metrics
 
 Interval = tuple[float, float]
@@ -49,7 +50,7 @@ class Scored:
 
         Empty unless two classes have enough patients.
         """
-        sizes = [len(np.unique(self._patients[self._labels == label])) for label in self._ranks]
+        sizes = [count_patients(self._patients[self._labels == label]) for label in self._ranks]
         if sum(size >= FEWEST_PATIENTS for size in sizes) < 2:
             return {}
         batches = [self._figures(weights) for weights in _resamples(self.n_patients)]

@@ -1,8 +1,11 @@
 """A model's members on a site's rows."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_client.site.kept import latest
 from flame_client.site.session import Rows
 from flame_common.model import Model
 
@@ -24,12 +27,15 @@ def by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
 
 def outputs_by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
     """Before calibration. The fusion asks about the same members many times over."""
-    found = {}
-    for member in model.manifest.weights:
-        key = model.members[member], model.manifest.architecture
-        if rows.kept.get(member, (None,))[0] != key:
-            inputs = model.inputs(member, rows.table, rows.source)
-            # A row on which a member overflows must not decide whether the site answers.
-            rows.kept[member] = key, np.nan_to_num(model.uncalibrated(member, inputs))
-        found[member] = rows.kept[member][1]
-    return found
+
+    def outputs(member: str) -> NDArray[np.float64]:
+        inputs = model.inputs(member, rows.table(), rows.source)
+        # A row on which a member overflows must not decide whether the site answers.
+        return np.nan_to_num(model.uncalibrated(member, inputs))
+
+    keys = {
+        name: (model.members[name], model.manifest.architecture) for name in model.manifest.weights
+    }
+    return {
+        name: latest(rows.kept, name, key, partial(outputs, name)) for name, key in keys.items()
+    }

@@ -32,7 +32,7 @@ _SURELY_SOME = 10  # of so many values expected, chance would not leave none
 
 def _columns(session: Session) -> Iterator[tuple[Feature, pd.Series]]:
     rows = session.rows(Part.TRAIN)
-    return session.setup.inputs.columns(rows.table, rows.source)
+    return session.setup.inputs.columns(rows.table(), rows.source)
 
 
 def _sorted_numbers(session: Session) -> list[NDArray[np.float64]]:

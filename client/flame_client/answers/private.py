@@ -87,7 +87,7 @@ def _of_a_model(rows: Rows, request: Sweep | PrivateScore) -> Answer:
 
 
 def _column(rows: Rows, name: str) -> pd.Series:
-    return rows.table[find_column(rows.table.columns, name) or name]
+    return rows.column(find_column(rows.site_table.columns, name) or name)
 
 
 def _count_between(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -119,7 +119,7 @@ def _histograms(rows: Rows, request: Histograms) -> Answer:
     schema, edges = rows.setup.inputs, iter(request.arrays["edges"])
     counted = update(schema, features=tuple(request.counted(schema)))
     levels, bins = [], []
-    for feature, column in counted.columns(rows.table, rows.source):
+    for feature, column in counted.columns(rows.table(), rows.source):
         if isinstance(feature, Category):
             found = feature.positions(column)
             levels += list(np.bincount(found[found >= 0], minlength=len(feature.levels)))

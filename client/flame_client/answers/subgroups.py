@@ -37,12 +37,13 @@ def _confusions(request: GroupConfusions, session: Session) -> Answer:
 
 def _group_of_each(rows: Rows, grouping: Grouping) -> NDArray[np.intp]:
     """`n_groups` for a row that is in none. A patient's first row decides for all their rows."""
-    if not grouping.column or not (name := find_column(rows.table.columns, grouping.column)):
+    name = grouping.column and find_column(rows.site_table.columns, grouping.column)
+    if not name:
         return np.full(len(rows.labels), grouping.n_groups)
     if grouping.levels:
-        found = positions(rows.table[name], grouping.levels)
+        found = positions(rows.column(name), grouping.levels)
     else:
-        values = to_numbers(rows.table[name])
+        values = to_numbers(rows.column(name))
         found = np.where(np.isnan(values), -1, np.searchsorted(grouping.cuts, values, side="right"))
     _, first_rows, patient = np.unique(rows.patients, return_index=True, return_inverse=True)
     return np.where(found < 0, grouping.n_groups, found)[first_rows][patient]

@@ -71,6 +71,6 @@ def _in_turn(request: Grow, session: Session) -> NDArray[np.intp]:
         fitting, n_training = session.fitting_rows, len(session.rows(Part.TRAIN).labels)
         rows = session.refit_positions if request.refit else np.arange(n_training)
         rows = rows[fitting.labels[rows] >= 0]
-        turns = fitting.table.index.to_numpy()[rows] // _ROWS_IN_A_RUN % request.turns
+        turns = fitting.file_positions[rows] // _ROWS_IN_A_RUN % request.turns
         session.kept[key] = [rows[turns == turn] for turn in range(request.turns)]
     return np.asarray(session.kept[key][request.round % request.turns])

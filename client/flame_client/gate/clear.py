@@ -1,7 +1,5 @@
 """The few answers that are not sums, and so leave in the clear."""
 
-import numpy as np
-
 from flame_client.answers import alone, hospitals, labels, private
 from flame_client.answers.description import describe, usable_columns
 from flame_client.gate.guard import Guard
@@ -18,6 +16,7 @@ from flame_common.computations.hospitals import OwnFigures, Released
 from flame_common.computations.labels import DealKey, Describe, NameLabels, Notify
 from flame_common.computations.private import NameLevels
 from flame_common.model import Model
+from flame_common.numerics.counts import count_patients
 from flame_common.protocol.refusals import Reason, RefusalError
 from flame_common.system.terminal import log, some
 from flame_common.transport.wire import Order
@@ -88,4 +87,4 @@ def _compare(policy: Policy, session: Session, request: TrainAlone) -> Compariso
 def _may_release(policy: Policy, session: Session) -> bool:
     if not policy.release_metrics or session.setup.cohort.privacy.epsilon:
         return False
-    return len(np.unique(session.scored_rows.patients)) >= policy.min_patients
+    return count_patients(session.scored_rows.patients) >= policy.min_patients

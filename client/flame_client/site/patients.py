@@ -26,12 +26,13 @@ def one_row_each(session: Session) -> Patients:
     Were it any other, its difference from the rows that are learnt from could be one patient's.
     """
     if one_row_each not in session.kept:
-        scope, seen, taken = session.setup.scope, np.zeros(0, np.intp), []
+        scope, taken = session.setup.scope, []
+        is_seen = np.zeros(len(session.cohort.patients), bool)
         whole = [session.all_rows(part) for part in Part]
         for rows in [*(each.within(scope) for each in whole), *map(Rows.of_known_class, whole)]:
             patients, firsts = np.unique(rows.patients, return_index=True)
-            taken.append(rows.take(firsts[~np.isin(patients, seen)]))
-            seen = np.union1d(seen, patients)
+            taken.append(rows.take(firsts[~is_seen[patients]]))
+            is_seen[patients] = True
         sources = np.repeat(np.arange(len(taken)), [len(rows.labels) for rows in taken])
         everyone = reduce(Rows.followed_by, [r for r in taken if len(r.labels)] or taken[:1])
         session.kept[one_row_each] = Patients(everyone, sources % len(Part), sources < len(Part))
@@ -44,7 +45,7 @@ def recorded(rows: Rows) -> Iterator[tuple[Feature, NDArray[np.intp], NDArray[np
     These are as the table has them: nothing is imputed or drawn.
     """
     schema, target = rows.setup.inputs, rows.setup.cohort.target
-    table = rows.table.assign(
+    table = rows.table().assign(
         **{each.name: rows.values for each in measured_outcome(schema, target)}
     )
     schema = schema.model_copy(update={"features": tuple(described(schema, target))})

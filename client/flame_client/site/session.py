@@ -60,7 +60,9 @@ def _refusing() -> Iterator[None]:
 class Rows:
     """One part of a site's table, under the study's schema."""
 
-    table: pd.DataFrame
+    # A large site's table is too big to copy for every choice of rows, so each only points into it.
+    site_table: pd.DataFrame
+    places: NDArray[np.intp]
     labels: NDArray[np.intp]  # position among the study's classes; -1 if it is none of them
     patients: NDArray[np.intp]
     setup: Setup
@@ -75,16 +77,14 @@ class Rows:
             self.values = np.full(len(self.labels), np.nan)
 
     def take(self, positions: NDArray[np.intp]) -> "Rows":
-        is_all = np.array_equal(positions, np.arange(len(self.labels)))
-        table = self.table if is_all else self.table.iloc[positions]
-        chosen = table, self.labels[positions], self.patients[positions]
-        return Rows(*chosen, self.setup, self.source, self.values[positions])
+        chosen = self.places[positions], self.labels[positions], self.patients[positions]
+        return Rows(self.site_table, *chosen, self.setup, self.source, self.values[positions])
 
     def followed_by(self, other: "Rows") -> "Rows":
         return replace(
             self,
             folds=(),
-            table=pd.concat([self.table, other.table]),
+            places=np.concatenate([self.places, other.places]),
             labels=np.concatenate([self.labels, other.labels]),
             patients=np.concatenate([self.patients, other.patients]),
             values=np.concatenate([self.values, other.values]),
@@ -102,6 +102,17 @@ class Rows:
             kept &= (number + 1) * most // counts > number * most // counts
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
+    def column(self, name: str) -> pd.Series:
+        return self.site_table[name].iloc[self.places]
+
+    def table(self) -> pd.DataFrame:
+        """A new copy."""
+        return self.site_table.iloc[self.places]
+
+    @property
+    def file_positions(self) -> NDArray[np.intp]:
+        return np.asarray(self.site_table.index[self.places])
+
     @property
     def most_weight(self) -> float:
         """Of one patient's rows in a sum that scores. With no noise to bound, all count in full."""
@@ -117,11 +128,11 @@ class Rows:
 
     @cached_property
     def network_inputs(self) -> NDArray[np.float32]:
-        return self.setup.inputs.network_inputs(self.table, self.source)
+        return self.setup.inputs.network_inputs(self.table(), self.source)
 
     @cached_property
     def tree_columns(self) -> NDArray[np.float32]:
-        return self.setup.inputs.tree_columns(self.table, self.source)
+        return self.setup.inputs.tree_columns(self.table(), self.source)
 
 
 @dataclass
@@ -192,11 +203,10 @@ class Session:
         return parts if fold is None else np.where(parts == Part.TEST, NO_PART, parts)
 
     def all_rows(self, part: Part) -> Rows:
-        chosen = self.parts == part
-        classes = positions(self.cohort.labels[chosen], self.setup.inputs.classes)
-        table, patients = self._table[chosen], self.cohort.patients[chosen]
-        values = self.cohort.values[chosen]
-        return Rows(table, classes, patients, self.setup, self.cohort.source, values)
+        cohort, places = self.cohort, np.flatnonzero(self.parts == part)
+        classes = positions(cohort.labels.iloc[places], self.setup.inputs.classes)
+        patients, values = cohort.patients[places], cohort.values[places]
+        return Rows(self._table, places, classes, patients, self.setup, cohort.source, values)
 
     def rows(self, part: Part) -> Rows:
         """All test rows, or the training or validation rows that are within the study's scope."""
@@ -220,7 +230,7 @@ class Session:
         """A held-out site had no say in the classes or the features, and may not fit them."""
         with _refusing():
             rows = self.rows(Part.TEST)
-            self.setup.inputs.tree_inputs(rows.table, rows.source)
+            self.setup.inputs.tree_inputs(rows.table(), rows.source)
             if (rows.labels < 0).any() and not self.setup.cohort.privacy.epsilon:
                 raise FlameError(
                     f"{rows.source} has the label '{self.cohort.labels[rows.labels < 0].iloc[0]}', "

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_common.data.splits import Part, lots_of
+from flame_common.numerics.counts import count_patients
 from flame_common.study import Split
 
 Places = NDArray[np.int16]
@@ -61,7 +62,7 @@ def without_thin_parts(
     """
 
     def is_thin(rows: NDArray[np.bool_]) -> bool:
-        return 0 < len(np.unique(patients[rows])) < fewest
+        return 0 < count_patients(patients[rows]) < fewest
 
     rare = [label for label in np.unique(labels) if is_thin(labels == label)]
     is_learnt = ~np.isin(labels, rare)

@@ -18,6 +18,7 @@ from flame_common.data.columns import (
 )
 from flame_common.data.copies import patients_of
 from flame_common.errors import FlameError
+from flame_common.numerics.counts import count_patients
 from flame_common.study import CohortSettings
 from flame_common.study.rules import ORDERINGS, Rule, as_number, parse_rules
 from flame_common.system.terminal import counted
@@ -126,7 +127,7 @@ class Screening:
         return self.count_patients(self.kept) - self.count_patients(self.kept & self.labelled)
 
     def count_patients(self, rows: Mask) -> int:
-        return len(np.unique(self.patients[rows]))
+        return count_patients(self.patients[rows])
 
     def kind(self, name: str) -> Kind:
         """What a column holds. An identifier may not show among the few rows that rules leave."""
@@ -141,7 +142,7 @@ class Screening:
 
     @cached_property
     def _has_repeats(self) -> bool:
-        return len(np.unique(self.patients)) < len(self.patients)
+        return count_patients(self.patients) < len(self.patients)
 
     def check(self) -> None:
         """Every rule is checked on every row, so that no error depends on whom the rules pick."""

@@ -25,11 +25,15 @@ def newton_sums(
     scores: Floats, inputs: Floats, size: int, outcomes: Floats, weights: Floats
 ) -> dict[str, Floats]:
     """At the log-odds `scores` [model, row], for `size` parameters that multiply 1 and `inputs`."""
-    risks, powers = risk_at(scores), inputs[..., None] ** np.arange(2 * size - 1)
+    risks = risk_at(scores)
+
+    def moments(terms: Floats, count: int) -> Floats:
+        return np.column_stack([(terms * inputs**power) @ weights for power in range(count)])
+
     return {
         "loss": (np.logaddexp(0, scores) - outcomes * scores) @ weights,
-        "gradient": np.einsum("mr,mrp->mp", (risks - outcomes) * weights, powers[..., :size]),
-        "curvature": np.einsum("mr,mrp->mp", risks * (1 - risks) * weights, powers),
+        "gradient": moments(risks - outcomes, size),
+        "curvature": moments(risks * (1 - risks), 2 * size - 1),
     }
 
 

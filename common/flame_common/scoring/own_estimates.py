@@ -11,6 +11,7 @@ import numpy as np
 
 from flame_common.computations.evaluation import Score
 from flame_common.computations.hospitals import NAMES, HospitalTerms, Name
+from flame_common.numerics.counts import count_patients
 from flame_common.numerics.metrics import Floats
 from flame_common.protocol.requests import Answer
 from flame_common.protocol.sums import Bound, Measured
@@ -99,7 +100,7 @@ def _terms(a: float, d: float, v: float) -> Floats:
 def _size(predictions: Predictions, index: int, least: int) -> float:
     """1/(1/n₀ + 1/n₁) over the patients in a class and outside it, or 0 if either are too few."""
     is_own = predictions.labels == index
-    own, others = (len(np.unique(predictions.patients[side])) for side in (is_own, ~is_own))
+    own, others = (count_patients(predictions.patients[side]) for side in (is_own, ~is_own))
     return own * others / (own + others) if min(own, others) >= least else 0
 
 
@@ -126,7 +127,7 @@ def _log_ratio(
 ) -> tuple[float, Floats, float] | None:
     """A site with one class has one too, or the worst calibrated sites would be left out."""
     weights, risks = predictions.weights, predictions.probabilities[-1, :, index]
-    patients, expected = len(np.unique(predictions.patients)), float(weights @ risks)
+    patients, expected = count_patients(predictions.patients), float(weights @ risks)
     outcomes = (predictions.labels == index) * 1.0
     if patients < max(least, 2 * FEWEST_PATIENTS) or expected < 1:
         return None
@@ -141,7 +142,7 @@ def _slope(predictions: Predictions, index: int, least: int) -> tuple[float, Flo
     if not (size := _size(predictions, index, max(least, 2 * FEWEST_PATIENTS))):
         return None
     n_classes = predictions.probabilities.shape[2]
-    patients = len(np.unique(predictions.patients))
+    patients = count_patients(predictions.patients)
     (found,) = calibrate_classes(predictions.ask, Score(), [index], n_classes, patients, noise=0)
     if not (line := found.by_class[index].line):
         return None

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from flame_common.computations.calibration import CalibrationStep, RiskMoments
 from flame_common.computations.evaluation import Placements, PrivateScore, Score, ScoreHistograms
 from flame_common.model import Model
+from flame_common.numerics.counts import count_patients
 from flame_common.numerics.metrics import Floats
 from flame_common.numerics.scores import confusion, score_positions
 from flame_common.protocol.requests import Answer, SumRequest
@@ -77,14 +78,14 @@ class Predictions(ScoredRows):
         right = self.predicted == labels
         alone, fused = right[:-1], right[-1]
         patients = [
-            [len(np.unique(self.patients[side])) for side in (labels != index, labels == index)]
+            [count_patients(self.patients[side]) for side in (labels != index, labels == index)]
             for index in range(n_classes)
         ]
         return {
             "confusion": confusions,
             "discordant": np.stack([fused & ~alone, alone & ~fused], axis=1).sum(axis=2),
             "patients": np.array(patients),
-            "all_patients": len(np.unique(self.patients)),
+            "all_patients": count_patients(self.patients),
         }
 
     def _private_score(self, request: PrivateScore) -> Answer:

@@ -10,6 +10,7 @@ from flame_common.data.outcomes.base import Floats, Observed
 from flame_common.data.outcomes.continuous import COVERAGE
 from flame_common.data.outcomes.recalibrating import log_hazards, recalibrated
 from flame_common.errors import FlameError
+from flame_common.numerics.counts import count_patients
 from flame_common.scoring.outcomes import score_predictions
 from flame_common.scoring.outcomes.follow_up import LifeTable, intervals_of
 from flame_common.system.terminal import counted, log
@@ -38,7 +39,7 @@ class Recalibrating:
             if not (known := self._known_states()):
                 raise FlameError(f"Nobody in {source} is followed to a horizon of the model.")
             counts, who = known[max(known)][0], " with the event by the last horizon"
-        size = len(np.unique(self.patients[counts]))
+        size = count_patients(self.patients[counts])
         has = f"{source} has {counted(size, 'patient')}{who}"
         if size < _FEWEST:
             raise FlameError(f"{has}. To recalibrate, give at least {_FEWEST}.")

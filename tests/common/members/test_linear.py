@@ -36,8 +36,10 @@ class OneSite:
         self.setup = setup if noisy else setup.without_noise()
         self.session, cut = Session(None, self.setup, None), len(labels) - validation
         for part, rows in ((Part.TRAIN, slice(cut)), (Part.VALIDATION, slice(cut, None))):
-            own = table[rows], labels[rows], np.arange(len(labels))[rows]
-            self.session._rows[part] = Rows(*own, self.setup, "one site")
+            places = np.arange(len(labels))[rows]
+            self.session._rows[part] = Rows(
+                table, places, labels[rows], places, self.setup, "one site"
+            )
         self.counts = np.bincount(labels[:cut], minlength=len(classes))
         self.asked, self.leaves_at, self.random = [], leaves_at, np.random.default_rng(0)
 

@@ -11,6 +11,7 @@ from flame_common.computations import outcome_figures as requests
 from flame_common.data.outcomes import Continuous, Outcome, Survival
 from flame_common.data.outcomes.base import Observed
 from flame_common.model import Model
+from flame_common.numerics.counts import count_patients
 from flame_common.numerics.metrics import Floats
 from flame_common.numerics.scores import score_positions
 from flame_common.protocol.requests import Answer, SumRequest
@@ -84,9 +85,9 @@ class PredictedRows(ScoredRows):
     def _count(self) -> Answer:
         labels, classes = self.observed.labels, range(self._n_classes)
         return {
-            "patients": np.array([len(np.unique(self.patients[labels == c])) for c in classes]),
+            "patients": np.array([count_patients(self.patients[labels == c]) for c in classes]),
             "rows": len(labels),
-            "all": len(np.unique(self.patients)),
+            "all": count_patients(self.patients),
             "weight": np.bincount(labels, self.weights, self._n_classes),
         }
 
