@@ -48,8 +48,18 @@ def test_it_finds_a_bend_that_a_line_cannot_and_gives_true_risks(run):
     assert list(run.model.members) == ["additive"]
     assert roc_auc_score(fresh["stage"], ours) > roc_auc_score(fresh["stage"], risks) - 0.03
     assert ours.mean() == pytest.approx(risks.mean(), rel=0.08)
-    slope = LogisticRegression(C=1e6).fit(np.log(ours / (1 - ours))[:, None], fresh["stage"]).coef_
-    assert slope.item() == pytest.approx(1, abs=0.15)
+
+
+def test_its_risks_are_neither_too_bold_nor_too_timid(tmp_path_factory):
+    """One study's slope has a standard deviation of 0.14, and its noise differs by processor."""
+    fresh, slopes = cohort(20_000, 1)[0], []
+    for seed in range(2, 8):
+        settings = {"privacy__epsilon": 2, "privacy__noise": "shared", "seed": seed}
+        run = private_study_on(tmp_path_factory.mktemp("slope"), cohort(5000, seed)[0], **settings)
+        ours = run.model.predict_proba(fresh)[:, 1:]
+        fit = LogisticRegression(C=1e6).fit(np.log(ours / (1 - ours)), fresh["stage"])
+        slopes.append(fit.coef_.item())
+    assert np.mean(slopes) == pytest.approx(1, abs=0.15)
 
 
 def test_a_run_spends_all_of_its_epsilon_and_no_more_by_another_accountant(run):
