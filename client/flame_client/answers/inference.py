@@ -67,7 +67,7 @@ def regression_information(request: RegressionInformation, session: Session) -> 
     gained = wide.contributions().scores()
     gained -= held.contributions().scores()
     gained *= wide.inputs != held.inputs
-    limits = {"drift": MOST_DRIFT, "dispersion": likelihoods.LARGEST_RESIDUAL**2}
+    limits = {"drift": MOST_DRIFT, "dispersion": likelihoods.LARGEST_RESIDUAL**2, "held": 1}
     # An extreme value would move the residuals of every event that its patient was at risk of.
     checked = held.contributions(request.arrays["basis"]) if request.family == "cox" else along
     return {

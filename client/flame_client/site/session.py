@@ -94,12 +94,13 @@ class Rows:
         return self.take(np.flatnonzero(self.labels >= 0)) if (self.labels < 0).any() else self
 
     def within(self, scope: Scope) -> "Rows":
-        """Without the rare classes, and with at most so many of a patient's rows, evenly spaced."""
+        """Without the rare classes, and with at most so many of a patient's rows: their first,
+        and others evenly spaced."""
         kept = (self.labels >= 0) & ~np.isin(self.labels, scope.rare_classes)
         counts, most = np.bincount(self.patients)[self.patients], scope.rows_a_patient
         if counts.max(initial=0) > most:
             number = pd.Series(self.patients).groupby(self.patients).cumcount().to_numpy()
-            kept &= (number + 1) * most // counts > number * most // counts
+            kept &= number * most % counts < most
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
     def column(self, name: str) -> pd.Series:

@@ -159,4 +159,5 @@ class RegressionInformation(_InBasis):
             summands["drift"] = pooled(each, MOST_DRIFT * allowance, by_patient=True)
         if self.family == "least squares":
             summands["dispersion"] = pooled((), LARGEST_RESIDUAL**2 * allowance, by_patient=True)
+            summands["held"] = cells((), allowance, by_patient=True)
         return summands

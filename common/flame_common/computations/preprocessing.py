@@ -1,4 +1,8 @@
-"""The counts and moments that decide which inputs a study has, and how they are scaled."""
+"""The counts and moments that decide which inputs a study has, and how they are scaled.
+
+Under a schema that `is_by_patient`, a patient's rows together count as `rows_a_patient` rows,
+however many they are, in all but the exact counts and those by class.
+"""
 
 from collections.abc import Mapping
 
@@ -60,6 +64,7 @@ class CountValues(FeatureSum):
         levels = sum(len(f.levels) + 1 for f in schema.features if isinstance(f, Category))
         return {
             "rows": exact(),
+            "patients": exact(),
             "gaps": cells((len(schema.features),)),
             "sites": pooled((len(schema.features),), by_patient=True),  # that have a value
             "levels": cells((levels,)),
@@ -95,7 +100,8 @@ class Moments(FeatureSum):
 
     Each class's rows are also counted in each feature's groups, to find one that gives it away.
     `unlike` counts the sites whose share of missing values is far from the federation's `gaps`,
-    and `varying` those with a value that is not the median.
+    and `varying` those with a value that is not the median. `elsewhere` counts the values that are
+    neither of the outer ones that enough patients reach.
     """
 
     discloses = "noisy means, variances and histograms by class"
@@ -109,6 +115,7 @@ class Moments(FeatureSum):
         return {
             "distances": pooled(shape),
             "squares": pooled(shape),
+            "elsewhere": cells(shape),
             "by_class": cells((groups, len(schema.classes)), BY_CLASS_BOUND),
             "unlike": pooled((len(schema.features),), by_patient=True),
             "varying": pooled(shape, by_patient=True),

@@ -145,6 +145,8 @@ class Schema(Settings):
     history: HistorySchema | None = None
     fills_exports: bool = True  # carries a long export's values forward; not in formats 1 and 2
     labels: dict[str, tuple[str, ...]] = Field({})  # that each class stands for, if not its name
+    # Whether patients counted equally in the features' statistics, however many rows they had.
+    is_by_patient: bool = Field(False, exclude_if=lambda is_so: not is_so)
     # Unless the outcome is the classes. They then serve only to count and split the patients.
     scored: Survival | Continuous | None = Field(None, exclude_if=lambda scored: scored is None)
 

@@ -11,6 +11,11 @@ def count_patients(patients: NDArray[np.intp]) -> int:
     return int(np.count_nonzero(np.bincount(patients)))
 
 
+def patient_weights(patients: NDArray[np.intp], most: float = 1) -> Floats:
+    """For each row, so that no patient's rows weigh more than `most` together."""
+    return np.asarray(np.minimum(1, most / np.bincount(patients)[patients]))
+
+
 def nearest_counts(noisy: Floats, totals: ArrayLike) -> Floats:
     """The nearest counts that are not negative and add up to `totals` along the last axis."""
     running = np.sort(noisy)[..., ::-1].cumsum(axis=-1) - np.expand_dims(totals, -1)

@@ -51,15 +51,18 @@ def logistic(inputs: Floats, predictor: Floats, events: Flags, *, by_site: bool)
 def least_squares(
     inputs: Floats, predictor: Floats, values: Floats, *, by_site: bool
 ) -> Contributions:
-    """As for a residual variance of 1. The check "dispersion" is each squared residual."""
+    """As for a residual variance of 1. The check "dispersion" is each squared residual, and
+    "held" is whether it was beyond the limit."""
     residuals = values - predictor
     if by_site and len(values):
         residuals = residuals - _root(  # Huber's mean, which no one patient moves far
             lambda own: _held(residuals - own).sum(), residuals.min() - 1, residuals.max() + 1
         )
-    residuals = _held(residuals)
+    residuals, is_held = _held(residuals), np.abs(residuals) > LARGEST_RESIDUAL
     found = _generalised_linear(inputs, residuals, np.ones(len(values)), by_site)
-    return replace(found, checks=lambda: {"dispersion": residuals**2})
+    return replace(
+        found, checks=lambda: {"dispersion": residuals**2, "held": is_held.astype(float)}
+    )
 
 
 def _root(function: Callable[[float], Any], low: float, high: float) -> float:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from flame_common.numerics.counts import patient_weights
 from flame_common.numerics.metrics import Floats
 from flame_common.protocol.requests import Answer, SumRequest
 from flame_common.protocol.sums import Totals
@@ -17,8 +18,7 @@ class ScoredRows(ABC):
 
     @cached_property
     def weights(self) -> Floats:
-        _, patient, rows = np.unique(self.patients, return_inverse=True, return_counts=True)
-        return np.asarray(np.minimum(1, self.rows_a_patient / rows[patient]))
+        return patient_weights(self.patients, self.rows_a_patient)
 
     @abstractmethod
     def answer(self, request: SumRequest) -> Answer: ...

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from flame_common.data.schema import QUANTILE_LEVELS, Category, Feature, Number, Schema, numbers_of
+from flame_common.numerics.counts import patient_weights
+from flame_common.numerics.metrics import Floats
 
 # How far a model's share, in whole percent, can be from the true one. Near 0 that alone is a shift.
 _ROUNDING = 0.01
@@ -25,17 +28,21 @@ class Shift:
     difference: float  # standardised difference; by convention 0.1 is negligible and 0.5 is large
 
 
-def find_shifts(schema: Schema, table: pd.DataFrame, source: str) -> list[Shift]:
+def find_shifts(
+    schema: Schema, table: pd.DataFrame, source: str, patients: NDArray[np.intp]
+) -> list[Shift]:
     """Each feature's largest shift, the largest first."""
     largest = []
+    weights = patient_weights(patients) if schema.is_by_patient else np.ones(len(table))
     for feature, column in schema.columns(table, source):
         if isinstance(feature, Number):
-            column = pd.Series(numbers_of(feature, column, source))
-            shifts = _of_number(feature, column)
+            values = numbers_of(feature, column, source)
+            column, shifts = pd.Series(values), _of_number(feature, values, weights)
         else:
-            shifts = _of_category(feature, column)
+            shifts = _of_category(feature, column, weights)
         if feature.gaps is not None:
-            shifts.append(_of_share(feature.name, "missing", feature.gaps, column.isna().mean()))
+            gaps = float(np.average(column.isna(), weights=weights))
+            shifts.append(_of_share(feature.name, "missing", feature.gaps, gaps))
         if shifts:
             largest.append(max(shifts, key=_size))
     return sorted(largest, key=_size, reverse=True)
@@ -52,29 +59,33 @@ def _size(shift: Shift) -> float:
     return abs(shift.difference)
 
 
-def _of_number(feature: Number, values: pd.Series) -> list[Shift]:
-    if not values.count():
+def _of_number(feature: Number, values: Floats, weights: Floats) -> list[Shift]:
+    if not (is_given := ~np.isnan(values)).any():
         return []
+
+    def mean_within(low: float = -np.inf, high: float = np.inf) -> float:
+        return float(np.average(values[is_given].clip(low, high), weights=weights[is_given]))
+
     if is_rough(feature) and not set(feature.quantiles) <= {0, 1}:
         # Noise in empty bins gives long false tails, which decide the mean and the scale.
         bulk = np.interp(_BULK, QUANTILE_LEVELS, feature.quantiles)
         if bulk[0] < bulk[-1]:
-            training, here = float(bulk.mean()), float(values.clip(bulk[0], bulk[-1]).mean())
+            training, here = float(bulk.mean()), mean_within(bulk[0], bulk[-1])
             difference = (here - training) / float(bulk.std())
             return [Shift(feature.name, "winsorised mean", training, here, difference)]
     # The training mean was taken within the limits, so a long tail alone is no shift.
-    held = float(values.clip(*feature.limits or ()).mean())
-    mean = held if abs(held - feature.mean) < _SMALL * feature.scale else float(values.mean())
+    held = mean_within(*feature.limits or ())
+    mean = held if abs(held - feature.mean) < _SMALL * feature.scale else mean_within()
     return [Shift(feature.name, "mean", feature.mean, mean, (mean - feature.mean) / feature.scale)]
 
 
-def _of_category(feature: Category, column: pd.Series) -> list[Shift]:
+def _of_category(feature: Category, column: pd.Series, weights: Floats) -> list[Shift]:
     # Where the mode is unset, the training shares are of all rows, missing values included.
-    column = column.dropna() if feature.mode else column
-    if not feature.shares or column.empty:
+    weights = weights * column.notna().to_numpy() if feature.mode else weights
+    if not (feature.shares and weights.any()):
         return []
     found = feature.positions(column)
-    here = np.bincount(found + 1, minlength=len(feature.levels) + 1) / len(column)
+    here = np.bincount(found + 1, weights, len(feature.levels) + 1) / weights.sum()
     shares = zip(feature.levels, feature.shares, here[1:], strict=True)
     shifts = [_of_share(feature.name, f"of '{level}'", *both) for level, *both in shares]
     rest = max(0.0, round(1 - sum(feature.shares), 6))

@@ -83,7 +83,7 @@ def evaluate_file(
         "unlabelled": cohort.unlabelled,
         "conversion": conversion,
         **figures,
-        "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name)],
+        "shifts": [asdict(shift) for shift in find_shifts(schema, table, file.name, patients)],
         "shifts_are_rough": any(map(is_rough, schema.features)),
         "recalibrated_to": earlier.file if earlier and not cross_validates else None,
     }

@@ -1,5 +1,6 @@
 """Calibration, net benefit and hospitals' figures in plain words, for the report and terminal."""
 
+from copy import deepcopy
 from itertools import groupby
 
 from flame_common.scoring.hospitals import ranking_key
@@ -22,6 +23,17 @@ def is_swamped(scored: Json) -> bool:
     """Whether, under ε, the noise leaves an AUC that says nothing."""
     interval = scored["models"]["fused"].get("intervals", {}).get("roc_auc")
     return bool(interval and interval[1] - interval[0] > _WIDEST_AUC_INTERVAL)
+
+
+def legible(scored: Json) -> Json:
+    """Less any AUCs and curves that the noise of ε swamps, which a reader would take as real."""
+    if not is_swamped(scored):
+        return scored
+    scored = deepcopy(scored) | {"curves": {}, "is_swamped": True}
+    for model in scored["models"].values():
+        for figures in (model, model["intervals"], *model["per_class"].values()):
+            figures["roc_auc"] = None
+    return scored
 
 
 def on_calibration(scored: Json) -> str:

@@ -9,7 +9,7 @@ from flame_common.scoring.outcomes.figures import OF_A_HORIZON, OF_A_NUMBER
 from flame_common.system.terminal import log, some
 from flame_server.output.outcome_readings import points_of
 from flame_server.output.pages import named, percent
-from flame_server.output.readings import on_calibration, on_hospitals, on_net_benefit
+from flame_server.output.readings import legible, on_calibration, on_hospitals, on_net_benefit
 from flame_server.output.validation import validation_of
 from flame_server.preprocessing import Prepared
 from flame_server.storage.metrics import Metrics
@@ -137,7 +137,8 @@ def show_figures(test: Json, what: str, about: Json) -> None:
     if "kind" in test:
         _show_outcome(test, about)
     else:
-        _show_classes(test, about["classes"])
+        is_private = about.get("privacy", {}).get("epsilon")
+        _show_classes(legible(test) if is_private else test, about["classes"])
 
 
 def _across(models: Mapping[str, Json], key: str) -> list[str]:
@@ -209,6 +210,8 @@ def _show_classes(test: Json, classes: Sequence[str]) -> None:
 
 def _show_reading(test: Json) -> None:
     """What the table alone would let a reader get wrong."""
+    if test.get("is_swamped"):
+        log.info("There are too few test patients for ROC-AUC to show through the noise.")
     fused = test["models"]["fused"]
     supports = {name: row["support"] for name, row in fused["per_class"].items()}
     commonest = max(supports, key=supports.__getitem__)

@@ -13,9 +13,10 @@ from flame_common.data.schema import Schema
 from flame_common.errors import FlameError
 from flame_common.protocol.requests import Scope
 from flame_common.study import Settings, Study
+from flame_common.study.file import update
 from flame_server.federation.federation import Federation
 from flame_server.preprocessing.agreement import Draft, agree
-from flame_server.preprocessing.census import settle_scope
+from flame_server.preprocessing.census import are_rows_uneven, settle_scope
 from flame_server.preprocessing.folds import rows_by_part, settle_folds
 from flame_server.preprocessing.histories import fit_sequences
 from flame_server.preprocessing.inclusion import Exclusion, Flow, count_exclusions, count_flow
@@ -123,7 +124,7 @@ def _fit(federation: Federation, draft: Draft, study: Study) -> dict[str, Any]:
     federation.use_schema(draft.schema)
     census, fold_rows, on_folds = settle_folds(federation, federation.sum(Census()))
     scope, warnings = settle_scope(federation.setup, census)
-    federation.use_schema(draft.schema, scope)
+    federation.use_schema(update(draft.schema, is_by_patient=are_rows_uneven(census, scope)), scope)
     federation.use_schema(fit_outcome(federation, sum(rows_by_part(census)["train"])))
     features = FeatureFit(federation, sites_can_differ=draft.sites_can_differ)
     return {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flame_common.computations.preprocessing import ROW_COUNTS
 from flame_common.data.outcomes import Continuous
@@ -27,7 +28,7 @@ def settle_scope(setup: Setup, census: Totals) -> tuple[Scope, list[str]]:
         )
     training, validation = census["patients"][Part.TRAIN], census["patients"][Part.VALIDATION]
     rare, thin = training < fewest, (validation > 0) & (validation < fewest)
-    most, left_out = _rows_a_patient(census, setup.cohort.privacy.cell_noise)
+    most, left_out = _rows_a_patient(census, setup.cohort.privacy.cell_noise, fewest)
     scope = update(
         setup.scope,
         rows_a_patient=most,
@@ -51,7 +52,20 @@ def settle_scope(setup: Setup, census: Totals) -> tuple[Scope, list[str]]:
     return scope, warnings
 
 
-def _rows_a_patient(census: Totals, noise: float) -> tuple[int, float]:
+def are_rows_uneven(census: Totals, scope: Scope) -> bool:
+    """Whether patients can count equally. A sum in which they do, less one in which rows do, is
+    over those with an unusual number of rows, so there must be many such."""
+    is_under = np.array(ROW_COUNTS) < scope.rows_a_patient
+    return bool((_are_many(census, scope.min_patients).all(axis=0) & is_under).any())
+
+
+def _are_many(census: Totals, fewest: int) -> NDArray[np.bool_]:
+    """For each of `ROW_COUNTS`, whether many patients have at most that many [0], or more [1]."""
+    with_more = census["with_more_rows"]
+    return np.asarray(np.array([census["patients"].sum() - with_more, with_more]) >= 3 * fewest)
+
+
+def _rows_a_patient(census: Totals, noise: float, fewest: int) -> tuple[int, float]:
     """The lowest limit that leaves out few rows, and roughly the share that it does."""
     rows, counts = census["rows"].sum(), np.array(ROW_COUNTS)
     with_more = above_noise(census["with_more_rows"], noise)
@@ -61,6 +75,10 @@ def _rows_a_patient(census: Totals, noise: float) -> tuple[int, float]:
     beyond = (steps * with_more - (steps - 1) * (with_more - following) / 2)[::-1].cumsum()[::-1]
     beyond[0] = max(rows - census["patients"].sum(), beyond[0])
     at = int(np.append(beyond[:-1] <= _SPARE_ROWS * rows, True).argmax())
+    within, past = _are_many(census, fewest)
+    if noise and within.any() and not (within & past).any():
+        # Only a few patients have more rows, and a limit for them would swamp a small cohort.
+        at = min(at, int(within.argmax()))
     return ROW_COUNTS[at], float(beyond[at] / rows)
 
 

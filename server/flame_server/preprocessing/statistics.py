@@ -47,13 +47,15 @@ class FeatureFit:
         drafted = schema.numbers
         n_gaps = np.array([self._rows - self._present[name] for name in schema.feature_names])
         totals = federation.sum(Moments(arrays={"gaps": n_gaps / self._rows}))
-        moments = zip(totals["distances"], totals["squares"], strict=True)
+        moments = zip(totals["distances"], totals["squares"], totals["elsewhere"], strict=True)
         features = [
             self._scaled(f, *next(moments)) if isinstance(f, Number) else f for f in schema.features
         ]
         gaps = (rough_shares([count], self._rows)[0] for count in n_gaps)
         schema = update(schema, features=tuple(update(f, gaps=next(gaps)) for f in features))
-        self.giveaways = list(find_giveaways(federation.setup, totals["by_class"], self._rows))
+        self.giveaways = list(
+            find_giveaways(federation.setup, totals["by_class"], self._unweighted_rows)
+        )
         self.warnings += self.giveaways
         schema = update(schema, features=tuple(self._with_patchy(schema, totals["unlike"])))
         varying = dict(zip((n.name for n in drafted), totals["varying"], strict=True))
@@ -109,12 +111,14 @@ class FeatureFit:
     def _supported(self) -> Iterator[Feature]:
         draft, scope, federation = self._draft, self._scope, self._federation
         totals = federation.sum(CountValues())
-        self._rows = float(totals["rows"])
+        self._rows = self._unweighted_rows = float(totals["rows"])
+        if draft.is_by_patient:
+            self._rows = float(totals["patients"]) * scope.rows_a_patient
         decades = above_noise(totals["decades"], self._noise)
         quantiles = iter(find_quantiles(federation.sum, federation.setup, decades).tolist())
         fractions = zip(draft.numbers, above_noise(totals["fractions"], self._noise), strict=True)
         self._whole = {number.name for number, count in fractions if count < scope.min_rows}
-        level_counts, few = iter(totals["levels"].tolist()), f"fewer than {scope.min_patients}"
+        level_counts = iter(totals["levels"].tolist())
 
         all_gaps = above_noise(totals["gaps"], self._noise)
         for feature, gaps, sites, sites_with_others in zip(
@@ -148,11 +152,11 @@ class FeatureFit:
             if sites < 0.5:
                 why = "empty"
             elif present < scope.min_rows:
-                why = f"{few} patients have a value"
+                why = self._few("{} patients have a value")
             elif sites < scope.min_sites - 0.5:
                 why = f"values at fewer than {scope.min_sites} sites"
             elif not fitted:
-                why = f"constant, or {few} patients differ"
+                why = self._few("constant, or {} patients differ")
             else:
                 self._present[name] = present
                 yield fitted
@@ -160,6 +164,15 @@ class FeatureFit:
             # What does not change, such as a year of birth, has no trend to be missed.
             if not draft.is_trend(feature):
                 self.left_out[name] = why
+
+    def _few(self, reason: str) -> str:
+        reason, most = (
+            reason.format(f"fewer than {self._scope.min_patients}"),
+            self._scope.rows_a_patient,
+        )
+        if self._draft.is_by_patient:
+            return f"{reason}, counting each by the share of their rows"
+        return reason if most == 1 else f"{reason}, counting {most} rows as one"
 
     def _category(
         self, feature: Category, counts: dict[str, float], others: float, present: float
@@ -172,7 +185,7 @@ class FeatureFit:
         has_others = others + sum(counts[level] for level in counts if level not in kept) >= fewest
         if len(kept) + has_others < 2:
             return None
-        why = f"a level of fewer than {self._scope.min_patients} training patients"
+        why = self._few("a level of {} training patients")
         self.left_out |= {f"{feature.name} = {level}": why for level in commonest[len(common) :]}
         if surplus := len(common) - len(kept):
             self.left_out[f"{feature.name}: {counted(surplus, 'level')}"] = "beyond max_levels"
@@ -183,7 +196,7 @@ class FeatureFit:
             feature, levels=levels, mode=commonest[0], shares=shares, other_is_gap=not has_others
         )
 
-    def _scaled(self, number: Number, distances: float, squares: float) -> Number:
+    def _scaled(self, number: Number, distances: float, squares: float, elsewhere: float) -> Number:
         assert number.limits
         (low, high), present = self._reached[number.name], self._present[number.name]
         width, shift = number.limits[1] - number.limits[0], distances / present
@@ -192,7 +205,9 @@ class FeatureFit:
         least = (high - low) * self._scope.min_rows / present / 2
         inner = min(max(mean, low + least), high - least)
         at_the_ends = (inner - low) * (high - inner)
-        if (at_the_ends - variance) * present < (high - low) ** 2 * max(self._noise, 1e-3):
+        # Values beyond the ends can make up for the variance that those between them lack.
+        is_full = (at_the_ends - variance) * present < (high - low) ** 2 * max(self._noise, 1e-3)
+        if is_full and elsewhere < min(3 * self._scope.min_rows, present / 3):
             return update(number, mean=inner, scale=math.sqrt(at_the_ends), limits=(low, high))
         return update(number, mean=mean, scale=math.sqrt(max(variance, (high - low) * least / 2)))
 

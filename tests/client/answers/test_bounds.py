@@ -44,6 +44,11 @@ def with_repeats(rows):
     return pd.concat([table, table.assign(score=table["score"] - 1)], ignore_index=True)
 
 
+def with_uneven_repeats(rows):
+    table = with_flags(rows)
+    return pd.concat([table, table[::2], table[::4], table[::4]], ignore_index=True)
+
+
 def with_visits(rows):
     rng, table = np.random.default_rng(2), with_flags(rows).assign(stage="MCI")
     later = table.assign(year=3, stage=rng.choice(["MCI", "AD"], rows))
@@ -54,6 +59,10 @@ OUT_OF_FOLD = {**REGRESSIONS, "split__test": None, "network__model": "none", "tr
 STUDIES = {
     "one row": (with_flags, {**EVERYTHING, "network__model": "kelm-lstm-transformer"}),
     "two rows": (with_repeats, EVERYTHING),
+    "uneven rows": (
+        with_uneven_repeats,
+        {"network__model": "none", "trees__mode": "none", **REGRESSIONS},
+    ),
     "two classes": (
         lambda rows: with_repeats(rows).replace({"stage": {"AD": "MCI"}}),
         {**REGRESSIONS, "network__model": "none", "trees__mode": "none"},

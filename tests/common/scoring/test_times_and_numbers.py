@@ -247,6 +247,17 @@ def test_no_sum_shows_a_patients_time_within_its_interval():
         assert evidence(outcome, observed, risks, patient, 3.4) < 2
 
 
+def test_the_noise_of_a_long_tail_does_not_decide_r_squared():
+    rng = np.random.default_rng(0)
+    means = 100 * np.exp(0.5 * rng.normal(size=3000))
+    values = means * np.exp(1.5 * rng.normal(size=3000).clip(max=3) - 1.125)
+    outcome = Continuous(mean=values.mean(), scale=values.std() / 2)
+    given = outcome, Observed(np.zeros(3000, int), values), means[:, None]
+    found = [federated(*given, seed, np.arange(3000) // 5, rows=5) for seed in range(20)]
+    errors = [each["models"]["fused"]["r2"] - r2_score(values, means) for each in found]
+    assert np.sqrt(np.mean(np.square(errors))) < 0.02
+
+
 def test_a_far_outliers_value_stays_hidden_and_the_figures_say_so():
     outcome, observed, predictions = measured(2, 600)
     assert not federated(outcome, observed, predictions)["is_clipped"]

@@ -314,6 +314,18 @@ def test_a_competing_event_ends_the_follow_up(tmp_path):
     assert any("cause-specific" in caution for caution in run.metrics["inference"]["cautions"])
 
 
+def test_a_skewed_targets_coefficients_are_still_those_of_least_squares(tmp_path):
+    table, rng = trial(3000).drop(columns="stage"), np.random.default_rng(1)
+    design = np.column_stack([terms_of(table), np.ones(3000)])
+    table["cost"] = np.exp(
+        design @ [0.02, 0.5, 0, 0.3, 0, 3] + rng.normal(0, 1.3, 3000).clip(max=3.6)
+    )
+    run = study_on(tmp_path, table, target="cost", **LINEAR)
+    slopes, (squares,), *_ = np.linalg.lstsq(design, table["cost"])
+    errors = (np.linalg.inv(design.T @ design).diagonal() * squares / (3000 - 6)) ** 0.5
+    assert_near(pd.read_csv(run.folder / "coefficients.csv"), slopes[:5], errors[:5])
+
+
 def test_coefficients_are_those_of_least_squares(tmp_path):
     run, tables = run_as(tmp_path, "least squares")
     table = pd.concat(tables)

@@ -44,7 +44,9 @@ def test_the_false_tails_of_a_private_model_make_no_shift_and_hide_none():
     quantiles = (*np.quantile(ages, QUANTILE_LEVELS[:-3]), 200, 240, 630)
     age = Number(name="age", median=60, mean=70, scale=53, quantiles=quantiles)
     schema = Schema(classes=("x", "y"), features=(age,))
-    (same,), (older,) = (find_shifts(schema, pd.DataFrame({"age": ages + n}), "t") for n in (0, 8))
+    (same,), (older,) = (
+        find_shifts(schema, pd.DataFrame({"age": ages + n}), "t", np.arange(2000)) for n in (0, 8)
+    )
     assert abs(same.difference) < 0.05 and same.training == pytest.approx(60, abs=0.5)
     assert older.difference == pytest.approx(1, abs=0.25)
 
@@ -53,7 +55,9 @@ def test_noisy_shares_that_fall_short_of_one_are_no_unknown_level():
     ward = Category(name="ward", levels=("a", "b"), mode=None, shares=(0.45, 0.44))
     schema = Schema(classes=("x", "y"), features=(ward,))
     same, other = (
-        find_shifts(schema, pd.DataFrame({"ward": list(wards)}, dtype="str"), "t")[0]
+        find_shifts(
+            schema, pd.DataFrame({"ward": list(wards)}, dtype="str"), "t", np.arange(len(wards))
+        )[0]
         for wards in ("ab", "abcc")
     )
     assert abs(same.difference) < 0.15

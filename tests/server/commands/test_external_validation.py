@@ -279,7 +279,7 @@ def test_a_share_that_was_rounded_away_is_no_shift():
 
     def shift_with(rare):
         table = pd.DataFrame({"ward": ["b"] * rare + ["a"] * (1000 - rare)}, dtype="str")
-        return abs(find_shifts(schema, table, "t.csv")[0].difference)
+        return abs(find_shifts(schema, table, "t.csv", np.arange(1000))[0].difference)
 
     assert shift_with(4) == 0
     assert shift_with(100) > 0.4

@@ -16,6 +16,7 @@ from flame_server.output.charts import drawing
 from flame_server.output.readings import on_calibration, on_net_benefit
 from flame_server.output.report.classes.event import event_of
 from flame_server.output.report.classes.finding import class_rows, find
+from flame_server.output.terminal import show_figures
 from flame_server.output.validation import Validation
 from support.local import kind_of, study_on
 from support.pages import STORED, Dashboard, copy_of, hostile_run
@@ -356,7 +357,7 @@ def test_many_classes_and_columns_are_cut_down_to_what_can_be_read(tmp_path):
     assert "15 most influential of 40" in text and "column 39" in text and "column 24" not in text
 
 
-def test_a_private_run_says_that_its_figures_are_noisy_and_shows_no_subgroup(tmp_path):
+def test_a_private_run_says_that_its_figures_are_noisy_and_shows_no_subgroup(tmp_path, caplog):
     settings = {"privacy__epsilon": 8, "classes": ["CN", "MCI", "AD"], **TREES_ONLY}
     run = study_on(tmp_path, patients(1500), privacy__seeded_noise=False, **settings)
     text = words_of(run.folder)
@@ -367,6 +368,9 @@ def test_a_private_run_says_that_its_figures_are_noisy_and_shows_no_subgroup(tmp
     test["models"]["fused"]["intervals"]["roc_auc"] = [0.3, 1]
     report.write_report(swamped := copy_of(run.folder, tmp_path / "swamped", test=test))
     assert "lost in the noise" in words_of(swamped) and "Calibration" not in words_of(swamped)
+    with caplog.at_level("INFO", "flame"):
+        show_figures(test, "test rows", run.metrics)
+    assert re.search(r"ROC-AUC +– +–\n", caplog.text) and "show through the noise" in caplog.text
 
 
 def test_a_fault_in_a_chart_costs_only_the_report(tmp_path, monkeypatch, caplog):

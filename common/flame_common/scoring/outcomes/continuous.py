@@ -39,10 +39,11 @@ def score_continuous(
     rows = max(float(sums["rows"]), 1)
     means, floor = sums["sums"] / rows, (noise + 1e-18) / rows
     variances = sums["squares"] / rows - means**2
-    variances[2] = variances[2].mean()  # else noise could give the larger error the higher R²
+    covariances = sums["products"] / rows - means[0] * means[1]
+    together, blur = _reconciled(means, variances, covariances, limits)
+    squared, variances[2] = np.maximum(together[:-1], floor), together[-1]
     variances = np.maximum(variances, floor)
-    squared = np.maximum(sums["squares"][0] / rows, floor)
-    tilts = (sums["products"] / rows - means[0] * means[1]) / variances[1]
+    tilts = covariances / variances[1]
     arrays |= {"centres": np.array([*means, squared, tilts]), "ratios": squared / variances[2]}
     n_bins = int(np.clip(sample.patients // _PATIENTS_A_BIN, _FEWEST_BINS, requests.MOST_BINS))
     arrays |= find_ranks(ask, about, 1, sample)
@@ -57,15 +58,15 @@ def score_continuous(
         (error, prediction, value), mse = limits[:, at], squared[at]
         mae, ratio = max(sums["absolute"][at] / rows, 0), mse / variances[2, at]
         estimates: dict[str, Estimate | None] = dict.fromkeys(OF_A_NUMBER)
-        estimates["rmse"] = _by_logs(mse**0.5, of_mean(scatters[0, at]) / (2 * mse) ** 2).times(
-            error
-        )
+        of_mse = of_mean(scatters[0, at], blur[at, at])
+        estimates["rmse"] = _by_logs(mse**0.5, of_mse / (2 * mse) ** 2).times(error)
         of_mae = of_mean(rows * (mse - mae**2)) / max(mae, floor) ** 2
         estimates["mae"] = _by_logs(mae, of_mae).times(error)
         of_bias = of_mean(rows * variances[0, at])
         estimates["calibration_intercept"] = wald(means[0, at], of_bias).times(error)
         if variances[2, at] > 3 * floor:
-            of_ratio = of_mean(scatters[1, at], 1 + ratio**2) / mse**2
+            noises = blur[at, at] - 2 * ratio * blur[at, -1] + ratio**2 * blur[-1, -1]
+            of_ratio = of_mean(scatters[1, at], noises) / mse**2
             estimates["r2"] = _plus_one(_by_logs(ratio, of_ratio).times(-((error / value) ** 2)))
         if variances[1, at] > 3 * floor:
             of_tilt = of_mean(scatters[2, at], 1 + tilts[at] ** 2) / variances[1, at] ** 2
@@ -84,6 +85,33 @@ def score_continuous(
         "deviation": float(variances[2, -1] ** 0.5 * limits[2, -1]),
         "is_clipped": bool(sums["held"] > max(0.5, 3 * noise)),
     }
+
+
+def _reconciled(
+    means: Floats, variances: Floats, covariances: Floats, limits: Floats
+) -> tuple[Floats, Floats]:
+    """Each model's mean squared error and then the values' variance, by least squares; and the
+    covariance of their noise, in units of one sum's.
+
+    The variance less a model's squared error also follows from its predictions' sums. For a skewed
+    target those have far lower limits, and so far less noise, than either square.
+    """
+    error, prediction, value = limits / limits[2, 0]
+    squared = variances[0] + means[0] ** 2
+    explained = prediction * (prediction * variances[1] + 2 * error * covariances)
+    explained -= (error * means[0]) ** 2
+    noises = prediction * np.hypot(prediction, 2 * error)
+    equations = np.block(
+        [
+            [np.eye(len(error)), np.zeros((len(error), 1))],
+            [np.zeros((len(error),) * 2), value[:, None]],
+            [np.diag(-(error**2) / noises), 1 / noises[:, None]],
+        ]
+    )
+    inverse = np.linalg.pinv(equations)
+    return inverse @ np.concatenate(
+        [squared, variances[2], explained / noises]
+    ), inverse @ inverse.T
 
 
 def _by_logs(value: float, variance: float) -> Estimate:

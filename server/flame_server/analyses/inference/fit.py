@@ -36,6 +36,7 @@ _LITTLE_DOUBT = 0.2  # of such a count, as a share
 _STEADY_SURPLUS, _MOST_SURPLUS = 0.03, 0.6  # its standard deviation, and its mean
 # A fit separates if it leaves so little of the information at the start, worth so few events.
 _LEAST_SHARE, _FEWEST_IN_DOUBT = 0.25, 10
+_WIDENING, _MOST_WIDENINGS = 3, 8
 _SIGNIFICANT = 4  # standard deviations of noise
 _TOO_NOISY = "The noise that protects patients is too much for so many parameters."
 
@@ -59,6 +60,7 @@ class Regression:
         self._task, self._design = task, design
         self._request = RegressionScore(terms=(), **fields)
         self._is_normal = self._request.family == "least squares"
+        self._dispersion = 1.0  # of a score, against its information
         self._intercept = [] if self._request.by_site else [INTERCEPT]
         self._use([*self._intercept, *(term.position for term in design.terms)])
 
@@ -114,8 +116,9 @@ class Regression:
         """The optimum, and how many steps it is the mean of."""
         inverse, noise = np.linalg.inv(hessian), self._noise(RegressionScore, "score")
         noisiest = (np.square(inverse * noise).sum(axis=1) / inverse.diagonal()).max()
-        wanted = min(noisiest / _LITTLE_NOISE**2, _MOST_AVERAGED) if is_final else 0
-        tolerance = _TOLERANCE if is_final else _ROUGH_TOLERANCE
+        little = _LITTLE_NOISE**2 * self._dispersion
+        wanted = min(noisiest / little, _MOST_AVERAGED) if is_final else 0
+        tolerance = self._dispersion * (_TOLERANCE if is_final else _ROUGH_TOLERANCE)
         longest = np.inf if self._is_normal else _LONGEST_STEP
         descent = Descent(start, inverse.__matmul__, Noise(0, noise), tolerance, longest)
         for _ in range(_MOST_STEPS):
@@ -128,12 +131,24 @@ class Regression:
         return descent.weights, descent.averaged
 
     def _in_residual_units(self, coefficients: Floats) -> Floats:
-        """Rescale the outcome, so that the limit on a residual and the noise follow the fit."""
-        basis = np.zeros((len(coefficients),) * 2)
-        totals = self._ask(RegressionInformation, coefficients=coefficients, basis=basis)
-        scale = self._deviation(totals)
-        self._request = self._request.model_copy(update={"scale": scale})
-        return coefficients / scale
+        """Rescale the outcome, so that the limit on a residual and the noise follow the fit.
+
+        A skewed outcome gets a wider unit, until only a few patients' residuals pass the limit.
+        """
+
+        def totals_in(scale: float) -> Totals:
+            self._request = self._request.model_copy(update={"scale": scale})
+            basis = np.zeros((len(coefficients),) * 2)
+            return self._ask(RegressionInformation, coefficients=coefficients / scale, basis=basis)
+
+        scale = self._deviation(totals_in(1))
+        few = self._task.setup.scope.min_patients - 0.5
+        for _ in range(_MOST_WIDENINGS):
+            if (totals := totals_in(scale))["held"] < few:
+                break
+            scale *= _WIDENING
+        self._dispersion = self._deviation(totals) ** 2
+        return coefficients / self._request.scale
 
     def _deviation(self, totals: Totals) -> float:
         noise = float(self._noise(RegressionInformation, "dispersion"))

@@ -5,7 +5,7 @@ from copy import deepcopy
 from math import hypot
 
 from flame_common.scoring.uncertainty import wilson_interval
-from flame_server.output.readings import is_swamped
+from flame_server.output.readings import legible
 from flame_server.output.report.classes.finding import patient_interval
 from flame_server.storage.record import Json, RunRecord
 
@@ -15,7 +15,7 @@ _FEWEST_ROWS = 5  # of a class in a subgroup, where the study sets no report.min
 
 def as_shown(run: RunRecord, scored: Json | None) -> Json | None:
     scored = _completed(scored, run.setting("report.min_group") or _FEWEST_ROWS)
-    return _legible(scored) if run.metrics["privacy"]["epsilon"] else scored
+    return legible(scored) if scored and run.metrics["privacy"]["epsilon"] else scored
 
 
 def omissions(test: Json | None) -> dict[str, str]:
@@ -69,17 +69,6 @@ def standings(by_site: Json, key: str) -> Counter[str]:
         alone, federated = (round(own[kind][key], 2) for kind in ("alone", "federated"))
         found["same" if federated == alone else "higher" if federated > alone else "lower"] += 1
     return found
-
-
-def _legible(scored: Json | None) -> Json | None:
-    """Less any AUCs and curves that protective noise swamps, which a reader would take as real."""
-    if not scored or not is_swamped(scored):
-        return scored
-    scored = deepcopy(scored) | {"curves": {}, "is_swamped": True}
-    for model in scored["models"].values():
-        for figures in (model, model["intervals"], *model["per_class"].values()):
-            figures["roc_auc"] = None
-    return scored
 
 
 def strongest_odds(ratios: list[Json]) -> list[Json]:
