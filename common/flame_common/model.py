@@ -288,7 +288,7 @@ class Model(_FrozenClassifier):
 
     @cached_property
     def _drawn(self) -> list[Feature]:
-        return [feature for feature in self.manifest.inputs.features if feature.is_drawn]
+        return self.manifest.inputs.drawn
 
     def _draws_for(self, member: str) -> NDArray[np.float32]:
         if member not in self._draws:

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from flame_client import answers
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows, SiteTable
+from flame_client.site.session import Session
 from flame_common.data.schema import Number, Schema
 from flame_common.data.splits import Part
 from flame_common.members.trees.bins import bins_of, count_values
@@ -23,7 +24,7 @@ def pooled(inputs, labels, validation=0):
     session, cut = Session(None, setup, None), len(labels) - validation
     for part, rows in ((Part.TRAIN, slice(cut)), (Part.VALIDATION, slice(cut, None))):
         places = np.arange(len(labels))[rows]
-        session._rows[part] = Rows(table, places, labels[rows], places, session.setup, "pooled")
+        session._rows[part] = Rows(SiteTable(table, setup, "pooled"), places, labels[rows], places)
 
     def ask(request):
         ask.last = request

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_client.site.session import Rows
+from flame_client.site.rows import Rows
 from flame_common.computations.additive import (
     AdditiveSum,
     CalibrationGradient,
@@ -21,7 +21,7 @@ _CELLS_AT_ONCE = 1 << 22
 def on_rows(rows: Rows, chosen: NDArray[np.intp], request: AdditiveSum) -> Answer:
     """`chosen` has one row of each patient."""
     if AdditiveSum not in rows.kept:
-        rows.kept[AdditiveSum] = rows.setup.inputs.tree_inputs(rows.table(), rows.source)
+        rows.kept[AdditiveSum] = rows.inputs(standardised=False)
     inputs, chosen = rows.kept[AdditiveSum], np.sort(chosen[rows.labels[chosen] >= 0])
     width = max(inputs.shape[1], len(request.arrays.get("term_inputs", ())))
     batches = np.array_split(chosen, 1 + len(chosen) * width // _CELLS_AT_ONCE)

@@ -6,7 +6,8 @@ import numpy as np
 
 from flame_client.answers.predictions import by_member, scorers
 from flame_client.answers.registry import answer
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows
+from flame_client.site.session import Session
 from flame_common.computations.evaluation import Score, ScoreHistograms
 from flame_common.model import Model
 from flame_common.protocol.requests import Answer

@@ -6,7 +6,8 @@ import numpy as np
 
 from flame_client.answers.predictions import by_member
 from flame_client.answers.registry import answer
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows
+from flame_client.site.session import Session
 from flame_common.computations.fusion import Calibrate, Decide, FusionRequest, Sweep
 from flame_common.computations.outcomes import CountMisses
 from flame_common.data.splits import Part

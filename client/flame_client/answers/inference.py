@@ -8,7 +8,8 @@ import numpy as np
 
 from flame_client.answers.registry import answer
 from flame_client.site.kept import latest
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows
+from flame_client.site.session import Session
 from flame_common.computations.inference import (
     MOST_DRIFT,
     MOST_INFORMATION,

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
 from flame_client.site.kept import latest
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows
+from flame_client.site.session import Session
 from flame_common.computations.linear import CurveLoss, HessianForm, LinearLoss, n_blocks
 from flame_common.data.splits import Part
 from flame_common.members.additive.terms import counted_terms
@@ -53,7 +54,7 @@ def _term_values(request: CurveLoss, session: Session, rows: Rows) -> NDArray[np
         raise RefusalError(Reason.REQUEST, "A request's weights do not fit its terms.")
 
     def values() -> NDArray[np.float32]:
-        inputs = schema.tree_inputs(rows.table(), rows.source)
+        inputs = rows.inputs(standardised=False)
         return terms_at(inputs, terms.knots, terms.inputs, terms.heights).astype(np.float32)
 
     return latest(rows.kept, CurveLoss, key, values)

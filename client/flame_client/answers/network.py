@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from flame_client.answers.registry import answer
 from flame_client.site import scaffold_state
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows
+from flame_client.site.session import Session
 from flame_common.computations.network import (
     ClassHistograms,
     KernelLosses,

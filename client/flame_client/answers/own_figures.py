@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from flame_client.answers.evaluation import predictions_on
-from flame_client.site.session import Rows
+from flame_client.site.rows import Rows
 from flame_common.computations.alone import Headline
 from flame_common.model import Model
 from flame_common.numerics.counts import count_patients

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flame_client.site.kept import latest
-from flame_client.site.session import Rows
+from flame_client.site.rows import Rows
+from flame_common.members.registry import MEMBERS
 from flame_common.model import Model
 
 
@@ -27,9 +28,12 @@ def by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
 
 def outputs_by_member(model: Model, rows: Rows) -> dict[str, NDArray[np.float64]]:
     """Before calibration. The fusion asks about the same members many times over."""
+    schema = model.manifest.inputs
 
     def outputs(member: str) -> NDArray[np.float64]:
-        inputs = model.inputs(member, rows.table(), rows.source)
+        inputs = rows.inputs(standardised=MEMBERS[member].is_standardised)
+        if schema.drawn:
+            inputs = schema.without_draws(inputs, rows.table(), rows.source)
         # A row on which a member overflows must not decide whether the site answers.
         return np.nan_to_num(model.uncalibrated(member, inputs))
 

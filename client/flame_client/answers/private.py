@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from flame_client.answers import additive, evaluation, fusion, trees
+from flame_client.site.rows import Rows
 from flame_client.site.secret_random import SecretRandom
-from flame_client.site.session import Rows, Session
+from flame_client.site.session import Session
 from flame_common.computations.additive import AdditiveSum
 from flame_common.computations.evaluation import PrivateScore
 from flame_common.computations.fusion import Sweep
@@ -87,7 +88,7 @@ def _of_a_model(rows: Rows, request: Sweep | PrivateScore) -> Answer:
 
 
 def _column(rows: Rows, name: str) -> pd.Series:
-    return rows.column(find_column(rows.site_table.columns, name) or name)
+    return rows.column(find_column(rows.site_table.frame.columns, name) or name)
 
 
 def _count_between(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.intp]:

@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from flame_client.answers.evaluation import predictions_on
 from flame_client.answers.registry import answer
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows
+from flame_client.site.session import Session
 from flame_common.computations.subgroups import GroupConfusions, Grouping, GroupSizes
 from flame_common.data.columns import positions
 from flame_common.model import Model
@@ -37,7 +38,7 @@ def _confusions(request: GroupConfusions, session: Session) -> Answer:
 
 def _group_of_each(rows: Rows, grouping: Grouping) -> NDArray[np.intp]:
     """`n_groups` for a row that is in none. A patient's first row decides for all their rows."""
-    name = grouping.column and find_column(rows.site_table.columns, grouping.column)
+    name = grouping.column and find_column(rows.site_table.frame.columns, grouping.column)
     if not name:
         return np.full(len(rows.labels), grouping.n_groups)
     if grouping.levels:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
 from flame_client.site.patients import one_row_each, recorded
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows
+from flame_client.site.session import Session
 from flame_common.data.table1 import (
     OVERALL,
     QUARTILES,

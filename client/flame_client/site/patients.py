@@ -7,7 +7,8 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows
+from flame_client.site.session import Session
 from flame_common.data.schema import Category, Feature
 from flame_common.data.splits import Part
 from flame_common.data.table1 import cells_of, described, measured_outcome, two_values

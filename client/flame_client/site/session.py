@@ -18,6 +18,7 @@ from flame_client.site import absent, advice
 from flame_client.site.database import Database, discard_snapshot
 from flame_client.site.pin import pin_rows
 from flame_client.site.policy import Policy
+from flame_client.site.rows import Rows, SiteTable
 from flame_common.computations.alone import Comparison
 from flame_common.data.cohort import Cohort
 from flame_common.data.columns import MissingColumnError, positions
@@ -25,7 +26,6 @@ from flame_common.data.exports.dictionary import DICTIONARY
 from flame_common.data.folds import parts_at, without_thin_parts
 from flame_common.data.inclusion import IdentifyingRuleError, NobodyIncludedError
 from flame_common.data.mapping import MAPPING, SiteMapping
-from flame_common.data.outcomes.base import Observed, Targets
 from flame_common.data.patient_key import UncertainKeyError
 from flame_common.data.sentinels import SentinelError, check_sentinels
 from flame_common.data.splits import NO_PART, Part
@@ -33,7 +33,7 @@ from flame_common.errors import FlameError
 from flame_common.model import Model
 from flame_common.protocol.masking.keys import digest
 from flame_common.protocol.refusals import Reason, RefusalError
-from flame_common.protocol.requests import Scope, Setup
+from flame_common.protocol.requests import Setup
 from flame_common.system.files import write_atomically
 from flame_common.system.terminal import log
 
@@ -54,86 +54,6 @@ def _refusing() -> Iterator[None]:
         raise RefusalError(Reason.SENTINEL, str(error), subject=error.column) from None
     except FlameError as error:
         raise RefusalError(Reason.TABLE, str(error)) from None
-
-
-@dataclass
-class Rows:
-    """One part of a site's table, under the study's schema."""
-
-    # A large site's table is too big to copy for every choice of rows, so each only points into it.
-    site_table: pd.DataFrame
-    places: NDArray[np.intp]
-    labels: NDArray[np.intp]  # position among the study's classes; -1 if it is none of them
-    patients: NDArray[np.intp]
-    setup: Setup
-    source: str
-    # The time to the event, or the continuous target. Classes need none.
-    values: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
-    folds: tuple["Rows", ...] = ()  # under cross-validation, the same rows fold by fold
-    kept: dict[object, Any] = field(default_factory=dict, init=False)  # what answers reuse
-
-    def __post_init__(self) -> None:
-        if not len(self.values):
-            self.values = np.full(len(self.labels), np.nan)
-
-    def take(self, positions: NDArray[np.intp]) -> "Rows":
-        chosen = self.places[positions], self.labels[positions], self.patients[positions]
-        return Rows(self.site_table, *chosen, self.setup, self.source, self.values[positions])
-
-    def followed_by(self, other: "Rows") -> "Rows":
-        return replace(
-            self,
-            folds=(),
-            places=np.concatenate([self.places, other.places]),
-            labels=np.concatenate([self.labels, other.labels]),
-            patients=np.concatenate([self.patients, other.patients]),
-            values=np.concatenate([self.values, other.values]),
-        )
-
-    def of_known_class(self) -> "Rows":
-        return self.take(np.flatnonzero(self.labels >= 0)) if (self.labels < 0).any() else self
-
-    def within(self, scope: Scope) -> "Rows":
-        """Without the rare classes, and with at most so many of a patient's rows: their first,
-        and others evenly spaced."""
-        kept = (self.labels >= 0) & ~np.isin(self.labels, scope.rare_classes)
-        counts, most = np.bincount(self.patients)[self.patients], scope.rows_a_patient
-        if counts.max(initial=0) > most:
-            number = pd.Series(self.patients).groupby(self.patients).cumcount().to_numpy()
-            kept &= number * most % counts < most
-        return self if kept.all() else self.take(np.flatnonzero(kept))
-
-    def column(self, name: str) -> pd.Series:
-        return self.site_table[name].iloc[self.places]
-
-    def table(self) -> pd.DataFrame:
-        """A new copy."""
-        return self.site_table.iloc[self.places]
-
-    @property
-    def file_positions(self) -> NDArray[np.intp]:
-        return np.asarray(self.site_table.index[self.places])
-
-    @property
-    def most_weight(self) -> float:
-        """Of one patient's rows in a sum that scores. With no noise to bound, all count in full."""
-        return self.setup.scope.rows_a_patient if self.setup.cell_noise else np.inf
-
-    @property
-    def observed(self) -> Observed:
-        return Observed(self.labels, self.values)
-
-    @cached_property
-    def targets(self) -> Targets:
-        return self.setup.inputs.outcome.targets(self.observed)
-
-    @cached_property
-    def network_inputs(self) -> NDArray[np.float32]:
-        return self.setup.inputs.network_inputs(self.table(), self.source)
-
-    @cached_property
-    def tree_columns(self) -> NDArray[np.float32]:
-        return self.setup.inputs.tree_columns(self.table(), self.source)
 
 
 @dataclass
@@ -179,10 +99,11 @@ class Session:
             self.kept[pin_rows] = True
 
     @cached_property
-    def _table(self) -> pd.DataFrame:
-        if self._parent:
+    def _table(self) -> SiteTable:
+        if self._parent and self._parent.setup is self.setup:
             return self._parent._table
-        return absent.permitted_table(self.cohort, self.setup.inputs, self.site.policy)
+        frame = absent.permitted_table(self.cohort, self.setup.inputs, self.site.policy)
+        return SiteTable(frame, self.setup, self.cohort.source)
 
     def present(self, features: Iterable[str]) -> list[str]:
         return absent.present(features, self.cohort, self.setup.inputs, self.site.policy)
@@ -207,7 +128,7 @@ class Session:
         cohort, places = self.cohort, np.flatnonzero(self.parts == part)
         classes = positions(cohort.labels.iloc[places], self.setup.inputs.classes)
         patients, values = cohort.patients[places], cohort.values[places]
-        return Rows(self._table, places, classes, patients, self.setup, cohort.source, values)
+        return Rows(self._table, places, classes, patients, values)
 
     def rows(self, part: Part) -> Rows:
         """All test rows, or the training or validation rows that are within the study's scope."""
@@ -231,7 +152,7 @@ class Session:
         """A held-out site had no say in the classes or the features, and may not fit them."""
         with _refusing():
             rows = self.rows(Part.TEST)
-            self.setup.inputs.tree_inputs(rows.table(), rows.source)
+            rows.inputs(standardised=False)
             if (rows.labels < 0).any() and not self.setup.cohort.privacy.epsilon:
                 raise FlameError(
                     f"{rows.source} has the label '{self.cohort.labels[rows.labels < 0].iloc[0]}', "

@@ -179,6 +179,10 @@ class Schema(Settings):
     def numbers(self) -> list[Number]:
         return [feature for feature in self.features if isinstance(feature, Number)]
 
+    @property
+    def drawn(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.is_drawn]
+
     def is_trend(self, feature: Feature) -> bool:
         return bool(self.history) and is_trend(feature.name)
 
@@ -319,6 +323,8 @@ class Schema(Settings):
         self, inputs: NDArray[np.float32], table: pd.DataFrame, source: str
     ) -> NDArray[np.float32]:
         """Put NaN in the table's inputs wherever a value was drawn."""
+        if not self.drawn:
+            return inputs
         owners = np.array(self.input_features)
         for index, (feature, column) in enumerate(self.columns(table, source)):
             if feature.is_drawn:
@@ -328,9 +334,7 @@ class Schema(Settings):
 
     def draws(self) -> pd.DataFrame:
         """The values that a prediction averages over, in rows that are otherwise empty."""
-        drawn = {
-            f.name: f.at_quantiles(even_quantiles(f.name)) for f in self.features if f.is_drawn
-        }
+        drawn = {f.name: f.at_quantiles(even_quantiles(f.name)) for f in self.drawn}
         return pd.DataFrame(drawn).reindex(columns=self.feature_names)
 
     def _input_columns(

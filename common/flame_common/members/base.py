@@ -149,6 +149,7 @@ class Member(ABC):
     name: ClassVar[str]
     file: ClassVar[str]  # in a model's folder
     reads_visits: ClassVar[bool] = False
+    is_standardised: ClassVar[bool] = True  # or else it reads `Schema.tree_inputs`
 
     @abstractmethod
     def is_wanted(self, study: Study) -> bool: ...
@@ -170,7 +171,8 @@ class Member(ABC):
         """Raise ValueError if the file is damaged."""
 
     def inputs(self, schema: Schema, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
-        return schema.network_inputs(table, source)
+        encode = schema.network_inputs if self.is_standardised else schema.tree_inputs
+        return encode(table, source)
 
     def cost(self, predictor: Any, n_inputs: int) -> float:
         """Rough seconds for a row, from the size. A clock would make explanations vary."""

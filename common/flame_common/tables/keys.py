@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 
 # "1,000" is left out: it is one in Berlin and a thousand in Boston.
@@ -27,9 +27,9 @@ def column_key(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip() if len(key) == 1 else key
 
 
-def find_column(columns: Iterable[str], name: str) -> str | None:
+def find_column(columns: Collection[str], name: str) -> str | None:
     """Return the column that `name` means, as it is spelled in `columns`."""
-    return next(iter(find_columns(columns, [name])), None)
+    return name if name in columns else next(iter(find_columns(columns, [name])), None)
 
 
 def find_columns(columns: Iterable[str], names: Iterable[str]) -> set[str]:

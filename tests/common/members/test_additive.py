@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from flame_client.answers import additive
-from flame_client.site.session import Rows
+from flame_client.site.rows import Rows, SiteTable
 from flame_common.computations.additive import CalibrationGradient, TermGradient, TermProducts
 from flame_common.data.schema import Number, Schema
 from flame_common.errors import FlameError
@@ -104,7 +104,7 @@ def test_whatever_a_request_carries_one_patient_adds_a_norm_of_at_most_one(seed)
     setup = Setup(run="0" * 32, cohort=CohortSettings(), inputs=schema)
     cells = np.array([*wild(6), np.nan, 1e30, -np.inf, "text"], object)
     table = pd.DataFrame(rng.choice(cells, (12, 2)), columns=["a", "b"]).astype("str")
-    rows = Rows(table, np.arange(12), rng.integers(-1, 3, 12), np.arange(12), setup, "")
+    rows = Rows(SiteTable(table, setup, ""), np.arange(12), rng.integers(-1, 3, 12), np.arange(12))
     arrays = {"knots": np.sort(wild(2, 4)), "heights": wild(2, 5, 3), "intercepts": wild(3)}
     terms = arrays | {"term_inputs": rng.integers(2, size=6), "term_heights": wild(6, 5)}
     for request in (

@@ -6,7 +6,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from flame_client import answers
-from flame_client.site.session import Rows, Session
+from flame_client.site.rows import Rows, SiteTable
+from flame_client.site.session import Session
 from flame_common.computations.linear import LinearLoss
 from flame_common.data.schema import Number, Schema
 from flame_common.data.splits import Part
@@ -38,7 +39,7 @@ class OneSite:
         for part, rows in ((Part.TRAIN, slice(cut)), (Part.VALIDATION, slice(cut, None))):
             places = np.arange(len(labels))[rows]
             self.session._rows[part] = Rows(
-                table, places, labels[rows], places, self.setup, "one site"
+                SiteTable(table, self.setup, "one site"), places, labels[rows], places
             )
         self.counts = np.bincount(labels[:cut], minlength=len(classes))
         self.asked, self.leaves_at, self.random = [], leaves_at, np.random.default_rng(0)

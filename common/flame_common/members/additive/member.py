@@ -4,13 +4,11 @@ from collections.abc import Generator, Iterator
 from dataclasses import asdict
 
 import numpy as np
-import pandas as pd
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from flame_common.computations.additive import AdditiveSum
 from flame_common.data.manifest import Manifest
-from flame_common.data.schema import Number, Schema
+from flame_common.data.schema import Number
 from flame_common.errors import RepeatError
 from flame_common.members.additive.learning import Learner
 from flame_common.members.additive.regression import curved_design, design_of
@@ -34,6 +32,7 @@ def is_outgrown(study: Study, training_rows: int) -> bool:
 
 class AdditiveMember(Member):
     name, file = "additive", "additive.safetensors"
+    is_standardised = False
 
     def is_wanted(self, study: Study) -> bool:
         return study.has_additive
@@ -68,9 +67,6 @@ class AdditiveMember(Member):
         if not model.fits(len(schema.input_names), schema.outcome.n_scores):
             raise ValueError("its arrays do not fit the features and classes")
         return model
-
-    def inputs(self, schema: Schema, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
-        return schema.tree_inputs(table, source)
 
     def cost(self, predictor: Additive, n_inputs: int) -> float:
         return 1e-9 * n_inputs + 3e-8 * np.count_nonzero(predictor.heights.any(axis=1))

@@ -3,13 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-
 from flame_common.computations.trees import longest_terms
 from flame_common.data.manifest import Manifest
-from flame_common.data.schema import Schema
 from flame_common.errors import RepeatError
 from flame_common.members.base import Member, MemberState, Round, Task
 from flame_common.members.trees.bins import Bins, assume_bins, bins_of, counted_values
@@ -30,6 +25,7 @@ _PRIVATE_DRAWS = 3
 
 class TreesMember(Member):
     name, file = "trees", "trees.txt"
+    is_standardised = False
 
     def is_wanted(self, study: Study) -> bool:
         return study.trees.mode != "none"
@@ -80,9 +76,6 @@ class TreesMember(Member):
     def load(self, data: bytes, manifest: Manifest) -> Forest:
         schema = manifest.inputs
         return Forest.parse(data.decode(), len(schema.input_names), schema.outcome.n_free_scores)
-
-    def inputs(self, schema: Schema, table: pd.DataFrame, source: str) -> NDArray[np.float32]:
-        return schema.tree_inputs(table, source)
 
     def cost(self, predictor: Forest, n_inputs: int) -> float:
         return 1e-9 * n_inputs + 1.5e-10 * (predictor.n_leaves + len(predictor.questions.feature))
