@@ -50,7 +50,7 @@ MAX_SITES = 500
 
 class Partition(Settings):
     method: Literal["dirichlet", "iid"] = "dirichlet"
-    """How a simulation deals one table to its sites."""
+    """How one table is dealt to sites. A time to event takes `iid` unless `partition` is set."""
     alpha: float = Field(0.5, gt=0)
     """Dirichlet α; smaller values give the sites less alike class mixes."""
 
@@ -94,6 +94,11 @@ class Study(CohortSettings):
     @property
     def cohort(self) -> CohortSettings:
         return CohortSettings(**self.model_dump(include=set(CohortSettings.model_fields)))
+
+    @property
+    def is_dealt(self) -> bool:
+        """Whether the sites are random shares of one table, and so no real hospitals."""
+        return len(self.data) == 1 and not self.site_column
 
     @property
     def has_linear(self) -> bool:

@@ -1,7 +1,7 @@
 """Defaults that depend on other settings, or on whether the coordinator can have rows."""
 
 from flame_common.errors import FlameError
-from flame_common.study import Study, TreeSettings
+from flame_common.study import Partition, Study, TreeSettings
 from flame_common.study.file import update
 from flame_common.study.network_catalogue import recipe_of
 from flame_common.study.private import as_used, choose_members
@@ -42,8 +42,16 @@ def check_outcome(study: Study, kind: str | None) -> None:
             )
 
 
+def resolve_partition(study: Study) -> Study:
+    """The Cox model is stratified by site, and strata that follow the outcome would bias it."""
+    if study.is_dealt and study.outcome.time and "partition" not in study.model_fields_set:
+        return update(study, partition=Partition(method="iid"))
+    return study
+
+
 def resolve_defaults(study: Study, *, may_pool: bool) -> Study:
     check_outcome(study, study.outcome.stated_kind)
+    study = resolve_partition(study)
     if not study.privacy.epsilon:
         return _resolve(study, may_pool=may_pool)
     return as_used(_resolve(choose_members(study), may_pool=may_pool), given=study)

@@ -25,7 +25,7 @@ def compare_hospitals(
 ) -> Hospitals:
     """`figures` are those over all the sites' rows."""
     fused, key, schema = figures["models"]["fused"], ranking_key(figures), model.manifest.inputs
-    if len(study.data) == 1 and not study.site_column:
+    if study.is_dealt:
         return _withheld(_DEALT, are_dealt=True)
     if study.privacy.epsilon:
         return _withheld("Differential privacy does not cover a hospital's own figures.")

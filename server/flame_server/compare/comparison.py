@@ -18,6 +18,7 @@ from flame_common.errors import FlameError
 from flame_common.fitting.fusion.decisions import check_decisions
 from flame_common.members.additive.member import is_outgrown
 from flame_common.study import Study
+from flame_common.study.defaults import resolve_partition
 from flame_common.study.file import dump_settings, load_study, update
 from flame_common.system.files import write_atomically
 from flame_common.system.parallel import cores
@@ -64,7 +65,7 @@ def compare(study_file: Path | None, overrides: Mapping[str, Any], out: Path | N
         if not (study_file or study.data or study.target):
             log.info("Comparing on the demo's synthetic cohort. Use --data and --target for yours.")
             study = load_study(None, {**demo.write_study(scratch / "synthetic"), **overrides})
-        study = update(study, split=study.split.single("A comparison"))
+        study = update(resolve_partition(study), split=study.split.single("A comparison"))
         repeats = list(_plan(study, scratch))
         folder = ComparisonFolder(out, study)
         with folder.opened(), Workers(study.compare.jobs or cores()) as workers:

@@ -32,8 +32,7 @@ class Disagreements:
         self._by_name = by_name
         self._unshared: tuple[str, ...] = ()
         self._coded_apart: dict[str, tuple[str, ...]] = {}
-        is_dealt_at_random = len(study.data) == 1 and not study.site_column
-        self.can_differ = len(descriptions) > 1 and not is_dealt_at_random
+        self.can_differ = len(descriptions) > 1 and not study.is_dealt
         if self.can_differ:
             self._compare_classes(descriptions, study.target)
             self._compare_columns(list(descriptions), fewest_sites)

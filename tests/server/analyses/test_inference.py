@@ -290,6 +290,25 @@ def stratified_cox(tables):
     return maximum(lambda at: sum(efron(*outcome, terms @ at) for *outcome, terms in strata), 5)
 
 
+def test_dealing_one_table_to_sites_does_not_bias_its_hazard_ratios(tmp_path):
+    table = trial(3000)
+    rng = np.random.default_rng(3)
+    times = rng.exponential(size=len(table)) / np.exp(terms_of(table) @ [0.02, -1, 0.5, 1.5, 1] - 2)
+    table = table.assign(value=times.clip(upper=1).round(3) + 0.001)
+    table["stage"] = np.where(times < 1, "yes", "no")
+    run = study_on(tmp_path, table, **LINEAR | OUTCOMES["cox"])
+    found = pd.read_csv(run.folder / "hazard_ratios.csv")
+    assert_near(np.log(found[["per_unit", "low", "high"]]), *stratified_cox([table]))
+
+
+@pytest.mark.parametrize("asked", [{"partition__method": "dirichlet"}, {"partition__alpha": 0.1}])
+def test_sites_that_were_dealt_by_outcome_give_no_hazard_ratios(tmp_path, asked):
+    table = pd.concat(with_outcome(trial(), "cox"))
+    run = study_on(tmp_path, table, **LINEAR | OUTCOMES["cox"] | asked)
+    assert "dealt to the sites by their outcome" in run.metrics["inference"]["withheld"]
+    assert not run.metrics["inference"]["hazard_ratios"]
+
+
 def test_hazard_ratios_are_those_of_a_stratified_cox_model(tmp_path):
     run, tables = run_as(tmp_path, "cox")
     found = pd.read_csv(run.folder / "hazard_ratios.csv")

@@ -91,6 +91,12 @@ def infer(federation: Federation, task: Task, model: Model) -> dict[str, Any]:
 def _why_none(task: Task, plan: Plan, contrasts: list[Contrast]) -> str | None:
     if not plan.columns:
         return "Every column has values that were drawn at random, in place of missing ones."
+    is_dealt_by_outcome = task.study.is_dealt and task.study.partition.method == "dirichlet"
+    if contrasts[0].family == "cox" and is_dealt_by_outcome and task.sites > 1:
+        return (
+            "The patients were dealt to the sites by their outcome, which would bias a Cox model "
+            "that is stratified by site. Set partition.method=iid."
+        )
     if len(contrasts) >= _MOST_CLASSES:
         return f"The study has more than {_MOST_CLASSES} classes."
     if (size := sum(max(len(terms) - 1, 1) for terms in plan.columns)) > MOST_TERMS:
